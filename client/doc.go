@@ -1,0 +1,2 @@
+// Package client creates sandboxes and works in them.
+package client

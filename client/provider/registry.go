@@ -1,0 +1,67 @@
+package provider
+
+import (
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/agent-sandbox-go/abx/contract"
+)
+
+// Settings looks up a configuration key, and returns "" if it is unset. The
+// keys of the configuration reference go by their names there, such as "home".
+// A provider's own are "NAME.KEY", which users set as ABX_NAME_KEY or under
+// [providers.NAME].
+type Settings func(key string) string
+
+// Factory makes a provider from the user's configuration.
+type Factory func(Settings) (Provider, error)
+
+var registry = struct {
+	sync.Mutex
+	factories map[string]Factory
+}{factories: map[string]Factory{}}
+
+// Register makes a provider available by name. A provider's package calls it
+// from init. It panics if the name is malformed, reserved or taken.
+func Register(name string, factory Factory) {
+	registry.Lock()
+	defer registry.Unlock()
+	switch {
+	case len(name) < 2 || len(name) > 40 || !wellFormed().MatchString(name):
+		panic(contract.ErrProviderConflict.Errorf("the provider name %q is malformed", name))
+	case reserved(name):
+		panic(contract.ErrProviderConflict.Errorf("the provider name %q is reserved", name))
+	case registry.factories[name] != nil:
+		panic(contract.ErrProviderConflict.Errorf("the provider name %q is taken", name))
+	}
+	registry.factories[name] = factory
+}
+
+var wellFormed = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[a-z][a-z0-9]*(-[a-z0-9]+)*$`) })
+
+func reserved(name string) bool {
+	return slices.Contains([]string{"default", "all", "none", "builtin", "core", "transport", "providers"}, name) ||
+		strings.HasPrefix(name, "abx-") || strings.HasPrefix(name, "shortcuts") ||
+		strings.HasPrefix(name, "alicloud-") && name != "alicloud-express"
+}
+
+// Names returns the names of the registered providers, sorted.
+func Names() []string {
+	registry.Lock()
+	defer registry.Unlock()
+	return slices.Sorted(maps.Keys(registry.factories))
+}
+
+// Open makes the provider that is registered under name.
+func Open(name string, settings Settings) (Provider, error) {
+	registry.Lock()
+	factory := registry.factories[name]
+	registry.Unlock()
+	if factory == nil {
+		return nil, contract.ErrProviderNotFound.Errorf("no provider is named %q; this program has %s", name, strings.Join(Names(), ", "))
+	}
+	return factory(settings)
+}
