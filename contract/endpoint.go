@@ -1,5 +1,7 @@
 package contract
 
+import "slices"
+
 // EndpointID names an endpoint in policies, capabilities and audit lines.
 type EndpointID string
 
@@ -34,3 +36,23 @@ type Limit struct {
 	Key     string
 	Default float64 // 0 is unlimited
 }
+
+// Endpoints returns the endpoint table, by group. The caller must not change
+// the slices in its rows.
+func Endpoints() []Endpoint { return slices.Clone(endpoints) }
+
+// LookupEndpoint returns the row of an endpoint.
+func LookupEndpoint(id EndpointID) (Endpoint, bool) {
+	for i := range endpoints {
+		if endpoints[i].ID == id {
+			return endpoints[i], true
+		}
+	}
+	return Endpoint{}, false
+}
+
+// Groups returns every group, those without an endpoint too.
+func Groups() []Group { return slices.Clone(groups) }
+
+// OptIn reports whether the group is off until something turns it on.
+func (g Group) OptIn() bool { return slices.Contains(optInGroups, g) }

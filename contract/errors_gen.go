@@ -170,6 +170,28 @@ const (
 	ErrProcessLimit ErrorKind = "process_limit"
 	// ErrPolicyInvalid is E8002. A policy document is invalid.
 	ErrPolicyInvalid ErrorKind = "policy_invalid"
+	// ErrArgumentType is E9000. An argument of a named command cannot be converted to its type.
+	ErrArgumentType ErrorKind = "argument_type"
+	// ErrCommandFailed is E3000. A named command returned an error, raised an exception or panicked.
+	ErrCommandFailed ErrorKind = "command_failed"
+	// ErrTerminalNotFound is E3008. No terminal has this id.
+	ErrTerminalNotFound ErrorKind = "terminal_not_found"
+	// ErrTerminalLimit is E9000. The server has as many terminals as it allows.
+	ErrTerminalLimit ErrorKind = "terminal_limit"
+	// ErrToolTimeout is E3001. A script or git passed its time limit, and was ended.
+	ErrToolTimeout ErrorKind = "tool_timeout"
+	// ErrGit is E9000. Git failed.
+	ErrGit ErrorKind = "git"
+	// ErrPackageInventory is E9000. The installed packages could not be listed.
+	ErrPackageInventory ErrorKind = "package_inventory"
+	// ErrBrowserUnavailable is E3004. No browser is installed, or it does not start.
+	ErrBrowserUnavailable ErrorKind = "browser_unavailable"
+	// ErrElementNotFound is E9000. The selector matches nothing on the page.
+	ErrElementNotFound ErrorKind = "element_not_found"
+	// ErrForeignOrigin is E9002. A server without a token refuses what may come from a web page.
+	ErrForeignOrigin ErrorKind = "foreign_origin"
+	// ErrRedirect is E3006. The reply is a redirect, which is never followed.
+	ErrRedirect ErrorKind = "redirect"
 )
 
 var catalogue = []errorSpec{
@@ -253,4 +275,15 @@ var catalogue = []errorSpec{
 	{ErrConflict, "E9000", 409, "ConflictError", "", "failed_precondition", "The object's state does not allow this now.", "Check its state first.", []error{ErrServer}},
 	{ErrProcessLimit, "E9000", 429, "ResourceError", "", "resource_exhausted", "The server runs as many processes as it allows.", "Let one finish, or kill one.", []error{ErrServer}},
 	{ErrPolicyInvalid, "E8002", 0, "", "", "", "A policy document is invalid.", "Correct the key that the message names, and try it with `abx-server check-config`.", []error{ErrConfig}},
+	{ErrArgumentType, "E9000", 400, "TypeError", "", "invalid_argument", "An argument of a named command cannot be converted to its type.", "Send the type that the command list gives.", []error{ErrInvalidArgument}},
+	{ErrCommandFailed, "E3000", 500, "RuntimeError", "", "unknown", "A named command returned an error, raised an exception or panicked.", "Read the message, and the server's log.", []error{ErrExecution}},
+	{ErrTerminalNotFound, "E3008", 404, "ValueError", "", "not_found", "No terminal has this id.", "List the terminals, or create one.", []error{ErrProcessNotFound}},
+	{ErrTerminalLimit, "E9000", 429, "RuntimeError", "", "resource_exhausted", "The server has as many terminals as it allows.", "Close one.", []error{ErrServer}},
+	{ErrToolTimeout, "E3001", 408, "TimeoutError", "", "deadline_exceeded", "A script or git passed its time limit, and was ended.", "Allow more time, or run it as a background process.", []error{ErrTimeout}},
+	{ErrGit, "E9000", 400, "GitError", "", "failed_precondition", "Git failed.", "Check that the path is in a repository.", []error{ErrServer}},
+	{ErrPackageInventory, "E9000", 500, "PackageInventoryError", "", "internal", "The installed packages could not be listed.", "Check that python3 runs in the sandbox.", []error{ErrServer}},
+	{ErrBrowserUnavailable, "E3004", 503, "RuntimeError", "", "unavailable", "No browser is installed, or it does not start.", "Install chromium, or name it in ABX_SERVER_BROWSER.", []error{ErrNotSupported}},
+	{ErrElementNotFound, "E9000", 404, "ValueError", "", "not_found", "The selector matches nothing on the page.", "Check the selector against the page's content.", []error{ErrServer}},
+	{ErrForeignOrigin, "E9002", 403, "PolicyDenied", "foreign_origin", "permission_denied", "A server without a token refuses what may come from a web page.", "Set ABX_SERVER_TOKEN, or call the server as localhost and without an Origin header.", []error{ErrPolicyDenied}},
+	{ErrRedirect, "E3006", 0, "BindingError", "", "", "The reply is a redirect, which is never followed.", "Use the address that it leads to as the base URL.", []error{ErrProtocol}},
 }

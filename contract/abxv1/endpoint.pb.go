@@ -114,7 +114,11 @@ type Endpoint struct {
 	// The limits that a policy may set beside max_request_bytes, rate_per_minute and max_concurrency.
 	Limits []*Limit `protobuf:"bytes,10,rep,name=limits,proto3" json:"limits,omitempty"`
 	// The params that a policy may set.
-	Params        []string `protobuf:"bytes,11,rep,name=params,proto3" json:"params,omitempty"`
+	Params []string `protobuf:"bytes,11,rep,name=params,proto3" json:"params,omitempty"`
+	// The bodies, events and errors are not protobuf messages. The RPC takes and
+	// returns Plain, it is served only as REST, and its handler is given the
+	// admitted HTTP request.
+	Plain         bool `protobuf:"varint,12,opt,name=plain,proto3" json:"plain,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -226,6 +230,50 @@ func (x *Endpoint) GetParams() []string {
 	return nil
 }
 
+func (x *Endpoint) GetPlain() bool {
+	if x != nil {
+		return x.Plain
+	}
+	return false
+}
+
+// Stands for the request and the reply of a plain endpoint.
+type Plain struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Plain) Reset() {
+	*x = Plain{}
+	mi := &file_abx_v1_endpoint_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Plain) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Plain) ProtoMessage() {}
+
+func (x *Plain) ProtoReflect() protoreflect.Message {
+	mi := &file_abx_v1_endpoint_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Plain.ProtoReflect.Descriptor instead.
+func (*Plain) Descriptor() ([]byte, []int) {
+	return file_abx_v1_endpoint_proto_rawDescGZIP(), []int{1}
+}
+
 // A limit that a policy may set.
 type Limit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -238,7 +286,7 @@ type Limit struct {
 
 func (x *Limit) Reset() {
 	*x = Limit{}
-	mi := &file_abx_v1_endpoint_proto_msgTypes[1]
+	mi := &file_abx_v1_endpoint_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -250,7 +298,7 @@ func (x *Limit) String() string {
 func (*Limit) ProtoMessage() {}
 
 func (x *Limit) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_v1_endpoint_proto_msgTypes[1]
+	mi := &file_abx_v1_endpoint_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -263,7 +311,7 @@ func (x *Limit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limit.ProtoReflect.Descriptor instead.
 func (*Limit) Descriptor() ([]byte, []int) {
-	return file_abx_v1_endpoint_proto_rawDescGZIP(), []int{1}
+	return file_abx_v1_endpoint_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Limit) GetKey() string {
@@ -289,6 +337,14 @@ var file_abx_v1_endpoint_proto_extTypes = []protoimpl.ExtensionInfo{
 		Tag:           "bytes,51001,opt,name=endpoint",
 		Filename:      "abx/v1/endpoint.proto",
 	},
+	{
+		ExtendedType:  (*descriptorpb.EnumValueOptions)(nil),
+		ExtensionType: (*bool)(nil),
+		Field:         51004,
+		Name:          "abx.v1.opt_in",
+		Tag:           "varint,51004,opt,name=opt_in",
+		Filename:      "abx/v1/endpoint.proto",
+	},
 }
 
 // Extension fields to descriptorpb.MethodOptions.
@@ -299,11 +355,19 @@ var (
 	E_Endpoint = &file_abx_v1_endpoint_proto_extTypes[0]
 )
 
+// Extension fields to descriptorpb.EnumValueOptions.
+var (
+	// The group is off until something turns it on.
+	//
+	// optional bool opt_in = 51004;
+	E_OptIn = &file_abx_v1_endpoint_proto_extTypes[1]
+)
+
 var File_abx_v1_endpoint_proto protoreflect.FileDescriptor
 
 const file_abx_v1_endpoint_proto_rawDesc = "" +
 	"\n" +
-	"\x15abx/v1/endpoint.proto\x12\x06abx.v1\x1a google/protobuf/descriptor.proto\"\xb6\x02\n" +
+	"\x15abx/v1/endpoint.proto\x12\x06abx.v1\x1a google/protobuf/descriptor.proto\"\xcc\x02\n" +
 	"\bEndpoint\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06method\x18\x02 \x01(\tR\x06method\x12\x12\n" +
@@ -316,10 +380,12 @@ const file_abx_v1_endpoint_proto_rawDesc = "" +
 	"\tstreaming\x18\t \x01(\bR\tstreaming\x12%\n" +
 	"\x06limits\x18\n" +
 	" \x03(\v2\r.abx.v1.LimitR\x06limits\x12\x16\n" +
-	"\x06params\x18\v \x03(\tR\x06params\"3\n" +
+	"\x06params\x18\v \x03(\tR\x06params\x12\x14\n" +
+	"\x05plain\x18\f \x01(\bR\x05plain\"\a\n" +
+	"\x05Plain\"3\n" +
 	"\x05Limit\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x18\n" +
-	"\adefault\x18\x02 \x01(\x01R\adefault*\xc9\x01\n" +
+	"\adefault\x18\x02 \x01(\x01R\adefault*\xdb\x01\n" +
 	"\x05Group\x12\x15\n" +
 	"\x11GROUP_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -328,11 +394,12 @@ const file_abx_v1_endpoint_proto_rawDesc = "" +
 	"\x0eGROUP_FILE_OPS\x10\x03\x12\x11\n" +
 	"\rGROUP_PROCESS\x10\x04\x12\x12\n" +
 	"\x0eGROUP_TERMINAL\x10\x05\x12\x10\n" +
-	"\fGROUP_SYSTEM\x10\x06\x12\x13\n" +
-	"\x0fGROUP_DEV_TOOLS\x10\a\x12\x11\n" +
-	"\rGROUP_BROWSER\x10\b\x12\x10\n" +
-	"\fGROUP_AGENTS\x10\t:N\n" +
-	"\bendpoint\x12\x1e.google.protobuf.MethodOptions\x18\xb9\x8e\x03 \x01(\v2\x10.abx.v1.EndpointR\bendpointB0Z.github.com/agent-sandbox-go/abx/contract/abxv1b\x06proto3"
+	"\fGROUP_SYSTEM\x10\x06\x12\x19\n" +
+	"\x0fGROUP_DEV_TOOLS\x10\a\x1a\x04\xe0\xf3\x18\x01\x12\x17\n" +
+	"\rGROUP_BROWSER\x10\b\x1a\x04\xe0\xf3\x18\x01\x12\x16\n" +
+	"\fGROUP_AGENTS\x10\t\x1a\x04\xe0\xf3\x18\x01:N\n" +
+	"\bendpoint\x12\x1e.google.protobuf.MethodOptions\x18\xb9\x8e\x03 \x01(\v2\x10.abx.v1.EndpointR\bendpoint::\n" +
+	"\x06opt_in\x12!.google.protobuf.EnumValueOptions\x18\xbc\x8e\x03 \x01(\bR\x05optInB0Z.github.com/agent-sandbox-go/abx/contract/abxv1b\x06proto3"
 
 var (
 	file_abx_v1_endpoint_proto_rawDescOnce sync.Once
@@ -347,22 +414,25 @@ func file_abx_v1_endpoint_proto_rawDescGZIP() []byte {
 }
 
 var file_abx_v1_endpoint_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_abx_v1_endpoint_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_abx_v1_endpoint_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
 var file_abx_v1_endpoint_proto_goTypes = []any{
-	(Group)(0),                         // 0: abx.v1.Group
-	(*Endpoint)(nil),                   // 1: abx.v1.Endpoint
-	(*Limit)(nil),                      // 2: abx.v1.Limit
-	(*descriptorpb.MethodOptions)(nil), // 3: google.protobuf.MethodOptions
+	(Group)(0),                            // 0: abx.v1.Group
+	(*Endpoint)(nil),                      // 1: abx.v1.Endpoint
+	(*Plain)(nil),                         // 2: abx.v1.Plain
+	(*Limit)(nil),                         // 3: abx.v1.Limit
+	(*descriptorpb.MethodOptions)(nil),    // 4: google.protobuf.MethodOptions
+	(*descriptorpb.EnumValueOptions)(nil), // 5: google.protobuf.EnumValueOptions
 }
 var file_abx_v1_endpoint_proto_depIdxs = []int32{
 	0, // 0: abx.v1.Endpoint.group:type_name -> abx.v1.Group
-	2, // 1: abx.v1.Endpoint.limits:type_name -> abx.v1.Limit
-	3, // 2: abx.v1.endpoint:extendee -> google.protobuf.MethodOptions
-	1, // 3: abx.v1.endpoint:type_name -> abx.v1.Endpoint
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	3, // [3:4] is the sub-list for extension type_name
-	2, // [2:3] is the sub-list for extension extendee
+	3, // 1: abx.v1.Endpoint.limits:type_name -> abx.v1.Limit
+	4, // 2: abx.v1.endpoint:extendee -> google.protobuf.MethodOptions
+	5, // 3: abx.v1.opt_in:extendee -> google.protobuf.EnumValueOptions
+	1, // 4: abx.v1.endpoint:type_name -> abx.v1.Endpoint
+	5, // [5:5] is the sub-list for method output_type
+	5, // [5:5] is the sub-list for method input_type
+	4, // [4:5] is the sub-list for extension type_name
+	2, // [2:4] is the sub-list for extension extendee
 	0, // [0:2] is the sub-list for field type_name
 }
 
@@ -377,8 +447,8 @@ func file_abx_v1_endpoint_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_abx_v1_endpoint_proto_rawDesc), len(file_abx_v1_endpoint_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   2,
-			NumExtensions: 1,
+			NumMessages:   3,
+			NumExtensions: 2,
 			NumServices:   0,
 		},
 		GoTypes:           file_abx_v1_endpoint_proto_goTypes,

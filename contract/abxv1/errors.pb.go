@@ -249,6 +249,28 @@ const (
 	ErrorKind_ERROR_KIND_PROCESS_LIMIT ErrorKind = 79
 	// A policy document is invalid.
 	ErrorKind_ERROR_KIND_POLICY_INVALID ErrorKind = 80
+	// An argument of a named command cannot be converted to its type.
+	ErrorKind_ERROR_KIND_ARGUMENT_TYPE ErrorKind = 81
+	// A named command returned an error, raised an exception or panicked.
+	ErrorKind_ERROR_KIND_COMMAND_FAILED ErrorKind = 82
+	// No terminal has this id.
+	ErrorKind_ERROR_KIND_TERMINAL_NOT_FOUND ErrorKind = 83
+	// The server has as many terminals as it allows.
+	ErrorKind_ERROR_KIND_TERMINAL_LIMIT ErrorKind = 84
+	// A script or git passed its time limit, and was ended.
+	ErrorKind_ERROR_KIND_TOOL_TIMEOUT ErrorKind = 85
+	// Git failed.
+	ErrorKind_ERROR_KIND_GIT ErrorKind = 86
+	// The installed packages could not be listed.
+	ErrorKind_ERROR_KIND_PACKAGE_INVENTORY ErrorKind = 87
+	// No browser is installed, or it does not start.
+	ErrorKind_ERROR_KIND_BROWSER_UNAVAILABLE ErrorKind = 88
+	// The selector matches nothing on the page.
+	ErrorKind_ERROR_KIND_ELEMENT_NOT_FOUND ErrorKind = 89
+	// A server without a token refuses what may come from a web page.
+	ErrorKind_ERROR_KIND_FOREIGN_ORIGIN ErrorKind = 90
+	// The reply is a redirect, which is never followed.
+	ErrorKind_ERROR_KIND_REDIRECT ErrorKind = 91
 )
 
 // Enum value maps for ErrorKind.
@@ -335,6 +357,17 @@ var (
 		78: "ERROR_KIND_CONFLICT",
 		79: "ERROR_KIND_PROCESS_LIMIT",
 		80: "ERROR_KIND_POLICY_INVALID",
+		81: "ERROR_KIND_ARGUMENT_TYPE",
+		82: "ERROR_KIND_COMMAND_FAILED",
+		83: "ERROR_KIND_TERMINAL_NOT_FOUND",
+		84: "ERROR_KIND_TERMINAL_LIMIT",
+		85: "ERROR_KIND_TOOL_TIMEOUT",
+		86: "ERROR_KIND_GIT",
+		87: "ERROR_KIND_PACKAGE_INVENTORY",
+		88: "ERROR_KIND_BROWSER_UNAVAILABLE",
+		89: "ERROR_KIND_ELEMENT_NOT_FOUND",
+		90: "ERROR_KIND_FOREIGN_ORIGIN",
+		91: "ERROR_KIND_REDIRECT",
 	}
 	ErrorKind_value = map[string]int32{
 		"ERROR_KIND_UNSPECIFIED":           0,
@@ -418,6 +451,17 @@ var (
 		"ERROR_KIND_CONFLICT":              78,
 		"ERROR_KIND_PROCESS_LIMIT":         79,
 		"ERROR_KIND_POLICY_INVALID":        80,
+		"ERROR_KIND_ARGUMENT_TYPE":         81,
+		"ERROR_KIND_COMMAND_FAILED":        82,
+		"ERROR_KIND_TERMINAL_NOT_FOUND":    83,
+		"ERROR_KIND_TERMINAL_LIMIT":        84,
+		"ERROR_KIND_TOOL_TIMEOUT":          85,
+		"ERROR_KIND_GIT":                   86,
+		"ERROR_KIND_PACKAGE_INVENTORY":     87,
+		"ERROR_KIND_BROWSER_UNAVAILABLE":   88,
+		"ERROR_KIND_ELEMENT_NOT_FOUND":     89,
+		"ERROR_KIND_FOREIGN_ORIGIN":        90,
+		"ERROR_KIND_REDIRECT":              91,
 	}
 )
 
@@ -720,7 +764,7 @@ const file_abx_v1_errors_proto_rawDesc = "" +
 	"\x19STANDARD_ERROR_PERMISSION\x10\x03\x12\x1e\n" +
 	"\x1aSTANDARD_ERROR_UNSUPPORTED\x10\x04\x12\x1b\n" +
 	"\x17STANDARD_ERROR_DEADLINE\x10\x05\x12\x1b\n" +
-	"\x17STANDARD_ERROR_CANCELED\x10\x06*\xffL\n" +
+	"\x17STANDARD_ERROR_CANCELED\x10\x06*\xdaW\n" +
 	"\tErrorKind\x12\x1a\n" +
 	"\x16ERROR_KIND_UNSPECIFIED\x10\x00\x12_\n" +
 	"\x12ERROR_KIND_UNKNOWN\x10\x01\x1aG\xd2\xf3\x18C\n" +
@@ -897,7 +941,32 @@ const file_abx_v1_errors_proto_rawDesc = "" +
 	"\x18ERROR_KIND_PROCESS_LIMIT\x10O\x1aR\xd2\xf3\x18N\n" +
 	"\x05E9000\x12\x01-\x18\xad\x03\"\rResourceError2\x12resource_exhausted:\x1cLet one finish, or kill one.\x12\x83\x01\n" +
 	"\x19ERROR_KIND_POLICY_INVALID\x10P\x1ad\xd2\xf3\x18`\n" +
-	"\x05E8002\x12\x01(:RCorrect the key that the message names, and try it with `abx-server check-config`.H\x01:L\n" +
+	"\x05E8002\x12\x01(:RCorrect the key that the message names, and try it with `abx-server check-config`.H\x01\x12x\n" +
+	"\x18ERROR_KIND_ARGUMENT_TYPE\x10Q\x1aZ\xd2\xf3\x18V\n" +
+	"\x05E9000\x12\x01\x02\x18\x90\x03\"\tTypeError2\x10invalid_argument:*Send the type that the command list gives.\x12p\n" +
+	"\x19ERROR_KIND_COMMAND_FAILED\x10R\x1aQ\xd2\xf3\x18M\n" +
+	"\x05E3000\x12\x01\x0e\x18\xf4\x03\"\fRuntimeError2\aunknown:'Read the message, and the server's log.\x12o\n" +
+	"\x1dERROR_KIND_TERMINAL_NOT_FOUND\x10S\x1aL\xd2\xf3\x18H\n" +
+	"\x05E3008\x12\x01\x16\x18\x94\x03\"\n" +
+	"ValueError2\tnot_found:\"List the terminals, or create one.\x12^\n" +
+	"\x19ERROR_KIND_TERMINAL_LIMIT\x10T\x1a?\xd2\xf3\x18;\n" +
+	"\x05E9000\x12\x01-\x18\xad\x03\"\fRuntimeError2\x12resource_exhausted:\n" +
+	"Close one.\x12\x84\x01\n" +
+	"\x17ERROR_KIND_TOOL_TIMEOUT\x10U\x1ag\xd2\xf3\x18c\n" +
+	"\x05E3001\x12\x01\x0f\x18\x98\x03\"\fTimeoutError2\x11deadline_exceeded:3Allow more time, or run it as a background process.\x12m\n" +
+	"\x0eERROR_KIND_GIT\x10V\x1aY\xd2\xf3\x18U\n" +
+	"\x05E9000\x12\x01-\x18\x90\x03\"\bGitError2\x13failed_precondition:'Check that the path is in a repository.\x12}\n" +
+	"\x1cERROR_KIND_PACKAGE_INVENTORY\x10W\x1a[\xd2\xf3\x18W\n" +
+	"\x05E9000\x12\x01-\x18\xf4\x03\"\x15PackageInventoryError2\binternal:'Check that python3 runs in the sandbox.\x12\x85\x01\n" +
+	"\x1eERROR_KIND_BROWSER_UNAVAILABLE\x10X\x1aa\xd2\xf3\x18]\n" +
+	"\x05E3004\x12\x01\x12\x18\xf7\x03\"\fRuntimeError2\vunavailable:3Install chromium, or name it in ABX_SERVER_BROWSER.\x12z\n" +
+	"\x1cERROR_KIND_ELEMENT_NOT_FOUND\x10Y\x1aX\xd2\xf3\x18T\n" +
+	"\x05E9000\x12\x01-\x18\x94\x03\"\n" +
+	"ValueError2\tnot_found:.Check the selector against the page's content.\x12\xb8\x01\n" +
+	"\x19ERROR_KIND_FOREIGN_ORIGIN\x10Z\x1a\x98\x01\xd2\xf3\x18\x93\x01\n" +
+	"\x05E9002\x12\x01/\x18\x93\x03\"\fPolicyDenied*\x0eforeign_origin2\x11permission_denied:SSet ABX_SERVER_TOKEN, or call the server as localhost and without an Origin header.\x12h\n" +
+	"\x13ERROR_KIND_REDIRECT\x10[\x1aO\xd2\xf3\x18K\n" +
+	"\x05E3006\x12\x01\x14\"\fBindingError:1Use the address that it leads to as the base URL.:L\n" +
 	"\x05error\x12!.google.protobuf.EnumValueOptions\x18\xba\x8e\x03 \x01(\v2\x11.abx.v1.ErrorSpecR\x05errorB0Z.github.com/agent-sandbox-go/abx/contract/abxv1b\x06proto3"
 
 var (
