@@ -1,0 +1,235 @@
+package policy
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+const (
+	maxDocumentBytes = 1 << 20
+	// maxValues bounds what YAML aliases can multiply a document to.
+	maxValues = 200_000
+)
+
+// KeyError is the cause of an error from [Parse] that concerns one key.
+type KeyError struct {
+	// Path leads to the key: names, and indexes in lists.
+	Path    []string
+	Line    int
+	Problem string
+}
+
+// Error gives the line, the key and the problem.
+func (e *KeyError) Error() string {
+	if len(e.Path) == 0 {
+		return fmt.Sprintf("line %d: %s", e.Line, e.Problem)
+	}
+	return fmt.Sprintf("line %d: %s: %s", e.Line, strings.Join(e.Path, "."), e.Problem)
+}
+
+// reading is the state of one Parse. It keeps the first problem, so that the
+// code which walks the document needs no error checks.
+type reading struct {
+	problem *KeyError
+	values  int
+}
+
+// value is a place in the document.
+type value struct {
+	*reading
+	node *yaml.Node
+	path []string
+}
+
+func readRoot(data []byte) (*yaml.Node, error) {
+	if len(data) > maxDocumentBytes {
+		return nil, errors.New("the document is larger than 1 MiB")
+	}
+	// YAML reads most JSON, but not its surrogate pairs.
+	if data := bytes.TrimPrefix(data, []byte("\ufeff")); json.Valid(data) {
+		decoder := json.NewDecoder(bytes.NewReader(data))
+		decoder.UseNumber()
+		return (&jsonReader{Decoder: decoder, data: data, line: 1}).node(), nil
+	}
+	var document yaml.Node
+	if err := yaml.Unmarshal(data, &document); err != nil {
+		return nil, fmt.Errorf("neither JSON nor YAML: %s", strings.TrimPrefix(err.Error(), "yaml: "))
+	}
+	if len(document.Content) == 0 {
+		return &yaml.Node{Kind: yaml.MappingNode}, nil
+	}
+	return document.Content[0], nil
+}
+
+// jsonReader turns valid JSON into YAML nodes.
+type jsonReader struct {
+	*json.Decoder
+	data         []byte
+	offset, line int
+}
+
+func (r *jsonReader) node() *yaml.Node {
+	token, _ := r.Token()
+	end := int(r.InputOffset())
+	r.line += bytes.Count(r.data[r.offset:end], []byte("\n"))
+	r.offset = end
+	node := &yaml.Node{Kind: yaml.ScalarNode, Line: r.line, Value: fmt.Sprint(token)}
+	switch token := token.(type) {
+	case nil:
+		node.Value = "null"
+	case string:
+		node.Tag = "!!str"
+	case json.Delim:
+		node.Kind = yaml.SequenceNode
+		if token == '{' {
+			node.Kind = yaml.MappingNode
+		}
+		for r.More() {
+			node.Content = append(node.Content, r.node())
+		}
+		_, _ = r.Token() // the closing bracket
+	}
+	return node
+}
+
+func (v value) fail(format string, args ...any) {
+	if v.problem == nil {
+		v.problem = &KeyError{Path: v.path, Line: v.node.Line, Problem: fmt.Sprintf(format, args...)}
+	}
+}
+
+func (v value) child(key string, node *yaml.Node) value {
+	if node.Kind == yaml.AliasNode {
+		node = node.Alias
+	}
+	if v.values++; v.values > maxValues {
+		v.fail("the document has more than %d values", maxValues)
+	}
+	return value{v.reading, node, append(slices.Clip(v.path), key)}
+}
+
+func (v value) isNull() bool { return v.node.ShortTag() == "!!null" }
+
+// entries visits a map in document order. A key whose value is null is absent.
+func (v value) entries(visit func(key string, v value)) {
+	if v.node.Kind != yaml.MappingNode {
+		v.fail("must be a map")
+		return
+	}
+	seen := map[string]bool{}
+	for i := 0; i+1 < len(v.node.Content) && v.problem == nil; i += 2 {
+		key := v.node.Content[i].Value
+		if seen[key] {
+			v.child(key, v.node.Content[i]).fail("appears twice; merge the two")
+		}
+		seen[key] = true
+		if child := v.child(key, v.node.Content[i+1]); !child.isNull() {
+			if child.node.Kind != yaml.ScalarNode {
+				// Problems with a block belong on its key's line.
+				block := *child.node
+				block.Line = v.node.Content[i].Line
+				child.node = &block
+			}
+			visit(key, child)
+		}
+	}
+}
+
+// fields visits a map whose keys are fixed.
+func (v value) fields(known map[string]func(value)) {
+	v.entries(func(key string, child value) {
+		if read := known[key]; read != nil {
+			read(child)
+		} else {
+			child.fail("%s", unknown("key", key, slices.Sorted(maps.Keys(known))))
+		}
+	})
+}
+
+// list reads each item. Its result is never nil, since nil means unset.
+func list[T any](v value, read func(value) T) []T {
+	items := []T{}
+	if v.node.Kind != yaml.SequenceNode {
+		v.fail("must be a list")
+		return items
+	}
+	for i := 0; i < len(v.node.Content) && v.problem == nil; i++ {
+		items = append(items, read(v.child(fmt.Sprint(i), v.node.Content[i])))
+	}
+	return items
+}
+
+func (v value) text() string {
+	if v.node.ShortTag() != "!!str" {
+		v.fail("must be text; put it in quotes")
+	}
+	return v.node.Value
+}
+
+func (v value) boolean() bool {
+	var b bool
+	// Unquoted yes, no, on and off are booleans to the YAML that Python reads.
+	if v.node.Style != 0 || v.node.Decode(&b) != nil {
+		v.fail("must be true or false")
+	}
+	return b
+}
+
+func (v value) integer() int {
+	var n int
+	if v.node.ShortTag() != "!!int" || v.node.Decode(&n) != nil {
+		v.fail("must be a whole number")
+	}
+	return n
+}
+
+func (v value) oneOf(what string, choices ...string) string {
+	text := v.text()
+	if !slices.Contains(choices, text) {
+		v.fail("%s", unknown(what, text, choices))
+	}
+	return text
+}
+
+// unknown describes a wrong name, with the nearest right one.
+func unknown(what, name string, choices []string) string {
+	best, bestDistance := "", len(name)/3+2
+	for _, choice := range choices {
+		if d := distance(strings.ToLower(strings.TrimSpace(name[:min(len(name), 100)])), choice); d < bestDistance {
+			best, bestDistance = choice, d
+		}
+	}
+	switch {
+	case best != "":
+		return fmt.Sprintf("unknown %s %q; did you mean %q?", what, name, best)
+	case len(choices) > 20:
+		return fmt.Sprintf("unknown %s %q; `abx-server check-config` lists them", what, name)
+	}
+	return fmt.Sprintf("unknown %s %q; use one of %s", what, name, strings.Join(choices, ", "))
+}
+
+// distance is the number of single-byte edits between a and b.
+func distance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0]++
+		for j := range len(b) {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}
