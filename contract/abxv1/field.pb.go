@@ -100,8 +100,10 @@ type Field struct {
 	// The field is the whole body.
 	Body bool `protobuf:"varint,5,opt,name=body,proto3" json:"body,omitempty"`
 	// The error for a value of the wrong type. Absent means INVALID_ARGUMENT.
-	Invalid       ErrorKind `protobuf:"varint,6,opt,name=invalid,proto3,enum=abx.v1.ErrorKind" json:"invalid,omitempty"`
-	Encoding      Encoding  `protobuf:"varint,7,opt,name=encoding,proto3,enum=abx.v1.Encoding" json:"encoding,omitempty"`
+	Invalid  ErrorKind `protobuf:"varint,6,opt,name=invalid,proto3,enum=abx.v1.ErrorKind" json:"invalid,omitempty"`
+	Encoding Encoding  `protobuf:"varint,7,opt,name=encoding,proto3,enum=abx.v1.Encoding" json:"encoding,omitempty"`
+	// An event after which its stream may end. After any other, the stream was cut.
+	Last          bool `protobuf:"varint,8,opt,name=last,proto3" json:"last,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -185,6 +187,13 @@ func (x *Field) GetEncoding() Encoding {
 	return Encoding_ENCODING_UNSPECIFIED
 }
 
+func (x *Field) GetLast() bool {
+	if x != nil {
+		return x.Last
+	}
+	return false
+}
+
 var file_abx_v1_field_proto_extTypes = []protoimpl.ExtensionInfo{
 	{
 		ExtendedType:  (*descriptorpb.FieldOptions)(nil),
@@ -206,7 +215,7 @@ var File_abx_v1_field_proto protoreflect.FileDescriptor
 
 const file_abx_v1_field_proto_rawDesc = "" +
 	"\n" +
-	"\x12abx/v1/field.proto\x12\x06abx.v1\x1a\x13abx/v1/errors.proto\x1a google/protobuf/descriptor.proto\"\xdc\x01\n" +
+	"\x12abx/v1/field.proto\x12\x06abx.v1\x1a\x13abx/v1/errors.proto\x1a google/protobuf/descriptor.proto\"\xf0\x01\n" +
 	"\x05Field\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\brequired\x18\x02 \x01(\bR\brequired\x12\x1a\n" +
@@ -214,7 +223,8 @@ const file_abx_v1_field_proto_rawDesc = "" +
 	"\alenient\x18\x04 \x01(\bR\alenient\x12\x12\n" +
 	"\x04body\x18\x05 \x01(\bR\x04body\x12+\n" +
 	"\ainvalid\x18\x06 \x01(\x0e2\x11.abx.v1.ErrorKindR\ainvalid\x12,\n" +
-	"\bencoding\x18\a \x01(\x0e2\x10.abx.v1.EncodingR\bencoding*`\n" +
+	"\bencoding\x18\a \x01(\x0e2\x10.abx.v1.EncodingR\bencoding\x12\x12\n" +
+	"\x04last\x18\b \x01(\bR\x04last*`\n" +
 	"\bEncoding\x12\x18\n" +
 	"\x14ENCODING_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rENCODING_TEXT\x10\x01\x12\x11\n" +

@@ -1806,11 +1806,11 @@ const file_abx_v1_file_ops_proto_rawDesc = "" +
 	"\atimeout\x18\x04 \x01(\x01H\x01R\atimeout\x88\x01\x01B\v\n" +
 	"\t_intervalB\n" +
 	"\n" +
-	"\b_timeout\"\x9e\x01\n" +
+	"\b_timeout\"\xa6\x01\n" +
 	"\x12FilesWatchResponse\x12*\n" +
 	"\x05ready\x18\x01 \x01(\v2\x12.abx.v1.WatchReadyH\x00R\x05ready\x12-\n" +
-	"\x06change\x18\x02 \x01(\v2\x13.abx.v1.WatchChangeH\x00R\x06change\x12$\n" +
-	"\x03end\x18\x03 \x01(\v2\x10.abx.v1.WatchEndH\x00R\x03endB\a\n" +
+	"\x06change\x18\x02 \x01(\v2\x13.abx.v1.WatchChangeH\x00R\x06change\x12,\n" +
+	"\x03end\x18\x03 \x01(\v2\x10.abx.v1.WatchEndB\x06\xda\xf3\x18\x02@\x01H\x00R\x03endB\a\n" +
 	"\x05event\" \n" +
 	"\n" +
 	"WatchReady\x12\x12\n" +

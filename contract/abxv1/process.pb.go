@@ -1369,12 +1369,12 @@ const file_abx_v1_process_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\n" +
 	"\n" +
-	"\b_timeout\"\xd3\x01\n" +
+	"\b_timeout\"\xe3\x01\n" +
 	"\x13ShellStreamResponse\x12,\n" +
 	"\x06stdout\x18\x01 \x01(\v2\x12.abx.v1.OutputLineH\x00R\x06stdout\x12,\n" +
-	"\x06stderr\x18\x02 \x01(\v2\x12.abx.v1.OutputLineH\x00R\x06stderr\x12-\n" +
-	"\x05error\x18\x03 \x01(\v2\x15.abx.v1.StreamFailureH\x00R\x05error\x12(\n" +
-	"\x04exit\x18\x04 \x01(\v2\x12.abx.v1.StreamExitH\x00R\x04exitB\a\n" +
+	"\x06stderr\x18\x02 \x01(\v2\x12.abx.v1.OutputLineH\x00R\x06stderr\x125\n" +
+	"\x05error\x18\x03 \x01(\v2\x15.abx.v1.StreamFailureB\x06\xda\xf3\x18\x02@\x01H\x00R\x05error\x120\n" +
+	"\x04exit\x18\x04 \x01(\v2\x12.abx.v1.StreamExitB\x06\xda\xf3\x18\x02@\x01H\x00R\x04exitB\a\n" +
 	"\x05event\"S\n" +
 	"\n" +
 	"OutputLine\x12\x1a\n" +

@@ -75,7 +75,10 @@ func generateEndpoints(plugin *protogen.Plugin) error {
 		return err
 	}
 	writeTable(goFile(plugin, "contract/endpoints_gen.go"), all, findEnum(plugin, "abx.v1.Group"))
-	return nil
+	writeBindings(goFile(plugin, "server/internal/route/routes_gen.go"), all)
+	writeClient(goFile(plugin, "client/serverclient/methods_gen.go"), all)
+	writeEndpointReference(docFile(plugin, "docs/reference/endpoints.md", "Endpoints"), all)
+	return writeOpenAPI(plugin.NewGeneratedFile(module+"/docs/reference/openapi.json", ""), all)
 }
 
 // readEndpoints returns every RPC of the abx.v1 package, by group.
@@ -121,6 +124,9 @@ func readEndpoint(rpc *protogen.Method) (endpoint, error) {
 	if e.GetPlain() {
 		e.shape = plain
 		return e, nil
+	}
+	if err := cmp.Or(checkFields(rpc.Input), checkFields(rpc.Output)); err != nil {
+		return e, fmt.Errorf("cannot be served: %w", err)
 	}
 	for _, name := range e.pathParameters() {
 		if !slices.ContainsFunc(rpc.Input.Fields, func(f *protogen.Field) bool { return string(f.Desc.Name()) == name }) {

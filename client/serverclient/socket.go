@@ -1,0 +1,131 @@
+package serverclient
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/gorilla/websocket"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/contract/wire"
+)
+
+const socketMethod = "WS"
+
+// Socket is an open WebSocket. Send and Close are safe for concurrent use, and
+// Receive in one goroutine at a time. [Client.Terminal] is the easier way to use one.
+type Socket[In, Out proto.Message] struct {
+	call  *call
+	conn  *websocket.Conn
+	blank Out
+
+	sending sync.Mutex
+}
+
+// Send sends a frame.
+func (s *Socket[In, Out]) Send(frame In) error {
+	s.sending.Lock()
+	defer s.sending.Unlock()
+	return s.call.fail(s.conn.WriteMessage(websocket.TextMessage, wire.AppendRequest(nil, frame)))
+}
+
+// Receive waits for a frame. It returns [io.EOF] once the server has closed the
+// socket in good order. The server's refusal of the call comes from the first Receive.
+func (s *Socket[In, Out]) Receive() (none Out, err error) {
+	_, data, err := s.conn.ReadMessage()
+	if closed, ok := errors.AsType[*websocket.CloseError](err); ok && closed.Code != websocket.CloseAbnormalClosure {
+		if closed.Code == websocket.CloseNormalClosure {
+			return none, io.EOF
+		}
+		err = wire.FromCloseFrame(closed.Code, closed.Text)
+	}
+	frame := s.blank.ProtoReflect().New().Interface()
+	if err == nil {
+		err = wire.UnmarshalReply(data, frame)
+	}
+	if err != nil {
+		return none, s.call.fail(err)
+	}
+	return frame.(Out), nil
+}
+
+// Close closes the socket.
+func (s *Socket[In, Out]) Close() error {
+	_ = s.conn.WriteControl(websocket.CloseMessage, websocket.FormatCloseMessage(websocket.CloseNormalClosure, ""), time.Now().Add(time.Second))
+	s.call.end()
+	return nil
+}
+
+func socket[In, Out proto.Message](ctx context.Context, c *Client, id contract.EndpointID, request In, blank Out) (*Socket[In, Out], error) {
+	x, err := c.begin(ctx, id, request)
+	if err != nil {
+		return nil, err
+	}
+	// The WebSocket library wants a connection, and a transport gives only
+	// exchanges. So the library talks to a pipe, whose far end uses the transport.
+	near, far := net.Pipe()
+	context.AfterFunc(x.ctx, func() { near.Close() })
+	refusal := make(chan error, 1)
+	go x.relay(far, refusal)
+	dialer := websocket.Dialer{NetDial: func(string, string) (net.Conn, error) { return near, nil }}
+	conn, _, err := dialer.Dial("ws://pipe/", nil)
+	if err != nil {
+		defer x.end()
+		if err := <-refusal; err != nil {
+			return nil, x.fail(err)
+		}
+		return nil, x.fail(contract.ErrProtocol.Errorf("the reply does not open a WebSocket"))
+	}
+	x.timer.Stop()
+	conn.SetReadLimit(maxEvent)
+	return &Socket[In, Out]{call: x, conn: conn, blank: blank}, nil
+}
+
+// relay sends the handshake that arrives on pipe, reports how that went, and
+// then copies both ways.
+func (x *call) relay(pipe net.Conn, outcome chan<- error) {
+	defer pipe.Close()
+	response, err := x.upgrade(pipe)
+	outcome <- err
+	if err != nil {
+		return
+	}
+	defer response.Body.Close()
+	conn, upgraded := response.Body.(io.ReadWriteCloser)
+	if !upgraded {
+		return
+	}
+	defer context.AfterFunc(x.ctx, func() { conn.Close() })()
+	fmt.Fprint(pipe, "HTTP/1.1 101 Switching Protocols\r\n")
+	_ = response.Header.Write(pipe)
+	fmt.Fprint(pipe, "\r\n")
+	go func() {
+		_, _ = io.Copy(conn, pipe)
+		// Frames may still be arriving, so a writer must not be left to block the reader.
+		_, _ = io.Copy(io.Discard, pipe)
+	}()
+	_, _ = io.Copy(pipe, conn)
+}
+
+func (x *call) upgrade(pipe net.Conn) (*http.Response, error) {
+	handshake, err := http.ReadRequest(bufio.NewReader(pipe))
+	if err != nil {
+		return nil, err
+	}
+	request := x.newRequest(nil)
+	request.Method = http.MethodGet
+	for name, values := range handshake.Header {
+		if name != "User-Agent" {
+			request.Header[name] = values
+		}
+	}
+	return x.roundTrip(request)
+}
