@@ -1,0 +1,74 @@
+// Package confine builds a local sandbox: namespaces, a root file system, Landlock and
+// seccomp around one program, the server.
+//
+// [Start] is the outside half. The inside half runs as pid 1 of the new namespaces and
+// replaces itself with the server once nothing of the host is left. [Prepare] is for
+// that server, when it starts a command.
+//
+// The package imports little, so that its stages begin before most initialisers.
+package confine
+
+// ID is the uid and gid of the sandbox's one account.
+const ID = 1000
+
+// Paths inside every sandbox. RuntimeDir is a read-only mount directly under the root,
+// so the workload can neither change it nor move it aside.
+const (
+	RuntimeDir = "/.abx"
+	BinDir     = RuntimeDir + "/bin"
+	serverPath = BinDir + "/abx-server"
+)
+
+// Plan describes one sandbox. Host paths are absolute.
+type Plan struct {
+	// Dir is an empty host directory. The sandbox's changes go to its subdirectory
+	// ChangesDir.
+	Dir string
+	// Layers are the read-only trees under the changes, the top one first.
+	Layers []string
+	// HostSystem shows the host's system directories, in place of an image's.
+	HostSystem bool
+	// Hidden are host directories to cover if they lie in a system directory.
+	Hidden []string
+	Mounts []Mount
+	// HostUID and HostGID are what ID maps to. Only root may name ids other than its own.
+	HostUID, HostGID int
+
+	Hostname string
+	// Account is the name of ID. Its home is /home/Account.
+	Account string
+	// WorkDir is made if it is missing.
+	WorkDir string
+	// RuntimeFiles are written to RuntimeDir, by name.
+	RuntimeFiles map[string][]byte
+	// ProxyPort is a loopback port inside whose listener is handed out; 0 for none.
+	ProxyPort int
+
+	// Args and Env are the server's, Args without the program's name.
+	Args, Env []string
+}
+
+// Mount shows a host directory or file inside.
+type Mount struct {
+	Source, Target string
+	Writable       bool
+}
+
+// Subdirectories of Plan.Dir.
+const (
+	ChangesDir = "changes"
+	workDir    = "work"
+	rootDir    = "root"
+)
+
+// order is what the inside half is told.
+type order struct {
+	Plan
+	Binary string
+	// Trees are mounts that the outside half has cloned, as descriptors by host path.
+	Trees map[string]int
+	// Inherited is the number of descriptors, from 3, that the server keeps.
+	Inherited int
+	// Shifted means that the sandbox's id is not its creator's.
+	Shifted bool
+}

@@ -1,0 +1,36 @@
+// Package stage runs this same binary again for one step of a local sandbox's life.
+//
+// A stage is entered from its package's init function. That keeps it on the main
+// thread, which per-thread privileges need, and it ends before the initialisers of a
+// template's or an embedding program's own packages can run.
+package stage
+
+import (
+	"os"
+	"os/exec"
+)
+
+// Self is this binary, even after its file was replaced or hidden.
+const Self = "/proc/self/exe"
+
+// Args returns the argument list that enters the named stage.
+func Args(name string, args ...string) []string {
+	return append([]string{"abx-server", name}, args...)
+}
+
+// Command returns a command that enters the named stage with an empty environment.
+func Command(name string, args ...string) *exec.Cmd {
+	return &exec.Cmd{Path: Self, Args: Args(name, args...), Env: []string{}}
+}
+
+// Enter runs the stage and exits, if this process was started for it.
+func Enter(name string, run func(args []string) error) {
+	if len(os.Args) < 2 || os.Args[1] != name {
+		return
+	}
+	if err := run(os.Args[2:]); err != nil {
+		_, _ = os.Stderr.WriteString(err.Error() + "\n")
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
