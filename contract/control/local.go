@@ -1,0 +1,31 @@
+package control
+
+// The first arguments with which the local provider runs abx-server.
+const (
+	// SuperviseArg starts a supervisor. It reads a controlv1.LocalLaunch from the socket
+	// on its standard input and answers with a controlv1.Outcome. Descriptor 3 is the
+	// locked directory of the sandbox.
+	SuperviseArg = "__abx-supervise"
+	// SweepArg removes those of the directories that follow which nobody has locked,
+	// and which are not finished snapshots.
+	SweepArg = "__abx-sweep"
+)
+
+// Files in a local sandbox's directory. The sandbox lives while that is locked.
+const (
+	RecordFile       = "record"
+	ServerSocket     = "server.sock"
+	SupervisorSocket = "supervisor.sock"
+	LogFile          = "log"
+)
+
+// Files in the directory of an image or a snapshot. Whoever uses one holds a shared lock
+// on it, and it is finished once it has its manifest.
+const (
+	TreeDir      = "tree"
+	ManifestFile = "manifest.json"
+)
+
+// EmbeddedEnv names the variable that holds the process id of a program that can be its
+// own abx-server.
+const EmbeddedEnv = "ABX_EMBEDDED_SERVER"

@@ -1,0 +1,77 @@
+// Package control is the face that a sandbox's provider uses: the deadline, and
+// connections to ports inside. It is outside the policy and takes only the launch token.
+package control
+
+import (
+	"context"
+	"crypto/subtle"
+	"net/http"
+	"strings"
+
+	"connectrpc.com/connect"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/contract/control"
+	"github.com/agent-sandbox-go/abx/contract/controlv1"
+	"github.com/agent-sandbox-go/abx/contract/controlv1/controlv1connect"
+	"github.com/agent-sandbox-go/abx/contract/wire"
+	"github.com/agent-sandbox-go/abx/server/internal/deadline"
+)
+
+// Prefix begins every path of this face.
+const Prefix = "/abx.control.v1"
+
+// New returns the face. end is nil if something outside ends the sandbox.
+func New(token string, end *deadline.Deadline) http.Handler {
+	return &face{token: []byte(token), end: end}
+}
+
+type face struct {
+	token []byte
+	end   *deadline.Deadline
+}
+
+func (f *face) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	port, isTunnel := strings.CutPrefix(r.URL.Path, control.TunnelPath)
+	switch err := f.authenticate(r.Header); {
+	case err != nil && isTunnel:
+		refuse(w, err)
+	case err != nil:
+		_ = connect.NewErrorWriter().Write(w, r, wire.ToRPCError(err))
+	case isTunnel:
+		tunnel(w, r, port)
+	default:
+		// Built for each of these rare calls, so that starting the server costs nothing.
+		_, service := controlv1connect.NewControlServiceHandler(f, connect.WithReadMaxBytes(1<<10))
+		service.ServeHTTP(w, r)
+	}
+}
+
+func (f *face) authenticate(header http.Header) error {
+	given, _ := strings.CutPrefix(header.Get("Authorization"), "Bearer ")
+	if subtle.ConstantTimeCompare([]byte(given), f.token) != 1 {
+		return contract.ErrUnauthorized.Errorf("the control service takes only the sandbox's own token")
+	}
+	return nil
+}
+
+func (f *face) GetDeadline(context.Context, *controlv1.GetDeadlineRequest) (*controlv1.GetDeadlineResponse, error) {
+	if f.end == nil {
+		return &controlv1.GetDeadlineResponse{}, nil
+	}
+	return &controlv1.GetDeadlineResponse{Deadline: timestamppb.New(f.end.At())}, nil
+}
+
+func (f *face) SetDeadline(_ context.Context, in *controlv1.SetDeadlineRequest) (*controlv1.SetDeadlineResponse, error) {
+	switch {
+	case !in.GetDeadline().IsValid():
+		return nil, wire.ToRPCError(contract.ErrInvalidArgument.Errorf("the deadline is missing or out of range"))
+	case f.end == nil:
+		return nil, wire.ToRPCError(contract.ErrConflict.Errorf("this sandbox's deadline is kept by its provider").
+			Suggest("Set the lifetime through the provider."))
+	case !f.end.Move(in.GetDeadline().AsTime()):
+		return nil, wire.ToRPCError(contract.ErrSandboxNotFound.Errorf("the sandbox has passed its deadline"))
+	}
+	return &controlv1.SetDeadlineResponse{}, nil
+}

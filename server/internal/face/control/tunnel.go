@@ -1,0 +1,61 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"net"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/contract/control"
+	"github.com/agent-sandbox-go/abx/server/internal/relay"
+)
+
+func tunnel(w http.ResponseWriter, r *http.Request, port string) {
+	if number, err := strconv.ParseUint(port, 10, 16); err != nil || number == 0 {
+		refuse(w, contract.ErrInvalidArgument.Errorf("the port %q is not a number from 1 to 65535", port))
+		return
+	}
+	if r.ProtoMajor != 1 || !strings.EqualFold(r.Header.Get("Upgrade"), control.TunnelProtocol) {
+		refuse(w, contract.ErrInvalidArgument.Errorf("a tunnel is an HTTP/1.1 upgrade to %s", control.TunnelProtocol))
+		return
+	}
+	inner, err := dialLoopback(r.Context(), port)
+	if err != nil {
+		refuse(w, contract.ErrConnection.Errorf("port %s of the sandbox does not answer: %w", port, err).
+			Suggest("Start a program that listens on that port, on localhost or on all addresses."))
+		return
+	}
+	defer inner.Close()
+	outer, buffered, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		refuse(w, err)
+		return
+	}
+	defer outer.Close()
+	_ = outer.SetDeadline(time.Time{})
+	if _, err := outer.Write([]byte("HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: " + control.TunnelProtocol + "\r\n\r\n")); err == nil {
+		relay.Join(relay.End{Conn: outer, Ahead: buffered.Reader}, relay.End{Conn: inner})
+	}
+}
+
+// dialLoopback tries both families, since Node and others take "localhost" for ::1 alone.
+func dialLoopback(ctx context.Context, port string) (net.Conn, error) {
+	var dialer net.Dialer
+	conn, err := dialer.DialContext(ctx, "tcp", "127.0.0.1:"+port)
+	if err != nil {
+		if conn, err6 := dialer.DialContext(ctx, "tcp", "[::1]:"+port); err6 == nil {
+			return conn, nil
+		}
+	}
+	return conn, err
+}
+
+func refuse(w http.ResponseWriter, err error) {
+	coded := contract.AsError(err)
+	w.Header().Set(control.TunnelErrorHeader, string(coded.Kind))
+	http.Error(w, coded.Message+"\n"+coded.Suggestion, cmp.Or(coded.Status, http.StatusInternalServerError))
+}

@@ -1,0 +1,123 @@
+// Package launch reads the description with which a provider starts the server.
+package launch
+
+import (
+	"encoding/base64"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"strconv"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/contract/control"
+	"github.com/agent-sandbox-go/abx/contract/controlv1"
+)
+
+// maxBytes bounds a description, most of which is the environment and the policy.
+const maxBytes = 8 << 20
+
+// Description is a provider's order to this server.
+type Description struct {
+	*controlv1.Launch
+	starter *os.File // waits for the outcome, or is nil
+}
+
+// Take reads the description and leaves nothing of it for children to inherit. It
+// returns nil if no provider started this server.
+func Take() (*Description, error) {
+	source, launched := os.LookupEnv(control.LaunchEnv)
+	if !launched {
+		return nil, nil
+	}
+	d := &Description{Launch: &controlv1.Launch{}}
+	if err := errors.Join(os.Unsetenv(control.LaunchEnv), d.read(source)); err != nil {
+		err = contract.ErrConfig.Errorf("read the launch description from %s: %w", control.LaunchEnv, err)
+		d.Report(err)
+		return nil, err
+	}
+	if err := Check(d.Launch); err != nil {
+		d.Report(err)
+		return nil, err
+	}
+	return d, nil
+}
+
+func (d *Description) read(source string) error {
+	if text, ok := strings.CutPrefix(source, control.FromBase64); ok {
+		return Read(base64.NewDecoder(base64.StdEncoding, strings.NewReader(text)), d.Launch)
+	}
+	if path, ok := strings.CutPrefix(source, control.FromFile); ok {
+		file, err := os.Open(path)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		_ = os.Remove(path) // a mounted secret is read-only
+		return Read(file, d.Launch)
+	}
+	if number, ok := strings.CutPrefix(source, control.FromSocket); ok {
+		if fd, err := strconv.ParseUint(number, 10, 16); err == nil {
+			d.starter = os.NewFile(uintptr(fd), "starter")
+			return Read(d.starter, d.Launch)
+		}
+	}
+	return errors.New("its value has no known form")
+}
+
+// Read decodes all that r holds into message.
+func Read(r io.Reader, message proto.Message) error {
+	encoded, err := io.ReadAll(io.LimitReader(r, maxBytes+1))
+	if err != nil {
+		return err
+	}
+	if len(encoded) > maxBytes {
+		return errors.New("it is larger than 8 MiB")
+	}
+	return proto.Unmarshal(encoded, message)
+}
+
+// Check refuses a description that this server cannot obey.
+func Check(launch *controlv1.Launch) error {
+	if launch.GetVersion() != control.Version {
+		return contract.ErrConfig.Errorf("the launch description has version %d, and abx-server %s reads version %d",
+			launch.GetVersion(), contract.Version, control.Version).Suggest("Use an abx-server of the same release as the client.")
+	}
+	if launch.GetToken() == "" {
+		return contract.ErrConfig.Errorf("the launch description has no token")
+	}
+	return nil
+}
+
+// Listener returns the socket that the provider made for this server, or nil.
+func (d *Description) Listener() (net.Listener, error) {
+	if d.GetListenerFd() == 0 {
+		return nil, nil
+	}
+	file := os.NewFile(uintptr(d.GetListenerFd()), "listener")
+	defer file.Close()
+	return net.FileListener(file)
+}
+
+// Report tells a provider that is waiting whether the server is ready. Only the first
+// call counts, and it must come before the server starts any child.
+func (d *Description) Report(err error) {
+	if d.starter != nil {
+		Answer(d.starter, err)
+		d.starter = nil
+	}
+}
+
+// Answer sends the outcome of a start and closes the socket. It reports whether anyone
+// was still there to hear it.
+func Answer(starter *os.File, outcome error) bool {
+	defer starter.Close()
+	encoded, err := proto.Marshal(control.NewOutcome(outcome))
+	if err == nil {
+		_, err = starter.Write(encoded)
+	}
+	return err == nil
+}

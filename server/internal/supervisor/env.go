@@ -1,0 +1,43 @@
+package supervisor
+
+import (
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/agent-sandbox-go/abx/server/internal/confine"
+)
+
+// proxyPort is on the sandbox's own loopback.
+const proxyPort = 3128
+
+func proxyEnv() map[string]string {
+	proxy := "http://127.0.0.1:" + strconv.Itoa(proxyPort)
+	env := map[string]string{"NODE_USE_ENV_PROXY": "1"}
+	for name, value := range map[string]string{"HTTP_PROXY": proxy, "HTTPS_PROXY": proxy, "NO_PROXY": "localhost,127.0.0.1,::1"} {
+		env[name], env[strings.ToLower(name)] = value, value
+	}
+	return env
+}
+
+// trust returns the files and the variables that make programs trust the sandbox's
+// authority as well as the roots that the host trusts.
+func trust(authority []byte) (map[string][]byte, map[string]string) {
+	const own, bundle = "authority.pem", "ca-bundle.pem"
+	env := map[string]string{"NODE_EXTRA_CA_CERTS": confine.RuntimeDir + "/" + own}
+	for name := range strings.FieldsSeq("SSL_CERT_FILE CURL_CA_BUNDLE REQUESTS_CA_BUNDLE PIP_CERT GIT_SSL_CAINFO AWS_CA_BUNDLE CARGO_HTTP_CAINFO GRPC_DEFAULT_SSL_ROOTS_FILE_PATH") {
+		env[name] = confine.RuntimeDir + "/" + bundle
+	}
+	return map[string][]byte{own: authority, bundle: append(append(hostRoots(), '\n'), authority...)}, env
+}
+
+func hostRoots() []byte {
+	for _, path := range []string{
+		os.Getenv("SSL_CERT_FILE"), "/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem",
+	} {
+		if roots, err := os.ReadFile(path); err == nil {
+			return roots
+		}
+	}
+	return nil
+}
