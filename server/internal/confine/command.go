@@ -5,10 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
-	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"syscall"
 
@@ -60,36 +57,29 @@ var inside = sync.OnceValue(func() *surroundings {
 // can make a command root. The server calls it before it starts any child.
 func Active() bool { return inside() != nil }
 
-// Prepare changes cmd, which is otherwise ready to start, so that it comes under the
+// Prepare returns what to execute, and changes attr, so that a command comes under the
 // sandbox's limits and, if asked, is root in a user namespace of its own. The server
 // stays outside those limits, and so survives a workload that reaches them.
-func Prepare(cmd *exec.Cmd, asRoot bool) error {
+func Prepare(path string, argv []string, attr *syscall.ProcAttr, asRoot bool) (string, []string, error) {
 	s := inside()
-	if s == nil || len(s.cgroups) == 0 && !asRoot || cmd.Err != nil {
-		return nil
+	if s == nil || len(s.cgroups) == 0 && !asRoot {
+		return path, argv, nil
 	}
 	// Report here what exec would have, since the helper can only print it.
-	program := cmd.Path
-	if !strings.HasPrefix(program, "/") && cmd.Dir != "" {
-		program = cmd.Dir + "/" + program
-	}
-	if err := unix.Access(program, unix.X_OK); err != nil {
-		return pathError("fork/exec", cmd.Path, err)
+	if err := unix.Access(path, unix.X_OK); err != nil {
+		return path, argv, err
 	}
 	if asRoot {
-		if cmd.SysProcAttr == nil {
-			cmd.SysProcAttr = &syscall.SysProcAttr{}
-		}
 		// The child of a non-dumpable process cannot be given an id map, so the helper
 		// writes its own, with capabilities that it carries across exec.
-		cmd.SysProcAttr.Cloneflags |= unix.CLONE_NEWUSER
-		cmd.SysProcAttr.AmbientCaps = rootCapabilities
+		attr.Sys.Cloneflags |= unix.CLONE_NEWUSER
+		attr.Sys.AmbientCaps, attr.Sys.Credential = rootCapabilities, nil
 	}
-	options := fmt.Sprint(asRoot, 3+len(cmd.ExtraFiles), len(s.cgroups))
-	cmd.Args = stage.Args(commandStage, append([]string{options, cmd.Path}, cmd.Args...)...)
-	cmd.Path = serverPath
-	cmd.ExtraFiles = slices.Concat(cmd.ExtraFiles, s.cgroups)
-	return nil
+	options := fmt.Sprint(asRoot, len(attr.Files), len(s.cgroups))
+	for _, file := range s.cgroups {
+		attr.Files = append(attr.Files, file.Fd())
+	}
+	return serverPath, stage.Args(commandStage, append([]string{options, path}, argv...)...), nil
 }
 
 // rootCapabilities reach only the sandbox's own files. SYS_ADMIN is for the id map.

@@ -30,7 +30,6 @@ const (
 )
 
 const (
-	useDocker     = "Use the docker provider (ABX_PROVIDER=docker)."
 	allowNamespaces = "Let this user create user namespaces. On Ubuntu 24.04 and later, give abx-server an AppArmor profile with " +
 		"\"userns,\" or run `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`. Elsewhere, check user.max_user_namespaces " +
 		"and kernel.unprivileged_userns_clone; in a container, its seccomp profile and its masked /proc. " +

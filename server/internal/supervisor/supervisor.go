@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"strconv"
 	"sync"
 	"time"
 
@@ -61,14 +62,7 @@ type supervisor struct {
 }
 
 func supervise([]string) error {
-	// A secret's value is in this process's memory.
-	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
-		return err
-	}
-	if err := unix.CloseRange(dirFD, ^uint(0), unix.CLOSE_RANGE_CLOEXEC); err != nil {
-		launch.Answer(os.Stdin, contract.ErrSandboxCreation.Errorf("local sandboxes need Linux 5.19 or later: %w", err).Suggest(useDocker))
-		return err
-	}
+	closeStrays()
 	s := &supervisor{LocalLaunch: &controlv1.LocalLaunch{}, exited: make(chan struct{}), gone: make(chan struct{})}
 	if err := errors.Join(launch.Read(os.Stdin, s.LocalLaunch), launch.Check(s.GetLaunch())); err != nil {
 		launch.Answer(os.Stdin, err)
@@ -104,6 +98,19 @@ func supervise([]string) error {
 	defer cancel()
 	_ = api.Shutdown(ctx) // lets Kill answer
 	return s.goneErr
+}
+
+// closeStrays closes what the creator had itself inherited, such as the pipe of a shell
+// that waits for its output. Go's own descriptors are marked to close on exec.
+func closeStrays() {
+	unix.CloseOnExec(dirFD)
+	open, _ := os.ReadDir("/proc/self/fd") // without /proc the sandbox fails later, with a reason
+	for _, entry := range open {
+		fd, _ := strconv.Atoi(entry.Name())
+		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && fd > dirFD && flags&unix.FD_CLOEXEC == 0 {
+			unix.Close(fd)
+		}
+	}
 }
 
 // listen goes through the directory's descriptor, since a socket's path may have only

@@ -1,0 +1,102 @@
+package launch
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/contract/control"
+)
+
+// Dial connects to a TCP port on the sandbox's loopback. The connection has a CloseWrite
+// method, and outlives ctx.
+func (c Control) Dial(ctx context.Context, port int) (net.Conn, error) {
+	request, err := http.NewRequest(http.MethodGet, c.Route.URL+control.TunnelPath+strconv.Itoa(port), nil)
+	if err != nil {
+		return nil, contract.ErrConfig.Errorf("the server's URL: %w", err)
+	}
+	c.sign(request)
+	request.Header.Set("Connection", "Upgrade")
+	request.Header.Set("Upgrade", control.TunnelProtocol)
+	conn, err := c.connect(ctx, request.URL)
+	if err != nil {
+		return nil, CallError(ctx, err)
+	}
+	stop := context.AfterFunc(ctx, func() { conn.Close() })
+	ahead, err := upgrade(conn, request)
+	if !stop() {
+		err = ctx.Err()
+	}
+	if err != nil {
+		conn.Close()
+		return nil, CallError(ctx, err)
+	}
+	return &tunnel{Conn: conn, ahead: ahead}, nil
+}
+
+// connect does without http.Transport, whose upgraded body has no deadlines.
+func (c Control) connect(ctx context.Context, to *url.URL) (conn net.Conn, err error) {
+	if c.Route.Dial != nil {
+		conn, err = c.Route.Dial(ctx)
+	} else {
+		conn, err = new(net.Dialer).DialContext(ctx, "tcp", net.JoinHostPort(to.Hostname(), cmp.Or(to.Port(), to.Scheme)))
+	}
+	if err == nil && to.Scheme == "https" {
+		conn = tls.Client(conn, &tls.Config{ServerName: to.Hostname()})
+	}
+	return conn, err
+}
+
+// upgrade returns the bytes of the tunnel that came with the reply.
+func upgrade(conn net.Conn, request *http.Request) ([]byte, error) {
+	if err := request.Write(conn); err != nil {
+		return nil, err
+	}
+	reader := bufio.NewReader(io.LimitReader(conn, maxReplyBytes))
+	response, err := http.ReadResponse(reader, request)
+	if err != nil {
+		return nil, err
+	}
+	if response.StatusCode == http.StatusSwitchingProtocols {
+		return reader.Peek(reader.Buffered())
+	}
+	kind := response.Header.Get(control.TunnelErrorHeader)
+	if kind == "" {
+		return nil, contract.ErrNotSupported.Errorf("the server answered a tunnel request with %q", response.Status).
+			Suggest("Ports can be reached only in a sandbox that a provider has started.")
+	}
+	body, _ := io.ReadAll(response.Body) // the kind says enough without it
+	message, suggestion, _ := strings.Cut(strings.TrimSpace(string(body)), "\n")
+	return nil, contract.ErrorKind(kind).Errorf("%s", message).Suggest(suggestion)
+}
+
+type tunnel struct {
+	net.Conn
+	ahead []byte
+}
+
+func (t *tunnel) Read(p []byte) (int, error) {
+	if len(t.ahead) == 0 {
+		return t.Conn.Read(p)
+	}
+	n := copy(p, t.ahead)
+	t.ahead = t.ahead[n:]
+	return n, nil
+}
+
+// CloseWrite gives the other side end of file, and leaves the connection open for reading.
+func (t *tunnel) CloseWrite() error {
+	if half, ok := t.Conn.(interface{ CloseWrite() error }); ok {
+		return half.CloseWrite()
+	}
+	return errors.ErrUnsupported
+}

@@ -1,0 +1,85 @@
+package local
+
+import (
+	"context"
+	"errors"
+	"net"
+
+	"github.com/agent-sandbox-go/abx/client/internal/launch"
+	"github.com/agent-sandbox-go/abx/client/provider"
+	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/contract/control"
+	"github.com/agent-sandbox-go/abx/contract/controlv1"
+	"github.com/agent-sandbox-go/abx/contract/controlv1/controlv1connect"
+)
+
+// socketURL stands for whatever a route's Dial leads to.
+const socketURL = "http://localhost"
+
+func (p *Provider) supervisor(id string) controlv1connect.SupervisorServiceClient {
+	return supervisorAt(func(ctx context.Context) (net.Conn, error) { return p.dialSupervisor(ctx, id) })
+}
+
+func supervisorAt(dial func(context.Context) (net.Conn, error)) controlv1connect.SupervisorServiceClient {
+	return controlv1connect.NewSupervisorServiceClient(launch.Control{Route: provider.Route{Dial: dial}}, socketURL)
+}
+
+func (p *Provider) dialSupervisor(ctx context.Context, id string) (net.Conn, error) {
+	if _, err := p.find(ctx, id); err != nil {
+		return nil, err
+	}
+	return dialSocket(ctx, p.dir(id), control.SupervisorSocket)
+}
+
+// callError tells a sandbox that ended during a call from one that does not answer.
+func (p *Provider) callError(ctx context.Context, id string, err error) error {
+	if err = launch.CallError(ctx, err); errors.Is(err, contract.ErrConnection) {
+		if _, err := p.find(ctx, id); err != nil {
+			return err
+		}
+	}
+	return err
+}
+
+// Kill returns once no process, mount, cgroup or file of the sandbox is left.
+func (p *Provider) Kill(ctx context.Context, id string) error {
+	conn, err := p.dialSupervisor(ctx, id)
+	if err != nil {
+		return p.callError(ctx, id, err)
+	}
+	defer conn.Close()
+	supervisor := watchPeer(conn)
+	defer supervisor.Close()
+	_, err = supervisorAt(func(context.Context) (net.Conn, error) { return conn, nil }).Kill(ctx, &controlv1.KillRequest{})
+	if err != nil {
+		return p.callError(ctx, id, err)
+	}
+	defer context.AfterFunc(ctx, func() { supervisor.Close() })()
+	awaitExit(supervisor)
+	return nil
+}
+
+// Pause stops the sandbox's processes. Its lifetime goes on running.
+func (p *Provider) Pause(ctx context.Context, id string) error {
+	_, err := p.supervisor(id).SetPaused(ctx, &controlv1.SetPausedRequest{Paused: true})
+	return p.callError(ctx, id, err)
+}
+
+// Resume continues the processes that [Provider.Pause] stopped.
+func (p *Provider) Resume(ctx context.Context, id string) error {
+	_, err := p.supervisor(id).SetPaused(ctx, &controlv1.SetPausedRequest{})
+	return p.callError(ctx, id, err)
+}
+
+// SetNetwork replaces the sandbox's rules, and ends the connections that the new ones refuse.
+func (p *Provider) SetNetwork(ctx context.Context, id string, network provider.Network) error {
+	_, err := p.supervisor(id).SetNetwork(ctx, &controlv1.SetNetworkRequest{Network: toNetwork(network)})
+	return p.callError(ctx, id, err)
+}
+
+// Usage measures the sandbox, its server included. Disk space is that of the files it has written.
+func (p *Provider) Usage(ctx context.Context, id string) (provider.Usage, error) {
+	usage, err := p.supervisor(id).Measure(ctx, &controlv1.MeasureRequest{})
+	return provider.Usage{CPUSeconds: usage.GetCpuSeconds(), MemoryBytes: usage.GetMemoryBytes(), DiskBytes: usage.GetDiskBytes()},
+		p.callError(ctx, id, err)
+}

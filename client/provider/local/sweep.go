@@ -1,0 +1,90 @@
+package local
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io/fs"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+
+	"github.com/agent-sandbox-go/abx/client/internal/launch"
+	"github.com/agent-sandbox-go/abx/client/internal/localstate"
+	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/contract/control"
+)
+
+// sweepSample is how many directories of each kind a create looks at, which keeps its
+// cost level however many there are.
+const sweepSample = 64
+
+// sweep clears what crashes have left, looking at no fewer than count directories of
+// each kind. What it cannot clear now waits for the next time.
+func (p *Provider) sweep(ctx context.Context, count int) {
+	var dead []string
+	for _, id := range sample(p.root.Sandboxes(), count) {
+		if abandoned(p.dir(id)) {
+			dead = append(dead, p.dir(id))
+		}
+	}
+	for _, id := range sample(p.root.Snapshots(), count) {
+		if _, err := os.Lstat(p.manifestPath(id)); errors.Is(err, fs.ErrNotExist) {
+			if held, err := localstate.Seize(p.snapshotDir(id)); err == nil {
+				localstate.Release(held)
+				dead = append(dead, p.snapshotDir(id))
+			}
+		}
+	}
+	for batch := range slices.Chunk(dead, 256) {
+		_ = p.remove(ctx, batch...)
+	}
+}
+
+func sample(dir string, count int) []string {
+	ids, _ := listIDs(dir)
+	if count = max(count, sweepSample); len(ids) <= count {
+		return ids
+	}
+	first := rand.IntN(len(ids))
+	return slices.Concat(ids[first:], ids[:first])[:count]
+}
+
+func listIDs(dir string) ([]string, error) {
+	entries, err := os.ReadDir(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, contract.ErrProvider.Errorf("read abx's state: %w", err)
+	}
+	var ids []string
+	for _, entry := range entries {
+		if launch.ValidID(entry.Name()) {
+			ids = append(ids, entry.Name())
+		}
+	}
+	return ids, nil
+}
+
+// abandoned reports whether a sandbox's directory is there with no supervisor.
+func abandoned(dir string) bool {
+	held, err := localstate.Share(dir)
+	if err == nil {
+		localstate.Release(held)
+	}
+	return err == nil
+}
+
+// remove has the server binary remove those of the directories that are not in use. It
+// alone knows what a sandbox leaves, cgroups included.
+func (p *Provider) remove(ctx context.Context, dirs ...string) error {
+	server, err := launch.FindServer(p.server)
+	if err != nil {
+		return err
+	}
+	output, err := exec.CommandContext(ctx, server, append([]string{control.SweepArg}, dirs...)...).CombinedOutput()
+	if err != nil {
+		return contract.ErrProvider.Errorf("clear away %s: %w: %s", filepath.Dir(dirs[0]), err, bytes.TrimSpace(output))
+	}
+	return nil
+}
