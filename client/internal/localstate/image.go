@@ -49,7 +49,9 @@ func Pin(imageDir, user string) error {
 }
 
 // Pinned reports whether [Pin] holds an image.
-func Pinned(imageDir string) bool { return hasOtherNames(filepath.Join(imageDir, control.ManifestFile)) }
+func Pinned(imageDir string) bool {
+	return hasOtherNames(filepath.Join(imageDir, control.ManifestFile))
+}
 
 // OpenImage returns a held image, fetching it if need be. It is nil unless the program
 // imports package image, whose registry client the others need not link.

@@ -148,7 +148,9 @@ func toNetwork(network provider.Network) *controlv1.Network {
 }
 
 func toLimits(r provider.Resources) (*controlv1.Limits, error) {
-	outside := func(value, least, most float64) bool { return value != 0 && (value < least || value > most || math.IsNaN(value)) }
+	outside := func(value, least, most float64) bool {
+		return value != 0 && (value < least || value > most || math.IsNaN(value))
+	}
 	switch {
 	case r == provider.Resources{}:
 		return nil, nil
@@ -189,7 +191,9 @@ func (p *Provider) toMounts(mounts []provider.Mount) ([]*controlv1.Mount, error)
 	return all, nil
 }
 
-func within(name, dir string) bool { return strings.HasPrefix(name+"/", strings.TrimSuffix(dir, "/")+"/") }
+func within(name, dir string) bool {
+	return strings.HasPrefix(name+"/", strings.TrimSuffix(dir, "/")+"/")
+}
 
 func toSecrets(secrets []provider.Secret) ([]*controlv1.Secret, error) {
 	var all []*controlv1.Secret
