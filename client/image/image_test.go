@@ -5,6 +5,7 @@ package image
 import (
 	"bytes"
 	"compress/gzip"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -169,16 +170,23 @@ func TestBadImagesLeaveNothing(t *testing.T) {
 	config := must(imageOf("a=1").ConfigFile())
 	config.Architecture = "s390x"
 	check(t, tarball.WriteToFile(dir+"/foreign.tar", must(name.NewTag("app:1")), must(mutate.ConfigFile(imageOf("a=1"), config))))
-	check(t, tarball.WriteToFile(dir+"/impostor.tar", must(name.NewTag("app:1")), impostor{imageOf("a=1"), imageOf("a=bad")}))
+	check(t, tarball.WriteToFile(dir+"/whole.tar", must(name.NewTag("app:1")), imageOf("a=1")))
+	check(t, os.WriteFile(dir+"/cut.tar", must(os.ReadFile(dir + "/whole.tar"))[:1600], 0o600))
 	check(t, os.WriteFile(dir+"/text", []byte("not an archive"), 0o600))
 	for reference, cause := range map[string]string{
-		dir + "/foreign.tar": "s390x", dir + "/impostor.tar": "digest", dir + "/text": "whole Linux image", dir + "/missing": "no such file",
+		dir + "/foreign.tar": "s390x", dir + "/cut.tar": "whole Linux image", dir + "/text": "whole Linux image", dir + "/missing": "no such file",
 		dir: "index.json", "Not A Name": "not an image reference",
 	} {
 		_, err := cache.Pull(t.Context(), reference, nil)
 		if _, coded := errors.AsType[*contract.Error](err); !coded || !strings.Contains(err.Error(), cause) {
 			t.Errorf("%s: %v", reference, err)
 		}
+	}
+	forged := &source{open: func(context.Context, string) (v1.Image, func(), error) {
+		return impostor{imageOf("a=1"), imageOf("a=bad")}, func() {}, nil
+	}}
+	if _, err := cache.fetch(t.Context(), forged, func(provider.Progress) {}); err == nil || !strings.Contains(err.Error(), "digest") {
+		t.Errorf("an image with the layers of another: %v", err)
 	}
 	if ids := must(cache.ids()); len(ids) != 0 {
 		t.Errorf("the cache holds %v", ids)
