@@ -1,0 +1,67 @@
+package code
+
+import (
+	_ "embed"
+	"encoding/json"
+	"strings"
+
+	"github.com/agent-sandbox-go/abx/contract"
+)
+
+var (
+	//go:embed kernels/python.py
+	pythonKernel string
+	//go:embed kernels/javascript.js
+	javascriptKernel string
+	//go:embed kernels/bash.sh
+	bashKernel string
+)
+
+// Language is one that cells can be written in.
+type Language struct {
+	Name string
+	// PolicyName is what a policy's languages param calls it.
+	PolicyName string
+	// Argv starts the kernel, which is in a variable so that process lists stay short.
+	Argv []string
+
+	kernel string
+	encode func(Cell) []byte
+}
+
+const (
+	pythonLoader = `import os, sys; sys.path[:] = filter(None, sys.path); exec(compile(os.environ.pop("ABX_KERNEL"), "<kernel>", "exec"), {})`
+	nodeLoader   = `new Function("require", process.env.ABX_KERNEL + "//# sourceURL=<kernel>")(require)`
+)
+
+// LookupLanguage finds a language by a name in any letter case. The empty name is Python.
+func LookupLanguage(name string) (Language, error) {
+	switch strings.ToLower(strings.TrimSpace(name)) {
+	case "", "python", "python3", "py":
+		return Language{"python", "python", []string{"python3", "-c", pythonLoader}, pythonKernel, encodeJSON}, nil
+	case "javascript", "js", "node":
+		return Language{"javascript", "node", []string{"node", "-e", nodeLoader}, javascriptKernel, encodeJSON}, nil
+	case "typescript", "ts":
+		return Language{"typescript", "node", []string{"node", "-e", nodeLoader, "typescript"}, javascriptKernel, encodeJSON}, nil
+	case "bash", "sh", "shell":
+		return Language{"bash", "bash", []string{"bash", "-c", `eval "$ABX_KERNEL"`}, bashKernel, encodeFields}, nil
+	}
+	return Language{}, contract.ErrCodeExecution.Errorf("unknown language %q", name).
+		Suggest("Use python, javascript, typescript or bash.")
+}
+
+func encodeJSON(cell Cell) []byte {
+	request, _ := json.Marshal(struct {
+		Code string            `json:"code"`
+		Env  map[string]string `json:"env"`
+	}{cell.Source, cell.Env})
+	return append(request, '\n')
+}
+
+func encodeFields(cell Cell) (request []byte) {
+	for name, value := range cell.Env {
+		request = append(request, name+"="+value+"\x00"...)
+	}
+	// Bash would take a carriage return for part of a word.
+	return append(request, "\x00"+strings.ReplaceAll(cell.Source, "\r\n", "\n")+"\x00"...)
+}
