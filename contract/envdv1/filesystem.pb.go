@@ -140,6 +140,7 @@ type FilesError struct {
 	Message string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
 	// The kind in our catalogue. Absent from the refusal of a signature, whose body E2B fixes.
 	Kind          string `protobuf:"bytes,1001,opt,name=kind,proto3" json:"kind,omitempty"`
+	Suggestion    string `protobuf:"bytes,1002,opt,name=suggestion,proto3" json:"suggestion,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -191,6 +192,13 @@ func (x *FilesError) GetMessage() string {
 func (x *FilesError) GetKind() string {
 	if x != nil {
 		return x.Kind
+	}
+	return ""
+}
+
+func (x *FilesError) GetSuggestion() string {
+	if x != nil {
+		return x.Suggestion
 	}
 	return ""
 }
@@ -1443,12 +1451,15 @@ var File_abx_envd_v1_filesystem_proto protoreflect.FileDescriptor
 
 const file_abx_envd_v1_filesystem_proto_rawDesc = "" +
 	"\n" +
-	"\x1cabx/envd/v1/filesystem.proto\x12\vabx.envd.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"O\n" +
+	"\x1cabx/envd/v1/filesystem.proto\x12\vabx.envd.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"p\n" +
 	"\n" +
 	"FilesError\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\x05R\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x13\n" +
-	"\x04kind\x18\xe9\a \x01(\tR\x04kind\"\xc7\x04\n" +
+	"\x04kind\x18\xe9\a \x01(\tR\x04kind\x12\x1f\n" +
+	"\n" +
+	"suggestion\x18\xea\a \x01(\tR\n" +
+	"suggestion\"\xc7\x04\n" +
 	"\tEntryInfo\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12)\n" +
 	"\x04type\x18\x02 \x01(\x0e2\x15.abx.envd.v1.FileTypeR\x04type\x12\x12\n" +

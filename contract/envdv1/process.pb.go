@@ -489,7 +489,9 @@ type ConnectRequest struct {
 	// longer retained begins at the oldest byte that is, as the first data event shows.
 	Offset *uint64 `protobuf:"varint,1001,opt,name=offset,proto3,oneof" json:"offset,omitempty"`
 	// The caller becomes the owner, or is the owner coming back, and acknowledges
-	// everything before offset. Any other reader never slows the command.
+	// everything before offset. A reader with an offset or a command_id never slows
+	// the command. One with neither cannot be told of a gap, so it acknowledges by
+	// delivery if nobody else does, and otherwise gets an error in place of a gap.
 	Owner         bool `protobuf:"varint,1002,opt,name=owner,proto3" json:"owner,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -37,6 +37,7 @@ func (i Identity) Missing(scopes []string) string {
 type token struct {
 	identity Identity
 	digest   []byte // nil matches nothing
+	secret   string // empty if the policy has only the digest
 }
 
 const (
@@ -65,7 +66,7 @@ func (p *Policy) setTokens(b *body, options Options) error {
 		p.anonymous = newIdentity(p.anonymous.ID, a.AnonymousScopes)
 	}
 	if options.OwnerToken != "" {
-		p.tokens = append(p.tokens, token{newIdentity(ownerID, everything), digestOf(options.OwnerToken)})
+		p.tokens = append(p.tokens, token{newIdentity(ownerID, everything), digestOf(options.OwnerToken), options.OwnerToken})
 	}
 	for _, entry := range a.Tokens {
 		t := token{identity: newIdentity(entry.ID, entry.Scopes)}
@@ -73,7 +74,7 @@ func (p *Policy) setTokens(b *body, options Options) error {
 			t.digest, _ = hex.DecodeString(entry.SHA256)
 		} else if p.SecretVariables = append(p.SecretVariables, entry.Env); options.Getenv != nil {
 			if secret := strings.TrimSpace(options.Getenv(entry.Env)); secret != "" {
-				t.digest = digestOf(secret)
+				t.digest, t.secret = digestOf(secret), secret
 			} else if options.OwnerToken == "" {
 				return contract.ErrPolicyInvalid.Errorf("policy: auth.tokens: the token %q comes from %s, which is empty", entry.ID, entry.Env).
 					Suggest("Set that variable for the server, or remove the token from the policy.")
@@ -82,7 +83,7 @@ func (p *Policy) setTokens(b *body, options Options) error {
 		p.tokens = append(p.tokens, t)
 	}
 	if secret := strings.TrimSpace(options.Token); secret != "" && len(a.Tokens) == 0 {
-		p.tokens = append(p.tokens, token{newIdentity(serverID, everything), digestOf(secret)})
+		p.tokens = append(p.tokens, token{newIdentity(serverID, everything), digestOf(secret), secret})
 		a.Tokens = []tokenEntry{{ID: serverID, Scopes: everything}}
 		b.Auth = &a
 	}
@@ -107,4 +108,15 @@ func (p *Policy) Authenticate(presented ...string) (Identity, error) {
 		}
 	}
 	return Identity{}, contract.ErrUnauthorized.Errorf("unauthorized")
+}
+
+// Signer returns the identity of the first token that signed accepts. A token
+// that the policy knows only by its digest cannot sign.
+func (p *Policy) Signer(signed func(token string) bool) (Identity, bool) {
+	for _, t := range p.tokens {
+		if t.secret != "" && signed(t.secret) {
+			return t.identity, true
+		}
+	}
+	return Identity{}, false
 }

@@ -89,11 +89,17 @@ func (g *Gate) Enter(header http.Header, id contract.EndpointID, method string) 
 	if endpoint, _ := contract.LookupEndpoint(id); !endpoint.Public {
 		var err error
 		if identity, err = g.Authenticate(header); err != nil {
-			g.audit.write(g.config.Policy.Audit, &Call{Endpoint: endpoint, method: method}, err)
+			g.Refuse(id, method, err)
 			return nil, err
 		}
 	}
 	return g.Admit(identity, id, method)
+}
+
+// Refuse writes the audit line of a request whose sender could not be authenticated.
+func (g *Gate) Refuse(id contract.EndpointID, method string, err error) {
+	endpoint, _ := contract.LookupEndpoint(id)
+	g.audit.write(g.config.Policy.Audit, &Call{Endpoint: endpoint, method: method}, err)
 }
 
 // Admit lets a call in if its endpoint is on, the caller has the scopes, and

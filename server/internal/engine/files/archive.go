@@ -23,6 +23,8 @@ type PackOptions struct {
 	Keep func(path string) bool
 	// MaxBytes, if positive, refuses more content than that, in all.
 	MaxBytes int64
+	// MaxFiles, if positive, refuses more regular files than that.
+	MaxFiles int
 }
 
 // Pack writes what is below the directory root as a tar stream of directories,
@@ -32,10 +34,15 @@ func Pack(ctx context.Context, w io.Writer, root string, options PackOptions) er
 	buffered := bufio.NewWriterSize(w, bufferSize)
 	archive := tar.NewWriter(buffered)
 	var total int64
+	var count int
 	err := Walk(ctx, root, WalkOptions{Keep: options.Keep, Strict: true}, func(entry Entry) error {
 		if entry.Mode.IsRegular() {
 			if total += entry.Size; options.MaxBytes > 0 && total > options.MaxBytes {
 				return TooLarge(root, options.MaxBytes)
+			}
+			if count++; options.MaxFiles > 0 && count > options.MaxFiles {
+				return contract.ErrInvalidArgument.Errorf("%s has more than the limit of %d files", root, options.MaxFiles).
+					Suggest("Exclude some, or raise max_files in the policy.")
 			}
 		}
 		return AddToTar(archive, strings.TrimPrefix(entry.Path[len(root):], "/"), entry)

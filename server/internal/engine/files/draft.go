@@ -66,12 +66,19 @@ func (d *draft) Write(data []byte) (written int, err error) {
 	return written, nil
 }
 
-// receive copies content to w. A positive limit is the most bytes that may come.
-func receive(w io.Writer, content io.Reader, path string, limit int64) (size int64, err error) {
+// receive copies content to w, in writes of at least batch bytes. A positive limit
+// is the most bytes that may come.
+func receive(w io.Writer, content io.Reader, batch int, path string, limit int64) (size int64, err error) {
 	buffer := buffers.Get().(*[bufferSize]byte)
 	defer buffers.Put(buffer)
 	for {
-		n, readErr := content.Read(buffer[:])
+		var n int
+		var readErr error
+		for n < batch && readErr == nil {
+			var more int
+			more, readErr = content.Read(buffer[n:])
+			n += more
+		}
 		if size += int64(n); limit > 0 && size > limit {
 			return size, TooLarge(path, limit)
 		}

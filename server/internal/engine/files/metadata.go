@@ -24,7 +24,7 @@ func Metadata(path string) map[string]string {
 			if metadata == nil {
 				metadata = map[string]string{}
 			}
-			metadata[key] = strings.ToValidUTF8(value, "\uFFFD")
+			metadata[strings.ToValidUTF8(key, "\uFFFD")] = strings.ToValidUTF8(value, "\uFFFD")
 		}
 	}
 	return metadata

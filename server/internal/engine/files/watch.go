@@ -39,6 +39,8 @@ type WatchOptions struct {
 	Recursive bool
 	// Keep is as in [WalkOptions].
 	Keep func(path string) bool
+	// LocalOnly refuses a network or FUSE file system, where changes made elsewhere go unseen.
+	LocalOnly bool
 }
 
 // Watcher reports the changes below a directory. It reads inotify itself: hiding
@@ -134,6 +136,10 @@ func (w *Watcher) addOne(dir string) error {
 		return failure("watch", dir, err)
 	}
 	defer unix.Close(fd)
+	if dir == w.root && w.options.LocalOnly && remote(fd) {
+		return contract.ErrInvalidArgument.Errorf("cannot watch path on network filesystem: %s", dir).
+			Suggest("Allow network mounts, and expect to miss changes made elsewhere.")
+	}
 	var id int
 	if closed := w.control(func(inotify int) { id, err = unix.InotifyAddWatch(inotify, byDescriptor(fd), watchedEvents) }); closed != nil {
 		return closed
@@ -145,6 +151,18 @@ func (w *Watcher) addOne(dir string) error {
 		w.dirs[id] = dir
 	}
 	return failure("watch", dir, err)
+}
+
+func remote(fd int) bool {
+	var stat unix.Statfs_t
+	if unix.Fstatfs(fd, &stat) != nil {
+		return false
+	}
+	switch uint32(stat.Type) {
+	case unix.NFS_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC, unix.FUSE_SUPER_MAGIC:
+		return true
+	}
+	return false
 }
 
 // drop ends the watches on dir and below it.

@@ -91,7 +91,7 @@ func (w *writer) write(ctx context.Context, content io.Reader) (size int64, err 
 		return 0, err
 	}
 	defer w.draft.discard()
-	if w.draft.size, err = receive(w.draft, content, w.path, w.MaxBytes); err != nil {
+	if w.draft.size, err = receive(w.draft, content, bufferSize, w.path, w.MaxBytes); err != nil {
 		return 0, err
 	}
 
@@ -250,7 +250,7 @@ func (w *writer) stream(ctx context.Context, content io.Reader) (int64, error) {
 	}
 	defer file.Close()
 	defer context.AfterFunc(ctx, func() { file.Close() })()
-	return receive(file, content, w.path, w.MaxBytes)
+	return receive(file, content, 1, w.path, w.MaxBytes)
 }
 
 // chown hands a new file to its owner. A server that is not root keeps it.

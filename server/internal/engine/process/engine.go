@@ -54,8 +54,9 @@ type Spec struct {
 	Kind string
 	// MaxOfKind, if positive, refuses the start when that many of this Kind are running.
 	MaxOfKind int
-	// Label is the command as its caller wrote it. The engine only keeps it.
-	Label string
+	// Label is the command as its caller wrote it, and Starter is who that was.
+	// The engine only keeps them.
+	Label, Starter string
 
 	// Argv[0] is looked up in the child's PATH, unless Path names the file to run.
 	Argv []string
@@ -84,6 +85,9 @@ type Spec struct {
 	LogBytes int64
 	// Timeout, if positive, kills the command after that long.
 	Timeout time.Duration
+	// MaxOutput, if positive, cuts the output after that many bytes and kills the
+	// command. The exit's Reason then says so, even if it ended first by itself.
+	MaxOutput int64
 }
 
 // Engine starts commands and keeps track of them. It is safe for concurrent use.

@@ -65,6 +65,8 @@ type Process struct {
 	reaped bool
 	reason Reason
 
+	written atomic.Int64 // bytes of output, counted only under a MaxOutput
+
 	owner ownership
 	done  chan struct{}
 	exit  Exit
@@ -159,18 +161,33 @@ func (p *Process) kill(reason Reason) {
 	tree.kill()
 }
 
-func (p *Process) timeOut() {
+// cutShort kills the command unless it has finished.
+func (p *Process) cutShort(reason Reason) {
 	p.life.Lock()
 	defer p.life.Unlock()
 	if !p.reaped {
-		p.kill(TimedOut)
+		p.kill(reason)
 	}
+}
+
+// withinLimit returns the part of data that MaxOutput admits.
+func (p *Process) withinLimit(data []byte) []byte {
+	if p.spec.MaxOutput <= 0 {
+		return data
+	}
+	size := int64(len(data))
+	excess := p.written.Add(size) - p.spec.MaxOutput
+	if excess <= 0 {
+		return data
+	}
+	p.cutShort(OutputLimit)
+	return data[:max(0, size-excess)]
 }
 
 // supervise waits for the first process, then for its output, and publishes the status.
 func (p *Process) supervise(child *Child, pidfd int, pumps []*pump) {
 	if p.spec.Timeout > 0 {
-		defer time.AfterFunc(p.spec.Timeout, p.timeOut).Stop()
+		defer time.AfterFunc(p.spec.Timeout, func() { p.cutShort(TimedOut) }).Stop()
 	}
 	awaitExit(p.pid, pidfd)
 	exit := p.reap()
@@ -183,6 +200,9 @@ func (p *Process) supervise(child *Child, pidfd int, pumps []*pump) {
 	}
 	p.input.close()
 	drain(pumps)
+	if p.written.Load() > p.spec.MaxOutput && p.spec.MaxOutput > 0 {
+		exit.Reason = OutputLimit
+	}
 
 	exit.At = time.Now()
 	p.exit = exit

@@ -48,9 +48,14 @@ func drain(pumps []*pump) {
 	}
 }
 
-func (p *pump) run(log *log) {
+func (p *pump) run(process *Process) {
 	defer p.file.Close()
-	keep := func(data []byte) { log.append(p.stream, data) }
+	log := process.log
+	keep := func(data []byte) {
+		if data = process.withinLimit(data); len(data) > 0 {
+			log.append(p.stream, data)
+		}
+	}
 	var err error
 	for err == nil {
 		log.awaitRoom()

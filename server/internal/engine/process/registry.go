@@ -163,16 +163,24 @@ func (r *registry) find(match func(*Process) bool) *Process {
 	return nil
 }
 
-// ByID finds a running or retained command by its id.
-func (e *Engine) ByID(id string) (*Process, error) {
+// Known returns the running or retained command with this id, or nil.
+func (e *Engine) Known(id string) *Process {
 	e.registry.mu.Lock()
 	e.registry.expire()
 	p := e.registry.byID[id]
 	e.registry.mu.Unlock()
 	if p != nil {
 		if <-p.started; p.startErr == nil {
-			return p, nil
+			return p
 		}
+	}
+	return nil
+}
+
+// ByID finds a running or retained command by its id.
+func (e *Engine) ByID(id string) (*Process, error) {
+	if p := e.Known(id); p != nil {
+		return p, nil
 	}
 	return nil, contract.ErrProcessNotFound.Errorf("process with id %q not found", id)
 }

@@ -87,7 +87,7 @@ func (p *Process) start() error {
 	}
 	p.launched.Store(true)
 	for _, pump := range plumbing.pumps {
-		go pump.run(p.log)
+		go pump.run(p)
 	}
 	go p.supervise(child, pidfd, plumbing.pumps)
 	return nil
