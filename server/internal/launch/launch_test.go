@@ -47,7 +47,7 @@ func TestTakeRefuses(t *testing.T) {
 	for source, cause := range map[string]string{
 		inline(&controlv1.Launch{Version: control.Version + 1, Token: "secret"}): "version 2",
 		inline(&controlv1.Launch{Version: control.Version}):                      "no token",
-		control.FromBase64 + "secret!":                                           "base64",
+		control.FromBase64 + "secret!!":                                          "base64",
 		control.FromFile + "/missing":                                            "/missing",
 		"secret":                                                                 "no known form",
 	} {
