@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/agent-sandbox-go/abx/server/internal/engine/process"
+	"github.com/agent-sandbox-go/abx/server/internal/testbed"
 )
 
 func TestKillEndsEveryDescendant(t *testing.T) {
@@ -95,7 +96,7 @@ func TestDaemonLivesUntilTheEngineCloses(t *testing.T) {
 	if err := os.WriteFile(spec.Dir+"/go", nil, 0o600); err != nil || got.exit.Code != 0 {
 		t.Fatal(got, err)
 	}
-	eventually(t, "the daemon writes", func() bool { _, err := os.Stat(spec.Dir + "/wrote"); return err == nil })
+	testbed.Eventually(t, "the daemon writes", func() bool { _, err := os.Stat(spec.Dir + "/wrote"); return err == nil })
 	start(t, engine, shell("sleep 300")).Kill(process.Killed)
 	if !alive(pid) {
 		t.Fatal("the daemon died")
@@ -158,8 +159,8 @@ func TestInitReapsOrphansAndStealsNoStatus(t *testing.T) {
 		GidMappings: []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}},
 	}
 	out, err := cmd.CombinedOutput()
-	if cmd.Process == nil && os.Getenv("CI") != "true" {
-		t.Skipf("this kernel refuses namespaces: %v", err)
+	if cmd.Process == nil {
+		testbed.Missing(t, "this kernel refuses namespaces: %v", err)
 	}
 	if err != nil {
 		t.Fatalf("%v: %s", err, out)

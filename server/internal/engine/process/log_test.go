@@ -9,13 +9,14 @@ import (
 	"time"
 
 	"github.com/agent-sandbox-go/abx/server/internal/engine/process"
+	"github.com/agent-sandbox-go/abx/server/internal/testbed"
 )
 
 const smallLog = 128 << 10
 
 func awaitFullWindow(t *testing.T, p *process.Process) {
 	t.Helper()
-	eventually(t, "the window fills", func() bool { _, end := p.Retained(); return end > p.Window()/4 })
+	testbed.Eventually(t, "the window fills", func() bool { _, end := p.Retained(); return end > p.Window()/4 })
 }
 
 func TestOwnerResumesAnywhere(t *testing.T) {
@@ -91,14 +92,14 @@ func TestWithoutAnOwnerTheOldestBytesGo(t *testing.T) {
 func TestBudgetIsSharedAndFinishedCommandsGiveWayFirst(t *testing.T) {
 	const budget, each = 2 << 20, 600000
 	engine := newEngine(t, process.Options{Budget: budget})
-	print := process.Spec{Argv: []string{"sh", "-c", "head -c 600000 /dev/zero; cat"}, Stdin: true}
-	running := start(t, engine, print)
-	eventually(t, "the output is there", func() bool { _, end := running.Retained(); return end == each })
-	print.Stdin = false
+	printer := process.Spec{Argv: []string{"sh", "-c", "head -c 600000 /dev/zero; cat"}, Stdin: true}
+	running := start(t, engine, printer)
+	testbed.Eventually(t, "the output is there", func() bool { _, end := running.Retained(); return end == each })
+	printer.Stdin = false
 	held := start(t, engine, shell("head -c 100000 /dev/zero"))
 	<-held.Done()
 	for range 8 {
-		<-start(t, engine, print).Done()
+		<-start(t, engine, printer).Done()
 	}
 	var total int64
 	for _, p := range engine.List() {
@@ -128,7 +129,7 @@ func TestDaemonCutsNothingFromASlowReader(t *testing.T) {
 			if err := p.WriteInput(t.Context(), 0, []byte("\n")); err != nil {
 				t.Fatal(err)
 			}
-			eventually(t, "the shell exits", func() bool { return p.Signal(0) != nil })
+			testbed.Eventually(t, "the shell exits", func() bool { return p.Signal(0) != nil })
 			time.Sleep(150 * time.Millisecond) // past the grace; any length must pass
 			if got, _ := readAll(t, reader); string(got) != "a"+strings.Repeat("\x00", 9000) {
 				t.Errorf("got %d bytes", len(got))

@@ -15,6 +15,7 @@ import (
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/account"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/process"
+	"github.com/agent-sandbox-go/abx/server/internal/testbed"
 )
 
 func TestOutputAndStatus(t *testing.T) {
@@ -178,7 +179,7 @@ func TestLookupAndLimits(t *testing.T) {
 func TestRetentionEnds(t *testing.T) {
 	engine := newEngine(t, process.Options{Retention: 1})
 	p := start(t, engine, shell("echo gone"))
-	eventually(t, "the command is forgotten", func() bool { _, err := engine.ByID(p.ID()); return err != nil })
+	testbed.Eventually(t, "the command is forgotten", func() bool { _, err := engine.ByID(p.ID()); return err != nil })
 }
 
 func TestInputByOffset(t *testing.T) {
@@ -261,7 +262,7 @@ func TestNothingIsLeftOfUnreadCommands(t *testing.T) {
 		start(t, engine, spec)
 	}
 	engine.Close()
-	eventually(t, "goroutines and descriptors are released", func() bool {
+	testbed.Eventually(t, "goroutines and descriptors are released", func() bool {
 		return runtime.NumGoroutine() <= goroutinesBefore && descriptors() <= descriptorsBefore
 	})
 	if _, err := engine.Start(shell("true")); err == nil {
