@@ -20,6 +20,7 @@ func main() {
 		plugin.SupportedFeatures = uint64(pluginpb.CodeGeneratorResponse_FEATURE_PROTO3_OPTIONAL)
 		for _, generate := range []func(*protogen.Plugin) error{
 			generateErrors,
+			generateConfig,
 			generateEndpoints,
 		} {
 			if err := generate(plugin); err != nil {
