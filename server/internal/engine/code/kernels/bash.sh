@@ -73,7 +73,7 @@ while __abx_report; __abx_read; do
 	done
 	{
 		__abx_status=$? __abx_running=''
-		set +eux
+		set +euxo pipefail
 	} 2>/dev/null
 	if [[ $__abx_aborted ]]; then
 		trap - DEBUG

@@ -121,14 +121,32 @@ function evaluate(expression) {
   });
 }
 
-/** Rewrites import statements, which only a module may have. @param {string} source */
+const imports = /^[ \t]*import\s*(?:([\w$]+)\s*,?\s*)??(?:\*\s*as\s+([\w$]+)\s*|(\{[^}]*\})\s*)?(?:from\s*)?(["'][^"'\n]+["']);?|(?<![\w$.])import(?=\s*\()/gm;
+
+/** @param {(string | undefined)[]} match */
+function asCall([first, all, named, from]) {
+  if (!from) return "__abx.load";
+  const patterns = [first && `{default: ${first}}`, all, named?.replace(/\s+as\s+/g, ": ")].filter(Boolean);
+  const load = `await __abx.load(${from})`;
+  return patterns.map((pattern) => `var ${pattern} = ${load};`).join(" ") || `void ${load};`;
+}
+
+/** @param {string} source */
+function parses(source) {
+  try {
+    return Boolean(new vm.Script(`async () => {${source}\n}`));
+  } catch {
+    return false;
+  }
+}
+
+/** Turns imports, which only a module may have, into calls. @param {string} source */
 function withoutImports(source) {
-  const statement = /^[ \t]*import\s*(?:([\w$]+)\s*,?\s*)??(?:\*\s*as\s+([\w$]+)\s*|(\{[^}]*\})\s*)?(?:from\s*)?(["'][^"'\n]+["']);?/gm;
-  return source.replace(statement, (_, first, all, named, from) => {
-    const patterns = [first && `{default: ${first}}`, all, named?.replace(/\s+as\s+/g, ": ")].filter(Boolean);
-    const load = `await __abx.load(${from})`;
-    return patterns.length ? patterns.map((pattern) => `var ${pattern} = ${load};`).join(" ") : `void ${load};`;
-  });
+  /** @param {number} [spoilt] where to put a syntax error */
+  const rewrite = (spoilt) => source.replace(imports, (_, ...match) => (match[4] === spoilt ? "@" : "") + asCall(match));
+  if (!source.includes("import") || !parses(rewrite())) return source;
+  // Where a syntax error does no harm, the match is in a string or a comment.
+  return source.replace(imports, (text, ...match) => (parses(rewrite(match[4])) ? text : asCall(match)));
 }
 
 let count = 0;
@@ -136,11 +154,7 @@ let count = 0;
 /** @param {string} source @returns {Promise<Outcome>} */
 async function run(source) {
   if (typescript) source = modules.stripTypeScriptTypes(source, { mode: "transform" });
-  const name = `\n//# sourceURL=cell-${++count}`;
-  let outcome = await evaluate(source + name);
-  if (outcome.failed && outcome.value instanceof SyntaxError && /import statement outside a module/.test(outcome.value.message)) {
-    outcome = await evaluate(withoutImports(source) + name);
-  }
+  const outcome = await evaluate(`${withoutImports(source)}\n//# sourceURL=cell-${++count}`);
   if (outcome.failed || !(outcome.value instanceof Promise)) return outcome;
   const promise = outcome.value;
   return new Promise((resolve) => {
