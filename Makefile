@@ -6,7 +6,7 @@ PROGRAMS = ./client/cmd/abx ./server/cmd/abx-server
 STATIC = CGO_ENABLED=0 go
 tool = $(shell GOWORK=off go -C $(1) tool -n $(2))
 
-.PHONY: build install demo test race bench generate check-generated tidy lint lint-go lint-proto
+.PHONY: build install demo test race bench generate check-generated tidy lint lint-go lint-proto lint-python lint-js lint-shell
 
 build:
 	$(STATIC) build -trimpath -o bin/ $(PROGRAMS)
@@ -35,7 +35,7 @@ check-generated:
 tidy:
 	scripts/tidy
 
-lint: lint-go lint-proto
+lint: lint-go lint-proto lint-python lint-js lint-shell
 
 lint-go:
 	$(STATIC) vet $(PACKAGES)
@@ -43,3 +43,19 @@ lint-go:
 
 lint-proto:
 	$(call tool,scripts/buf,buf) lint
+
+# The last three need ruff, mypy, npm and shellcheck on PATH.
+lint-python:
+	ruff check --no-cache .
+	ruff format --no-cache --check $$(git ls-files '*.py')
+	mypy --strict --ignore-missing-imports --no-site-packages --cache-dir /dev/null $$(git ls-files 'server/*.py')
+
+lint-js: scripts/js/node_modules
+	scripts/js/node_modules/.bin/tsc -p scripts/js
+	scripts/js/node_modules/.bin/eslint -c scripts/js/eslint.config.mjs $$(git ls-files '*.js' '*.mjs')
+
+scripts/js/node_modules: scripts/js/package-lock.json
+	cd scripts/js && npm ci --no-audit --no-fund
+
+lint-shell:
+	shellcheck $$(git ls-files '*.sh') $$(git grep -lE '^#!.*(/| )(ba)?sh$$' -- scripts .ci)

@@ -39,6 +39,27 @@ func TestJavaScript(t *testing.T) {
 	s.expect("x + y", outcome{main: "42"})
 }
 
+func TestTypeScriptWhereNodeHasIt(t *testing.T) {
+	t.Parallel()
+	s := open(t, "javascript", code.Options{})
+	supported := s.run("typeof require('node:module').stripTypeScriptTypes").main == "function"
+	spec := s.Spec()
+	spec.Language, _ = code.LookupLanguage("ts")
+	var err error
+	if s.Context, err = s.engine.Create(t.Context(), spec); !supported {
+		if err == nil || !strings.Contains(err.Error(), "needs Node.js 22.13") {
+			t.Errorf("an old Node.js gave %v", err)
+		}
+		return
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	s.expect("import path from 'node:path'\nenum E { A = 2 }\nconst f = async (n: number): Promise<number> => n * E.A", outcome{})
+	s.expect("path.sep + await f(21)", outcome{main: "/42"})
+	s.expect("let x: = 1", outcome{failure: "SyntaxError"})
+}
+
 func TestBash(t *testing.T) {
 	t.Parallel()
 	s := open(t, "bash", code.Options{})

@@ -105,6 +105,7 @@ const interrupted = () => ({ failed: true, value: Object.assign(new Error("the c
 function evaluate(expression) {
   return new Promise((resolve) => {
     abandon = resolve;
+    /** @type {inspector.Runtime.EvaluateParameterType & {replMode: boolean}} */
     const request = { expression, replMode: true, awaitPromise: true, objectGroup: "cell" };
     bridge.enter = () => {
       send({ type: "started" });

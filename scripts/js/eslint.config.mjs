@@ -1,0 +1,8 @@
+import js from "@eslint/js";
+
+export default [
+  js.configs.recommended,
+  // The type checker knows Node's globals, and finds undefined names.
+  { rules: { "no-undef": "off", eqeqeq: "error", "prefer-const": "error" } },
+  { files: ["**/*.js"], languageOptions: { sourceType: "commonjs" } },
+];
