@@ -27,7 +27,8 @@ type Route struct {
 	request, reply proto.Message // nil pointers of the right types
 
 	Unary func(context.Context, proto.Message) (proto.Message, error)
-	// Events may send a message that holds no event, to tell the caller that the stream has begun.
+	// Events sends a message that holds no event to begin the stream, and whenever it
+	// is about to wait. A face may keep events back until then.
 	Events func(context.Context, proto.Message, Send) error
 	// Upload is given the content, which reaches its end only if the whole request was sound.
 	Upload   func(context.Context, proto.Message, io.Reader) (proto.Message, error)
@@ -101,4 +102,11 @@ func socket[In, Out proto.Message](id contract.EndpointID, procedure string,
 func plain(id contract.EndpointID, writeError func(http.ResponseWriter, error), handle func(http.ResponseWriter, *http.Request) error) Route {
 	endpoint, _ := contract.LookupEndpoint(id)
 	return Route{Endpoint: endpoint, Plain: handle, WriteError: writeError}
+}
+
+// TooLarge is the refusal of a request above max_request_bytes.
+func TooLarge(limit int64) error {
+	err := contract.ErrPayloadTooLarge.Errorf("the request is above the limit of %d bytes", limit)
+	err.Limit = limit
+	return err
 }

@@ -1,0 +1,184 @@
+package service
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"time"
+
+	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/contract/abxv1"
+	"github.com/agent-sandbox-go/abx/contract/policy"
+	"github.com/agent-sandbox-go/abx/server/internal/admission"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/files"
+)
+
+// stat is files.Stat, with a path below a file counted as missing.
+func stat(path string) (files.Entry, error) {
+	entry, err := files.Stat(path)
+	if err != nil && errors.Is(contract.AsError(err), contract.ErrNotDirectory) {
+		err = contract.ErrFileNotFound.Errorf("%w", err)
+	}
+	return entry, err
+}
+
+// directory admits a path that must be a directory.
+func directory(call *admission.Call, raw string) (string, error) {
+	path, err := call.Path(admission.Read, raw)
+	if err != nil {
+		return "", err
+	}
+	entry, err := stat(path)
+	if err == nil && !entry.Mode.IsDir() {
+		err = contract.ErrFileNotFound.Errorf("%s is not a directory", path).Suggest("Name a directory.")
+	}
+	return path, err
+}
+
+func entryType(entry files.Entry) string {
+	if entry.Mode.IsDir() {
+		return "directory"
+	}
+	return "file"
+}
+
+// timestamp is in the form that Python's isoformat gives.
+func timestamp(t time.Time) string {
+	if t.Nanosecond() < int(time.Microsecond) {
+		return t.UTC().Format("2006-01-02T15:04:05-07:00")
+	}
+	return t.UTC().Format("2006-01-02T15:04:05.000000-07:00")
+}
+
+// FilesList lists a directory.
+func (s *Service) FilesList(ctx context.Context, in *abxv1.FilesListRequest) (*abxv1.FilesListResponse, error) {
+	call := admission.From(ctx)
+	root, err := directory(call, in.GetPath())
+	if err != nil {
+		return nil, err
+	}
+	options := files.WalkOptions{MaxDepth: 1, Keep: call.Allows}
+	if in.GetRecursive() {
+		options.MaxDepth = int(call.Limit("max_depth"))
+	}
+	most := int(within(ctx, "max_entries", in.GetMaxEntries(), 1000))
+	reply := &abxv1.FilesListResponse{}
+	return reply, files.Walk(ctx, root, options, func(entry files.Entry) error {
+		if len(reply.Entries) == most {
+			reply.Truncated = flag(true)
+			return fs.SkipAll
+		}
+		reply.Entries = append(reply.Entries, &abxv1.DirectoryEntry{
+			Name: text(entry.Name()), Type: entryType(entry), Size: entry.Size, Modified: timestamp(entry.Modified), Path: text(entry.Path),
+		})
+		return nil
+	})
+}
+
+// FilesStat describes a path.
+func (s *Service) FilesStat(ctx context.Context, in *abxv1.FilesStatRequest) (*abxv1.FilesStatResponse, error) {
+	path, err := admission.From(ctx).Path(admission.Read, in.GetPath())
+	if err != nil {
+		return nil, err
+	}
+	reply := &abxv1.FilesStatResponse{Name: text(filepath.Base(path)), Path: text(path), Type: "unknown"}
+	entry, err := stat(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return reply, nil
+	}
+	reply.Exists, reply.Type, reply.Size, reply.Permissions = true, entryType(entry), entry.Size, fmt.Sprintf("%03o", entry.Mode.Perm())
+	reply.Modified, reply.Accessed, reply.Created = timestamp(entry.Modified), timestamp(entry.Accessed), timestamp(entry.Changed)
+	return reply, err
+}
+
+// FilesMkdir makes a directory.
+func (s *Service) FilesMkdir(ctx context.Context, in *abxv1.FilesMkdirRequest) (*abxv1.FilesMkdirResponse, error) {
+	path, err := admission.From(ctx).Path(admission.Write, in.GetPath())
+	if err == nil {
+		_, err = files.MakeDir(path, s.config.Account)
+	}
+	return &abxv1.FilesMkdirResponse{Path: text(path), Created: true}, err
+}
+
+// removable admits a path that is to be removed or moved away.
+func removable(call *admission.Call, raw string) (string, error) {
+	path, err := call.LinkPath(admission.Delete, raw)
+	if err != nil {
+		return "", err
+	}
+	return path, call.Removable(path)
+}
+
+// FilesDelete removes a path.
+func (s *Service) FilesDelete(ctx context.Context, in *abxv1.FilesDeleteRequest) (*abxv1.FilesDeleteResponse, error) {
+	path, err := removable(admission.From(ctx), in.GetPath())
+	if err != nil {
+		return nil, err
+	}
+	if _, err := stat(path); err != nil {
+		return nil, err
+	}
+	return &abxv1.FilesDeleteResponse{Path: text(path), Deleted: true}, files.Remove(path)
+}
+
+// FilesMove moves a path, into the destination if that is a directory.
+func (s *Service) FilesMove(ctx context.Context, in *abxv1.FilesMoveRequest) (*abxv1.FilesMoveResponse, error) {
+	call := admission.From(ctx)
+	source, err := removable(call, in.GetSource())
+	if err != nil {
+		return nil, err
+	}
+	destination, err := call.Path(admission.Write, in.GetDestination())
+	if err != nil {
+		return nil, err
+	}
+	var target string
+	if entry, statErr := stat(destination); statErr == nil && entry.Mode.IsDir() && destination != source {
+		target, err = call.LinkPath(admission.Write, filepath.Join(destination, filepath.Base(source)))
+	} else {
+		target, err = call.LinkPath(admission.Write, in.GetDestination())
+		destination = target
+	}
+	if err != nil {
+		return nil, err
+	}
+	overwrite, err := call.Move(source, target)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := stat(source); err != nil {
+		return nil, err
+	}
+	err = files.Move(ctx, source, target, files.MoveOptions{Owner: s.config.Account, CreateOnly: !overwrite})
+	return &abxv1.FilesMoveResponse{Source: text(source), Destination: text(destination)}, err
+}
+
+// FilesSearch finds files, and gives what it has when its time is up.
+func (s *Service) FilesSearch(ctx context.Context, in *abxv1.FilesSearchRequest) (*abxv1.FilesSearchResponse, error) {
+	call := admission.From(ctx)
+	root, err := directory(call, in.GetPath())
+	if err != nil {
+		return nil, err
+	}
+	options := files.WalkOptions{MaxDepth: int(within(ctx, "max_depth", in.GetMaxDepth(), 5)), Keep: call.Allows}
+	most := int(within(ctx, "max_results", in.GetMaxResults(), 100))
+	search, cancel := context.WithTimeout(ctx, seconds(call.Limit("timeout_seconds")))
+	defer cancel()
+	content := newContentSearch(in.GetContent())
+	reply := &abxv1.FilesSearchResponse{}
+	err = files.Walk(search, root, options, func(entry files.Entry) error {
+		if entry.Mode.IsDir() || !policy.Glob(in.GetPattern(), entry.Name()) || !content.matches(search, entry.Path) {
+			return search.Err()
+		}
+		if reply.Results = append(reply.Results, &abxv1.SearchResult{Name: text(entry.Name()), Path: text(entry.Path)}); len(reply.Results) == most {
+			return fs.SkipAll
+		}
+		return nil
+	})
+	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+		reply.TimedOut, err = true, nil
+	}
+	return reply, err
+}

@@ -1,0 +1,89 @@
+package server
+
+import (
+	"log/slog"
+	"net"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/server/internal/app"
+)
+
+const (
+	defaultPort    = 9000
+	defaultPtyPort = 9001
+	loopbackHost   = "127.0.0.1"
+)
+
+func (s *Server) serveCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "serve", Short: "Serve the sandbox's endpoints", Args: cobra.NoArgs, RunE: s.serve}
+	cmd.Flags().String(hostKey, "", "`address` to listen on (default all with a token, else "+loopbackHost+")")
+	cmd.Flags().Uint16(portKey, defaultPort, "`port` of every face; 0 picks a free one")
+	cmd.Flags().Int(ptyPortKey, defaultPtyPort, "second `port` of the terminal's WebSocket; -1 for none")
+	cmd.Flags().String(commandsKey, "", "Python `file` of named commands")
+	addPolicyFlags(cmd)
+	return cmd
+}
+
+func (s *Server) serve(cmd *cobra.Command, _ []string) error {
+	from, err := commandSettings(cmd)
+	if err != nil {
+		return err
+	}
+	assembled, err := s.assemble(from)
+	if err != nil {
+		return err
+	}
+	defer assembled.Close()
+	log := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+	listeners, err := listen(assembled, from, log)
+	if err != nil {
+		return err
+	}
+	if rules := assembled.Gate.Policy(); rules.Configured {
+		for _, warning := range rules.Lint() {
+			log.Warn(warning)
+		}
+	}
+	return assembled.Serve(cmd.Context(), listeners...)
+}
+
+// listen opens the ports, and last of all says where the server is.
+func listen(assembled *app.App, from settings, log *slog.Logger) ([]app.Listener, error) {
+	rules, host := assembled.Gate.Policy(), from.text(hostKey)
+	if host == "" && !rules.HasTokens() {
+		host = loopbackHost
+		log.Info("there is no token, so only this machine can connect: set " + settingVariables[tokenKey] + ", or pass --host")
+	}
+	open := func(port int64) (net.Listener, error) {
+		listener, err := net.Listen("tcp", net.JoinHostPort(host, strconv.FormatInt(port, 10)))
+		if err != nil {
+			return nil, contract.ErrConfig.Errorf("%w", err).Suggest("Stop what uses the port, or choose another address or port.")
+		}
+		return listener, nil
+	}
+	main, err := open(from.integer(portKey, defaultPort))
+	if err != nil {
+		return nil, err
+	}
+	listeners := []app.Listener{{Listener: main}}
+	address := main.Addr().(*net.TCPAddr)
+	if !rules.HasTokens() && !address.IP.IsLoopback() {
+		log.Warn("there is no token, so anyone who can reach this address can use the server", "address", address)
+	}
+	if port := from.integer(ptyPortKey, defaultPtyPort); port >= 0 && port != int64(address.Port) && rules.Rule(contract.EndpointPtyConnect).Enabled {
+		switch second, err := open(port); {
+		case err == nil:
+			listeners = append(listeners, app.Listener{Listener: second, Handler: assembled.TerminalHandler(second.Addr().(*net.TCPAddr).Port)})
+		case from.IsSet(ptyPortKey):
+			main.Close()
+			return nil, err
+		default:
+			log.Warn("terminals are served only on the main port", "cause", contract.AsError(err).Message)
+		}
+	}
+	log.Info("listening", "address", address, "version", contract.Version)
+	return listeners, nil
+}

@@ -1,0 +1,126 @@
+package server
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/viper"
+
+	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/contract/policy"
+	"github.com/agent-sandbox-go/abx/server/internal/app"
+)
+
+const systemPolicyFile = "/etc/agent-sandbox/server-policy.json"
+
+// The keys of the settings. One that is also a flag has the flag's name.
+const (
+	hostKey          = "host"
+	portKey          = "port"
+	ptyPortKey       = "pty-port"
+	policyKey        = "policy"
+	presetKey        = "preset"
+	baseDirKey       = "base-dir"
+	commandsKey      = "commands"
+	tokenKey         = "token"
+	groupsKey        = "enabled-groups"
+	inlinePolicyKey  = "inline-policy"
+	policyFileKey    = "policy-file"
+	maxUploadSizeKey = "max-upload-size"
+	browserKey       = "browser"
+	envBaseDirKey    = "environment-base-dir"
+)
+
+var settingVariables = map[string]string{
+	tokenKey:         "ABX_SERVER_TOKEN",
+	envBaseDirKey:    "ABX_SERVER_BASE_DIR",
+	groupsKey:        "ABX_SERVER_ENABLED_GROUPS",
+	inlinePolicyKey:  "ABX_SERVER_POLICY",
+	policyFileKey:    "ABX_SERVER_POLICY_FILE",
+	browserKey:       "ABX_SERVER_BROWSER",
+	ptyPortKey:       "ABX_PTY_PORT",
+	maxUploadSizeKey: "ABX_MAX_UPLOAD_SIZE",
+}
+
+// settings are the environment, and under Main the flags.
+type settings struct{ *viper.Viper }
+
+func newSettings() settings {
+	s := settings{viper.New()}
+	for key, variable := range settingVariables {
+		s.MustBindEnv(key, variable)
+	}
+	return s
+}
+
+// text trims a value, since one from a file of variables often ends in a carriage return.
+func (s settings) text(key string) string { return strings.TrimSpace(s.GetString(key)) }
+
+// integer returns usual for a value that is not an integer.
+func (s settings) integer(key string, usual int64) int64 {
+	if n, err := strconv.ParseInt(s.text(key), 10, 64); err == nil {
+		return n
+	}
+	return usual
+}
+
+func (s *Server) config(from settings) (config app.Config, err error) {
+	config = app.Config{
+		PolicyOptions: policy.Options{
+			Preset: cmp.Or(from.text(presetKey), s.options.Preset), Groups: s.options.Groups,
+			EnabledGroups: strings.FieldsFunc(from.text(groupsKey), func(r rune) bool { return r == ',' || r == ' ' }),
+			Token:         cmp.Or(strings.TrimSpace(s.options.Token), from.text(tokenKey)), Getenv: os.Getenv,
+		},
+		MaxUploadSize: from.integer(maxUploadSizeKey, 0), Audit: s.options.Audit,
+		Commands: &s.commands, PythonCommands: from.text(commandsKey), Browser: from.text(browserKey),
+	}
+	if config.Audit == nil {
+		config.Audit = os.Stderr
+	}
+	if base := cmp.Or(from.text(baseDirKey), s.options.BaseDir, from.text(envBaseDirKey)); base != "" {
+		if config.BaseDir, err = filepath.Abs(base); err != nil {
+			return config, err
+		}
+	}
+	config.Policy, err = s.loadPolicy(from, config.PolicyOptions.Preset != "")
+	return config, err
+}
+
+// loadPolicy uses the first source that is present. Sources are never merged.
+func (s *Server) loadPolicy(from settings, hasPreset bool) (*policy.Document, error) {
+	switch {
+	case from.text(policyKey) != "":
+		return readPolicy(from.text(policyKey))
+	case s.policy != nil || hasPreset:
+		return s.policy, nil
+	case from.text(inlinePolicyKey) != "":
+		return parsePolicy(settingVariables[inlinePolicyKey], []byte(from.text(inlinePolicyKey)))
+	case from.text(policyFileKey) != "":
+		return readPolicy(from.text(policyFileKey))
+	}
+	if _, err := os.Lstat(systemPolicyFile); errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return readPolicy(systemPolicyFile)
+}
+
+func readPolicy(path string) (*policy.Document, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, contract.ErrPolicyInvalid.Errorf("cannot read the policy: %w", err).Suggest("Check the file's path and permissions.")
+	}
+	return parsePolicy(path, data)
+}
+
+func parsePolicy(source string, data []byte) (*policy.Document, error) {
+	document, err := policy.Parse(data)
+	if err != nil {
+		return nil, contract.ErrPolicyInvalid.Errorf("%s: %w", source, err)
+	}
+	return document, nil
+}
