@@ -15,8 +15,11 @@ import (
 	"github.com/agent-sandbox-go/abx/contract/policy"
 	"github.com/agent-sandbox-go/abx/server/internal/admission"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/account"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/code"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/commands"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/process"
+	"github.com/agent-sandbox-go/abx/server/internal/face/envd"
+	"github.com/agent-sandbox-go/abx/server/internal/face/interpreter"
 	"github.com/agent-sandbox-go/abx/server/internal/face/rest"
 	"github.com/agent-sandbox-go/abx/server/internal/face/rpc"
 	"github.com/agent-sandbox-go/abx/server/internal/route"
@@ -64,6 +67,9 @@ type App struct {
 	Processes *process.Engine
 	// Account is the configured user, or nil for the server's own.
 	Account *account.Account
+	// These faces are mounted, and may have listeners of their own too.
+	Envd        *envd.Face
+	Interpreter *interpreter.Face
 
 	service   *service.Service
 	routes    func() []route.Route
@@ -102,6 +108,11 @@ func New(config Config) (*App, error) {
 
 	a.service = service.New(service.Config{Gate: a.Gate, Processes: a.Processes, Account: a.Account, Commands: table, Browser: config.Browser})
 	a.OnClose(a.service.Close)
+	a.Envd = envd.New(envd.Config{Gate: a.Gate, Processes: a.Processes, DefaultUser: config.User})
+	a.Interpreter = interpreter.New(interpreter.Config{Gate: a.Gate, Code: code.New(a.Processes, code.Options{}), DefaultUser: config.User})
+	a.Mount(a.Envd.Handles, a.Envd)
+	a.Mount(a.Interpreter.Handles, a.Interpreter)
+	a.OnClose(a.Envd.Close)
 	a.routes = sync.OnceValue(func() []route.Route { return route.Bind(a.service) })
 	a.rest = sync.OnceValue(func() http.Handler { return rest.New(a.Gate, a.routes()) })
 	a.rpc = sync.OnceValue(func() http.Handler { return rpc.New(a.Gate, a.routes()) })

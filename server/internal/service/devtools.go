@@ -40,7 +40,7 @@ func (s *Service) CodeRun(ctx context.Context, in *abxv1.CodeRunRequest) (*abxv1
 		return nil, err
 	}
 	spec := process.Spec{
-		Kind: string(call.Endpoint.ID), Label: argv[0], Argv: append(argv, in.GetCode()),
+		Kind: string(call.Endpoint.ID), Label: argv[0], Starter: call.Identity.ID, Argv: append(argv, in.GetCode()),
 		Timeout: seconds(min(within(ctx, "timeout_seconds", float64(in.GetTimeout()), 30), maxScriptSeconds)),
 	}
 	if len(in.GetCode()) > maxInlineScript {

@@ -42,7 +42,8 @@ func (s *Service) admitCommand(ctx context.Context, in commandRequest) (process.
 		}
 	}
 	return process.Spec{
-		Kind: string(call.Endpoint.ID), Label: in.GetCommand(), Argv: command.Argv, Dir: command.Dir, Env: in.GetEnv(), Account: s.config.Account,
+		Kind: string(call.Endpoint.ID), Label: in.GetCommand(), Starter: call.Identity.ID,
+		Argv: command.Argv, Dir: command.Dir, Env: in.GetEnv(), Account: s.config.Account,
 	}, nil
 }
 

@@ -54,7 +54,7 @@ func (s *Service) PtyCreateSession(ctx context.Context, in *abxv1.PtyCreateSessi
 	}
 	maps.DeleteFunc(in.GetEnv(), func(name, _ string) bool { return slices.Contains(loaderVariables, name) })
 	session, err := s.terminals.Start(process.Spec{
-		Kind: string(call.Endpoint.ID), MaxOfKind: int(call.Limit("max_sessions")),
+		Kind: string(call.Endpoint.ID), Starter: call.Identity.ID, MaxOfKind: int(call.Limit("max_sessions")),
 		Argv: command.Argv, Dir: command.Dir, Env: in.GetEnv(), Account: s.config.Account, Terminal: &size,
 	})
 	if err != nil {

@@ -14,6 +14,7 @@ import (
 	"github.com/agent-sandbox-go/abx/contract/wire"
 	"github.com/agent-sandbox-go/abx/server/internal/admission"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/process"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/tool"
 )
 
 type processService struct{ *Face }
@@ -119,7 +120,7 @@ func (s processService) List(ctx context.Context, req *envdv1.ListRequest) (*env
 		terminals := s.Gate.Check(c.identity, contract.EndpointPtyListSessions, "") == nil
 		reply := &envdv1.ListResponse{}
 		for _, p := range s.Processes.List() {
-			if (p.Running() || req.GetIncludeFinished()) && (terminals || p.Spec().Terminal == nil) {
+			if (p.Running() || req.GetIncludeFinished()) && (terminals || p.Spec().Terminal == nil) && p.Spec().Kind != tool.Helper {
 				reply.Processes = append(reply.Processes, c.describe(p))
 			}
 		}
