@@ -9,6 +9,7 @@ import (
 
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/server/internal/app"
+	"github.com/agent-sandbox-go/abx/server/internal/launch"
 )
 
 const (
@@ -27,7 +28,13 @@ func (s *Server) serveCommand() *cobra.Command {
 	return cmd
 }
 
-func (s *Server) serve(cmd *cobra.Command, _ []string) error {
+func (s *Server) serve(cmd *cobra.Command, _ []string) (err error) {
+	if s.launch, err = launch.Take(); err != nil {
+		return err
+	}
+	if s.launch != nil {
+		defer func() { s.launch.Report(err) }()
+	}
 	from, err := commandSettings(cmd)
 	if err != nil {
 		return err
@@ -46,6 +53,9 @@ func (s *Server) serve(cmd *cobra.Command, _ []string) error {
 		for _, warning := range rules.Lint() {
 			log.Warn(warning)
 		}
+	}
+	if s.launch != nil {
+		return s.serveLaunched(cmd.Context(), assembled, listeners)
 	}
 	return assembled.Serve(cmd.Context(), listeners...)
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/agent-sandbox-go/abx/server/internal/app"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/commands"
 	"github.com/agent-sandbox-go/abx/server/internal/face/rest"
+	"github.com/agent-sandbox-go/abx/server/internal/launch"
 )
 
 // Options configure a Server. The zero value works, and leaves everything to the environment.
@@ -41,6 +42,7 @@ type Server struct {
 	options  Options
 	policy   *policy.Document
 	commands commands.Table
+	launch   *launch.Description // nil unless a provider started the server
 
 	assembling sync.Once
 	app        *app.App

@@ -88,6 +88,9 @@ func (s *Server) config(from settings) (config app.Config, err error) {
 		}
 	}
 	config.Policy, err = s.loadPolicy(from, config.PolicyOptions.Preset != "")
+	if err == nil && s.launch != nil {
+		err = s.obeyLaunch(&config)
+	}
 	return config, err
 }
 

@@ -80,7 +80,7 @@ func becomeSandbox(link int) error {
 	if err := restrict(sandboxFilter(writesToHost, o.Shifted)); err != nil {
 		return err
 	}
-	err = syscall.Exec(serverPath, append([]string{"abx-server"}, o.Args...), o.Env)
+	err = syscall.Exec(serverPath, append([]string{ServerName}, o.Args...), o.Env)
 	if errors.Is(err, unix.EACCES) {
 		return fmt.Errorf("run %s, which must be executable by all (chmod 755): %w", o.Binary, err)
 	}

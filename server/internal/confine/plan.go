@@ -16,7 +16,13 @@ const ID = 1000
 const (
 	RuntimeDir = "/.abx"
 	BinDir     = RuntimeDir + "/bin"
-	serverPath = BinDir + "/abx-server"
+	serverPath = BinDir + "/" + ServerName
+)
+
+// The names by which the server is on a sandbox's PATH.
+const (
+	ServerName  = "abx-server"
+	ServerAlias = "agent-sandbox-server"
 )
 
 // Plan describes one sandbox. Host paths are absolute.

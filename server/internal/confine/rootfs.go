@@ -64,7 +64,7 @@ func gather(o *order) (*rootFS, error) {
 		piece{target: "/dev/fd", link: "/proc/self/fd"}, piece{target: "/dev/ptmx", link: "pts/ptmx"},
 		piece{target: "/dev/stdin", link: "fd/0"}, piece{target: "/dev/stdout", link: "fd/1"},
 		piece{target: "/dev/stderr", link: "fd/2"})
-	r.runtime = []piece{take(o.Binary, serverPath, readOnly), {target: BinDir + "/agent-sandbox-server", link: serverPath}}
+	r.runtime = []piece{take(o.Binary, serverPath, readOnly), {target: BinDir + "/" + ServerAlias, link: serverPath}}
 	for _, m := range o.Mounts {
 		attrs := uint64(readOnly)
 		if m.Writable {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"google.golang.org/protobuf/proto"
 
@@ -43,6 +44,15 @@ func Take() (*Description, error) {
 		d.Report(err)
 		return nil, err
 	}
+	if fd := d.GetListenerFd(); fd != 0 {
+		syscall.CloseOnExec(int(fd))
+	}
+	// An image's or a template's settings for the server reach it as they would in a container.
+	for name, value := range d.GetEnv() {
+		if strings.HasPrefix(name, "ABX_SERVER_") && os.Setenv(name, value) == nil {
+			delete(d.Env, name)
+		}
+	}
 	return d, nil
 }
 
@@ -61,6 +71,7 @@ func (d *Description) read(source string) error {
 	}
 	if number, ok := strings.CutPrefix(source, control.FromSocket); ok {
 		if fd, err := strconv.ParseUint(number, 10, 16); err == nil {
+			syscall.CloseOnExec(int(fd))
 			d.starter = os.NewFile(uintptr(fd), "starter")
 			return Read(d.starter, d.Launch)
 		}
@@ -103,7 +114,7 @@ func (d *Description) Listener() (net.Listener, error) {
 }
 
 // Report tells a provider that is waiting whether the server is ready. Only the first
-// call counts, and it must come before the server starts any child.
+// call counts.
 func (d *Description) Report(err error) {
 	if d.starter != nil {
 		Answer(d.starter, err)

@@ -1,0 +1,25 @@
+package embedded
+
+import (
+	"log"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"github.com/agent-sandbox-go/abx/contract/control"
+	"github.com/agent-sandbox-go/abx/server"
+	"github.com/agent-sandbox-go/abx/server/internal/confine"
+)
+
+func serveIfAsked() {
+	if name := filepath.Base(os.Args[0]); name != confine.ServerName && name != confine.ServerAlias {
+		// The id keeps a child, which inherits the variable, from taking it for its own.
+		_ = os.Setenv(control.EmbeddedEnv, strconv.Itoa(os.Getpid()))
+		return
+	}
+	srv, err := server.New(server.Options{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	srv.Main()
+}

@@ -1,0 +1,85 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"net/http"
+	"os"
+	"strings"
+
+	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/server/internal/app"
+	"github.com/agent-sandbox-go/abx/server/internal/confine"
+	"github.com/agent-sandbox-go/abx/server/internal/deadline"
+	"github.com/agent-sandbox-go/abx/server/internal/face/control"
+	"github.com/agent-sandbox-go/abx/server/internal/launch"
+	_ "github.com/agent-sandbox-go/abx/server/internal/supervisor" // the stages that the local provider runs
+)
+
+// obeyLaunch lays the description of the provider that started the server over config.
+func (s *Server) obeyLaunch(config *app.Config) (err error) {
+	d := s.launch
+	config.PolicyOptions.OwnerToken = d.GetToken()
+	config.ExtraEnv, config.User, config.Workdir = maps.Clone(d.GetEnv()), d.GetUser(), d.GetWorkdir()
+	config.PolicyOptions.Getenv = func(name string) string {
+		delete(config.ExtraEnv, name) // a policy's token is not for commands
+		return cmp.Or(d.GetEnv()[name], os.Getenv(name))
+	}
+	if confine.Active() {
+		config.Spawn = launch.Spawn
+	}
+	if config.Workdir == "" {
+		config.Workdir, _ = os.Getwd() // or else the base directory
+	}
+	if len(d.GetPolicy()) > 0 {
+		if config.Policy, err = parsePolicy("the sandbox's policy", d.GetPolicy()); err != nil {
+			return err
+		}
+	}
+	if config.Policy != nil || config.PolicyOptions.Preset != "" {
+		if !strings.HasPrefix(config.Workdir+"/", "/home/user/") {
+			config.BaseDir = cmp.Or(config.BaseDir, config.Workdir)
+		}
+		return nil
+	}
+	// With no policy the sandbox is the only boundary, and its owner has a shell anyway.
+	config.BaseDir = cmp.Or(config.BaseDir, "/")
+	groups := map[contract.Group]bool{}
+	for _, group := range contract.Groups() {
+		if group.OptIn() {
+			groups[group] = true
+		}
+	}
+	maps.Copy(groups, config.PolicyOptions.Groups)
+	config.PolicyOptions.Groups = groups
+	return nil
+}
+
+// serveLaunched adds the control face and the provider's listener, and serves until the deadline.
+func (s *Server) serveLaunched(ctx context.Context, assembled *app.App, listeners []app.Listener) error {
+	own, err := s.launch.Listener()
+	if err != nil {
+		return err
+	}
+	if own != nil {
+		listeners = append(listeners, app.Listener{Listener: own})
+	}
+	if confine.Active() {
+		// The supervisor uses SIGKILL, so a gentler signal can only be the workload's.
+		ctx = context.WithoutCancel(ctx)
+	}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	var end *deadline.Deadline
+	if at := s.launch.GetDeadline(); at != nil {
+		end = deadline.New(at.AsTime())
+		go func() {
+			<-end.Passed()
+			stop()
+		}()
+	}
+	assembled.Mount(func(r *http.Request) bool { return strings.HasPrefix(r.URL.Path, control.Prefix) }, control.New(s.launch.GetToken(), end))
+	s.launch.Report(nil)
+	return assembled.Serve(ctx, listeners...)
+}
