@@ -55,7 +55,7 @@ func TestTypeScriptWhereNodeHasIt(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	s.expect("import path from 'node:path'\nenum E { A = 2 }\nconst f = async (n: number): Promise<number> => n * E.A", outcome{})
+	s.expect("import path from 'node:path'\ninterface E { a: 2 }\nconst f = async (n: number): Promise<number> => n * 2", outcome{})
 	s.expect("path.sep + await f(21)", outcome{main: "/42"})
 	s.expect("let x: = 1", outcome{failure: "SyntaxError"})
 }

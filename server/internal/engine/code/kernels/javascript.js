@@ -154,7 +154,7 @@ let count = 0;
 
 /** @param {string} source @returns {Promise<Outcome>} */
 async function run(source) {
-  if (typescript) source = modules.stripTypeScriptTypes(source, { mode: "transform" });
+  if (typescript) source = modules.stripTypeScriptTypes(source);
   const outcome = await evaluate(`${withoutImports(source)}\n//# sourceURL=cell-${++count}`);
   if (outcome.failed || !(outcome.value instanceof Promise)) return outcome;
   const promise = outcome.value;
