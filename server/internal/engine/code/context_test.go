@@ -48,6 +48,27 @@ func TestEveryLanguage(t *testing.T) {
 	}
 }
 
+func TestInterruptsInTheMiddleOfOutput(t *testing.T) {
+	for name, c := range map[string]struct{ set, flood, get string }{
+		"python":     {"x = 'kept'", "print('interrupt me')\nwhile True: print(1); display(2)", "print(x)"},
+		ipython:      {"x = 'kept'", "print('interrupt me')\nwhile True: print(1); display(2)", "print(x)"},
+		"javascript": {"x = 'kept'", "console.log('interrupt me'); for (;;) console.log(1)", "console.log(x)"},
+		"bash":       {"x=kept", "echo interrupt me; while :; do echo 1; done", "echo $x"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := open(t, name, code.Options{})
+			s.run(c.set)
+			for range 10 {
+				if got := s.run(c.flood); !strings.Contains(got.failure, "Interrupt") {
+					t.Fatalf("the cell ended with %q", got.failure)
+				}
+				s.expect(c.get, outcome{stdout: "kept\n"})
+			}
+		})
+	}
+}
+
 func TestDeathBetweenCellsIsReported(t *testing.T) {
 	s := open(t, "bash", code.Options{})
 	s.expect("x=1", outcome{})

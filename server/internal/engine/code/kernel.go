@@ -42,6 +42,9 @@ type kernel struct {
 const (
 	eventStarted = "started"
 	eventDone    = "done"
+	// interruptDelay lets a quick cell finish: Node.js dies of a SIGINT that comes
+	// in the instant in which it stops watching for one.
+	interruptDelay = 10 * time.Millisecond
 	// interruptInterval is the time between signals, of which a kernel may miss the first.
 	interruptInterval = time.Second
 	maxStartupOutput  = 2048
@@ -142,10 +145,11 @@ func (k *kernel) interrupt(started, finished <-chan struct{}, patience time.Dura
 			k.process.Kill(process.Killed)
 			return
 		case <-started:
+			again = time.After(interruptDelay)
 		case <-again:
+			_ = k.process.SignalGroup(syscall.SIGINT)
+			again = time.After(interruptInterval)
 		}
-		_ = k.process.SignalGroup(syscall.SIGINT)
-		again = time.After(interruptInterval)
 	}
 }
 

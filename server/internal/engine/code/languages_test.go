@@ -78,7 +78,7 @@ func TestBash(t *testing.T) {
 	s.expect("set -e; false && true", outcome{failure: "ExitStatus: 1"})
 	s.expect("false; echo $unset on", outcome{stdout: "on\n"})
 	s.expect("break", outcome{})
-	s.expect("sleep 600 &", outcome{})
+	s.expect("sleep 600 & until grep -q sleep /proc/$!/comm; do :; done", outcome{})
 	for _, stuck := range []string{"sleep 600", "while :; do :; done", "h() { while :; do sleep 1; done; }; while :; do h; done"} {
 		s.expect("echo interrupt me; "+stuck+"; echo no", outcome{stdout: "interrupt me\n", failure: "Interrupted"})
 	}

@@ -2,11 +2,13 @@
 // the protocol. It needs only Node.js 18, or 22.13 for TypeScript.
 "use strict";
 
+const fs = require("node:fs");
 const inspector = require("node:inspector");
 const modules = require("node:module");
 const net = require("node:net");
 const path = require("node:path");
 const readline = require("node:readline");
+const streams = require("node:stream");
 const util = require("node:util");
 const vm = require("node:vm");
 
@@ -19,24 +21,50 @@ const typescript = process.argv[1] === "typescript";
 delete process.env.ABX_KERNEL_MARKER;
 delete process.env.ABX_KERNEL;
 
-const control = new net.Socket({ fd: 3 });
-const [writeStdout, writeStderr] = [process.stdout, process.stderr].map((stream) => {
-  // Otherwise a loop that prints queues its output in memory until it ends.
-  Reflect.get(stream, "_handle").setBlocking(true);
-  return stream.write.bind(stream);
-});
+const [stdout, stderr, control] = [1, 2, 3];
+const pause = new Int32Array(new SharedArrayBuffer(4));
+
+/** @param {number} fd @param {Uint8Array} data */
+function writeAll(fd, data) {
+  for (let written = 0; written < data.length; ) {
+    try {
+      written += fs.writeSync(fd, data, written);
+    } catch (error) {
+      if (/** @type {NodeJS.ErrnoException} */ (error).code !== "EAGAIN") throw error;
+      Atomics.wait(pause, 0, 0, 1);
+    }
+  }
+}
+
+// A stream queues in memory what a loop prints, and stays stuck if an interrupt
+// lands in the middle of a write. These writes keep no state.
+for (const stream of [process.stdout, process.stderr]) {
+  /** @param {string | Uint8Array} data @param {unknown[]} rest an encoding and a callback, both optional */
+  const write = (data, ...rest) => {
+    const encoding = /** @type {BufferEncoding | undefined} */ (rest.find((argument) => typeof argument === "string"));
+    writeAll(stream.fd, typeof data === "string" ? Buffer.from(data, encoding) : data);
+    const callback = rest.at(-1);
+    if (typeof callback === "function") queueMicrotask(() => callback(null));
+    return true;
+  };
+  stream.write = write;
+}
+// The console's own error handling would add a callback to every write.
+Object.assign(console, { _ignoreErrors: false });
+// An interrupt would also leave half loaded what the console loads on first use.
+new console.Console(new streams.PassThrough()).log({});
 
 /** @param {{type: string} & Record<string, unknown>} event */
 function send(event) {
   // The way through a buffer replaces half of a surrogate pair.
   const text = JSON.stringify(event, (_, v) => (typeof v === "string" ? Buffer.from(v).toString() : v));
-  if (event.type === "done") writeStderr(marker);
-  writeStdout(marker);
-  control.write(text + "\n");
+  if (event.type === "done") writeAll(stderr, marker);
+  writeAll(stdout, marker);
+  writeAll(control, Buffer.from(text + "\n"));
 }
 
-/** @param {unknown} value @param {boolean} main */
-function sendResult(value, main) {
+/** @param {unknown} value */
+function sendResult(value) {
   const text = util.inspect(value);
   let json;
   if (Array.isArray(value) || (typeof value === "object" && value?.constructor === Object)) {
@@ -47,7 +75,7 @@ function sendResult(value, main) {
       // It has a cycle or a BigInt, and its text must do.
     }
   }
-  send({ type: "result", is_main_result: main, text, json });
+  send({ type: "result", is_main_result: true, text, json });
 }
 
 /** @param {unknown} error */
@@ -76,11 +104,7 @@ const bridge = {
   enter: () => {},
 };
 Object.defineProperty(globalThis, "__abx", { value: bridge });
-Object.assign(globalThis, {
-  require: modules.createRequire(path.join(process.cwd(), "cell.js")),
-  /** @param {unknown[]} values */
-  display: (...values) => values.forEach((value) => sendResult(value, false)),
-});
+Object.assign(globalThis, { require: modules.createRequire(path.join(process.cwd(), "cell.js")) });
 const enter = new vm.Script("__abx.enter()", { filename: "<kernel>" });
 
 /** Turns the inspector's handle into the value. @param {inspector.Runtime.RemoteObject} remote */
@@ -171,7 +195,7 @@ async function serve({ code, env }) {
   try {
     const { value, failed } = await run(code);
     if (failed) sendError(value);
-    else if (value !== undefined) sendResult(value, true);
+    else if (value !== undefined) sendResult(value);
   } catch (error) {
     sendError(error);
   }
@@ -195,7 +219,7 @@ if (typescript) {
 }
 process.on("SIGINT", () => abandon(interrupted()));
 process.on("uncaughtException", (error) => console.error("Uncaught", error));
-readline.createInterface({ input: control })
+readline.createInterface({ input: new net.Socket({ fd: control }) })
   .on("line", (line) => setImmediate(serve, JSON.parse(line)))
   .on("close", () => process.exit());
 send({ type: "done" });
