@@ -3,6 +3,7 @@ package server
 import (
 	"log/slog"
 	"net"
+	"net/http"
 	"strconv"
 
 	"github.com/spf13/cobra"
@@ -23,6 +24,8 @@ func (s *Server) serveCommand() *cobra.Command {
 	cmd.Flags().String(hostKey, "", "`address` to listen on (default all with a token, else "+loopbackHost+")")
 	cmd.Flags().Uint16(portKey, defaultPort, "`port` of every face; 0 picks a free one")
 	cmd.Flags().Int(ptyPortKey, defaultPtyPort, "second `port` of the terminal's WebSocket; -1 for none")
+	cmd.Flags().Int(envdPortKey, -1, "`port` for E2B's envd protocol alone, which its clients expect on 49983; -1 for none")
+	cmd.Flags().Int(codePortKey, -1, "`port` for E2B's interpreter protocol alone, which its clients expect on 49999; -1 for none")
 	cmd.Flags().String(commandsKey, "", "Python `file` of named commands")
 	addPolicyFlags(cmd)
 	return cmd
@@ -93,6 +96,21 @@ func listen(assembled *app.App, from settings, log *slog.Logger) ([]app.Listener
 		default:
 			log.Warn("terminals are served only on the main port", "cause", contract.AsError(err).Message)
 		}
+	}
+	for key, face := range map[string]http.Handler{envdPortKey: assembled.Envd, codePortKey: assembled.Interpreter} {
+		port := from.integer(key, -1)
+		if port < 0 {
+			continue
+		}
+		own, err := open(port)
+		if err != nil {
+			for _, listener := range listeners {
+				listener.Close()
+			}
+			return nil, err
+		}
+		log.Info("also serving", key, own.Addr().(*net.TCPAddr).Port)
+		listeners = append(listeners, app.Listener{Listener: own, Handler: assembled.Guard(face)})
 	}
 	log.Info("listening", "address", address, "version", contract.Version)
 	return listeners, nil

@@ -23,6 +23,8 @@ const (
 	hostKey          = "host"
 	portKey          = "port"
 	ptyPortKey       = "pty-port"
+	envdPortKey      = "envd-port"
+	codePortKey      = "interpreter-port"
 	policyKey        = "policy"
 	presetKey        = "preset"
 	baseDirKey       = "base-dir"
@@ -43,6 +45,8 @@ var settingVariables = map[string]string{
 	inlinePolicyKey:  "ABX_SERVER_POLICY",
 	policyFileKey:    "ABX_SERVER_POLICY_FILE",
 	browserKey:       "ABX_SERVER_BROWSER",
+	envdPortKey:      "ABX_SERVER_ENVD_PORT",
+	codePortKey:      "ABX_SERVER_INTERPRETER_PORT",
 	ptyPortKey:       "ABX_PTY_PORT",
 	maxUploadSizeKey: "ABX_MAX_UPLOAD_SIZE",
 }

@@ -107,12 +107,20 @@ func (f *Face) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		err = f.envs(w, r)
 	case path == metricsPath && read:
 		err = f.metrics(w, r)
+	case path == HealthPath() && read: // Only on a port of this face's own.
+		w.WriteHeader(http.StatusNoContent)
 	default:
 		err = contract.ErrRouteNotFound.Errorf("there is no route %s %s", r.Method, path)
 	}
 	if err != nil {
 		writeError(w, err)
 	}
+}
+
+// HealthPath is the route of the health check, which E2B's services share with ours.
+func HealthPath() string {
+	health, _ := contract.LookupEndpoint(contract.EndpointHealth)
+	return health.Path
 }
 
 // AllowOrigin lets any web page call a server that demands a token, as E2B's

@@ -55,6 +55,8 @@ func New(config Config) *Face {
 		mux.Handle("GET "+wire.ContextsPath, f.admitted(f.list))
 		mux.Handle("POST "+wire.ContextsPath+"/{id}"+wire.RestartSuffix, f.admitted(f.restart))
 		mux.Handle("DELETE "+wire.ContextsPath+"/{id}", f.admitted(f.remove))
+		// This is reached only on a port of this face's own.
+		mux.HandleFunc("GET "+envd.HealthPath(), func(w http.ResponseWriter, _ *http.Request) { _ = reply(w, "OK") })
 		return mux
 	})
 	return f
