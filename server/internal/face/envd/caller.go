@@ -3,6 +3,7 @@ package envd
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net/http"
 	"strconv"
 	"time"
@@ -48,6 +49,14 @@ func (c *caller) admit(id contract.EndpointID, message proto.Message) (*admissio
 	return call, nil
 }
 
+// finish does not count it as a failure that the caller left, which is how a stream ends.
+func finish(call *admission.Call, err error) {
+	if errors.Is(err, context.Canceled) {
+		err = nil
+	}
+	call.Finish(err)
+}
+
 func checkSize(call *admission.Call, message proto.Message) error {
 	if most := limit(call, "max_request_bytes"); most > 0 && int64(proto.Size(message)) > most {
 		return requestTooLarge(most)
@@ -68,7 +77,7 @@ func admitted[Reply any](ctx context.Context, id contract.EndpointID, request pr
 	c := callerOf(ctx)
 	call, err := c.admit(id, request)
 	if err == nil {
-		defer func() { call.Finish(err) }()
+		defer func() { finish(call, err) }()
 		reply, err = handle(c, call)
 	}
 	return reply, wire.ToRPCError(err)

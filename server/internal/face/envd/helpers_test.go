@@ -43,6 +43,10 @@ func check(t testing.TB, errs ...error) {
 
 // serve starts a face whose policy has these endpoint rules, in YAML.
 func serve(t testing.TB, rules string, options ...connect.ClientOption) *fixture {
+	return serveWithLog(t, rules, 256<<10, options...)
+}
+
+func serveWithLog(t testing.TB, rules string, logBytes int64, options ...connect.ClientOption) *fixture {
 	dir, err := filepath.EvalSymlinks(t.TempDir())
 	check(t, err)
 	document, err := policy.Parse([]byte("endpoints: {" + rules + "}"))
@@ -50,7 +54,7 @@ func serve(t testing.TB, rules string, options ...connect.ClientOption) *fixture
 	compiled, err := policy.Compile(document, policy.Options{OwnerToken: token})
 	check(t, err)
 	f := &fixture{t: t, dir: dir, header: http.Header{"X-Access-Token": {token}}}
-	f.engine = process.New(process.Options{Env: []string{"HOME=" + dir + "/home", "COLOR=red", "API_KEY=hidden"}, LogBytes: 256 << 10})
+	f.engine = process.New(process.Options{Env: []string{"HOME=" + dir + "/home", "COLOR=red", "API_KEY=hidden"}, LogBytes: logBytes})
 	face := envd.New(envd.Config{Processes: f.engine, Gate: admission.New(admission.Config{
 		Policy: compiled, BaseDir: dir, Path: f.engine.Env().Get("PATH"),
 	})})

@@ -64,7 +64,7 @@ func (s processService) with(ctx context.Context, act action, selector *envdv1.P
 	}
 	call, err := c.admit(id, request)
 	if err == nil {
-		defer func() { call.Finish(err) }()
+		defer func() { finish(call, err) }()
 		if err = missing; err == nil {
 			err = use(p, call)
 		}

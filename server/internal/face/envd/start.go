@@ -47,12 +47,12 @@ func (s processService) start(ctx context.Context, req *envdv1.StartRequest, out
 	var p *process.Process
 	defer func() {
 		if p == nil || !p.Running() || req.GetDetached() || limit(call, "max_concurrency") == 0 {
-			call.Finish(err)
+			finish(call, err)
 			return
 		}
 		go func(err error) { // Dropping the stream must not free the slot.
 			<-p.Done()
-			call.Finish(err)
+			finish(call, err)
 		}(err)
 	}()
 	spec, err := c.spec(call, req)
