@@ -45,10 +45,11 @@ func open(t *testing.T, name string, options code.Options) session {
 	t.Helper()
 	home := t.TempDir()
 	env := []string{"PATH=" + systemPath, "HOME=" + home, "BASE=base"}
-	if name == ipython {
+	switch name {
+	case ipython:
 		needModules(t, "IPython")
 		name = "python"
-	} else if name == "python" {
+	case "python":
 		if err := os.WriteFile(filepath.Join(home, "IPython.py"), []byte("raise ImportError"), 0o600); err != nil {
 			t.Fatal(err)
 		}

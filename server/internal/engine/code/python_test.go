@@ -23,6 +23,7 @@ func TestPython(t *testing.T) {
 		s.expect("import pickle\nclass P: pass\ntype(pickle.loads(pickle.dumps(P()))).__name__", outcome{main: "P"})
 		s.expect("_ = open('mine.py', 'w').write('y = 7')\nimport importlib; importlib.invalidate_caches()\nimport mine; mine.y", outcome{main: "7"})
 		s.expect("import multiprocessing\nwith multiprocessing.Pool(1) as p: r = p.map(abs, [-1])\nr", outcome{main: "[1]"})
+		s.expect("import threading\nt = threading.Thread(target=display, args=[1]); t.start(); t.join()", outcome{})
 		s.expect("def f(:", outcome{failure: "SyntaxError"})
 		s.expect("input()", outcome{failure: "EOFError"})
 		s.expect("raise ValueError('\\ud800')", outcome{failure: "ValueError: ?"})

@@ -1,12 +1,14 @@
 package files_test
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"maps"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -20,6 +22,7 @@ import (
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/account"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/files"
+	"github.com/agent-sandbox-go/abx/server/internal/testbed"
 )
 
 func check(t testing.TB, errs ...error) {
@@ -132,6 +135,43 @@ func TestOwnersAndPermissions(t *testing.T) {
 	}
 	check(t, os.Chmod(dir, 0o555), write(t, dir+"/open", "new", files.WriteOptions{}), os.Chmod(dir, 0o755))
 	expectTree(t, dir, "open -rw-r--r-- new", "shut -r--r--r-- old")
+}
+
+// TestWritesOnOtherMounts runs itself again in a mount namespace of its own.
+func TestWritesOnOtherMounts(t *testing.T) {
+	const inside = "FILES_TEST_HAS_MOUNTS"
+	if os.Getenv(inside) == "" {
+		cmd := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
+		cmd.Env = append(os.Environ(), inside+"=1")
+		cmd.SysProcAttr = &syscall.SysProcAttr{
+			Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWNS,
+			UidMappings: []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}},
+			GidMappings: []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}},
+		}
+		out, err := cmd.CombinedOutput()
+		if cmd.Process == nil || bytes.Contains(out, []byte("cannot mount")) {
+			testbed.Missing(t, "this kernel refuses namespaces: %v %s", err, out)
+		}
+		if err != nil {
+			t.Fatalf("%v: %s", err, out)
+		}
+		return
+	}
+	small, dir := tempDir(t), tempDir(t)
+	if err := unix.Mount("tmpfs", small, "tmpfs", 0, "size=64k"); err != nil {
+		t.Fatalf("cannot mount: %v", err)
+	}
+	defer func() { check(t, unix.Unmount(dir+"/bound", 0), unix.Unmount(small, 0)) }()
+	check(t, os.WriteFile(small+"/f", []byte("old"), 0o644), os.WriteFile(dir+"/bound", nil, 0o644), unix.Mount(small+"/f", dir+"/bound", "", unix.MS_BIND, ""))
+	for _, path := range []string{small + "/f", small + "/sub/new", dir + "/bound"} {
+		if err := write(t, path, strings.Repeat("x", 1<<20), files.WriteOptions{}); !errors.Is(err, contract.ErrDiskFull) {
+			t.Errorf("%s gave %v", path, err)
+		}
+	}
+	expectTree(t, small, "f -rw-r--r-- old")
+	check(t, write(t, dir+"/bound", "in place", files.WriteOptions{}))
+	expectTree(t, small, "f -rw-r--r-- in place")
+	expectTree(t, dir, "bound -rw-r--r-- in place")
 }
 
 func TestWriteRefusals(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 	"github.com/agent-sandbox-go/abx/contract"
 )
 
-// End, as an offset, means wherever the input or the log ends now.
+// End is the offset that means wherever the input or the log ends now.
 const End int64 = -1
 
 // input is a command's standard input, with a count of the bytes it has been given.

@@ -44,7 +44,7 @@ func (f *fixture) expectList(path string, depth uint32, want string) {
 func zipped(content string) string {
 	var body bytes.Buffer
 	writer := gzip.NewWriter(&body)
-	writer.Write([]byte(content))
+	_, _ = writer.Write([]byte(content))
 	writer.Close()
 	return body.String()
 }
@@ -56,7 +56,7 @@ func form(names ...string) (body, contentType string) {
 	_ = writer.WriteField("other", "ignored")
 	for _, name := range names {
 		part, _ := writer.CreateFormFile("file", name)
-		part.Write([]byte(name))
+		_, _ = part.Write([]byte(name))
 	}
 	writer.Close()
 	return buffer.String(), writer.FormDataContentType()

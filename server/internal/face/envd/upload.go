@@ -160,7 +160,7 @@ func (u *uploader) receive(body io.Reader, query url.Values) error {
 func (u *uploader) form(form *multipart.Reader, destination string) error {
 	for range maxFormFiles + 1 {
 		part, err := form.NextRawPart()
-		if err == io.EOF { //nolint:errorlint // A wrapped EOF is a form cut short.
+		if err == io.EOF { // A wrapped EOF is a form cut short.
 			return nil
 		}
 		if err != nil {

@@ -58,6 +58,7 @@ class Channel:
         self.events = os.fdopen(control, "wb", closefd=False)
         self.pid = os.getpid()
         self.lock = threading.RLock()
+        self.in_cell = False
         self.interruptible = False
         self.interrupted = False
 
@@ -71,22 +72,33 @@ class Channel:
         if os.getpid() != self.pid:
             return
         text = json.dumps(event, ensure_ascii=False, allow_nan=False, default=as_text)
-        with self.lock:
-            was, self.interruptible, self.interrupted = self.interruptible, False, False
-            try:
-                for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
-                    with contextlib.suppress(Exception):
-                        if stream is not None:
-                            stream.flush()
-                if event["type"] == "done":
-                    os.write(self.stderr, self.marker)
-                os.write(self.stdout, self.marker)
-                self.events.write(text.encode(errors="replace") + b"\n")
-                self.events.flush()
-            finally:
-                self.interruptible = was
-        if was and self.interrupted:
+        # Signals reach only the main thread.
+        shield = self.interruptible and threading.current_thread() is threading.main_thread()
+        if shield:
+            self.interrupted, self.interruptible = False, False
+        try:
+            with self.lock:
+                self.write(event["type"], text.encode(errors="replace"))
+        finally:
+            if shield:
+                self.interruptible = True
+        if shield and self.interrupted:
             raise KeyboardInterrupt
+
+    def write(self, kind: object, event: bytes) -> None:
+        if kind == "done":
+            self.in_cell = False
+        elif not self.in_cell:  # Nobody listens to a thread between cells.
+            return
+        for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+            with contextlib.suppress(Exception):
+                if stream is not None:
+                    stream.flush()
+        if kind == "done":
+            os.write(self.stderr, self.marker)
+        os.write(self.stdout, self.marker)
+        self.events.write(event + b"\n")
+        self.events.flush()
 
     def send_result(self, bundle: Bundle, value: object, *, main: bool) -> None:
         extra = dict(bundle)
@@ -351,6 +363,7 @@ def serve() -> None:
     for line in channel.requests:
         request = json.loads(line)
         signal.signal(signal.SIGINT, channel.on_interrupt)
+        channel.in_cell = True
         with variables(request["env"] or {}):
             attempt(run_cell)
             attempt(figures.flush)
