@@ -1,0 +1,100 @@
+// Package transport carries HTTP to a sandbox. It notices a connection that has
+// gone silent, and repeats the calls that are safe to repeat.
+package transport
+
+import (
+	"context"
+	"maps"
+	"net"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/agent-sandbox-go/abx/client/internal/config"
+	"github.com/agent-sandbox-go/abx/client/provider"
+	"github.com/agent-sandbox-go/abx/contract"
+)
+
+// NewHTTP returns a transport tuned by the user's settings. dial may be nil.
+func NewHTTP(settings provider.Settings, dial func(context.Context) (net.Conn, error)) *http.Transport {
+	idle, _ := strconv.Atoi(settings(contract.ConfigMaxKeepaliveConnections))
+	t := &http.Transport{
+		Proxy:               http.ProxyFromEnvironment,
+		DialContext:         (&net.Dialer{}).DialContext,
+		ForceAttemptHTTP2:   settings(contract.ConfigHttp2) != "false",
+		MaxIdleConnsPerHost: idle,
+		IdleConnTimeout:     config.Seconds(settings(contract.ConfigKeepaliveExpiry)),
+		// Compression costs a fast link nine tenths of its speed.
+		DisableCompression:     true,
+		MaxResponseHeaderBytes: 64 << 10,
+	}
+	if dial != nil {
+		t.Proxy = nil
+		t.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) }
+	}
+	return t
+}
+
+// Link is the way to one HTTP service of a sandbox. It is an http.RoundTripper.
+type Link struct {
+	// URL is the service's base, without a trailing slash.
+	URL string
+
+	life   context.Context
+	header http.Header
+	base   *http.Transport
+	check  func(context.Context) error
+	// patience is how long a lost connection is sought; half of it in silence is a loss.
+	patience, keepalive time.Duration
+}
+
+// NewLink returns a link that works until life ends. check asks the provider
+// about a sandbox that does not answer: it returns contract.ErrSandboxNotFound,
+// [ErrPaused] or nil.
+func NewLink(life context.Context, route provider.Route, token string, settings provider.Settings, check func(context.Context) error) *Link {
+	l := &Link{
+		URL: route.URL, life: life, header: http.Header{}, base: NewHTTP(settings, route.Dial), check: check,
+		patience: config.Seconds(settings(contract.ConfigReconnectTimeout)),
+	}
+	l.keepalive = max(time.Second, min(l.patience/6, config.Seconds(settings(contract.ConfigWsPingInterval))))
+	if token != "" {
+		l.header.Set("X-Access-Token", token)
+	}
+	maps.Copy(l.header, route.Header)
+	context.AfterFunc(life, l.base.CloseIdleConnections)
+	return l
+}
+
+// CloseIdleConnections makes the next call dial, and so learn of a pause at once.
+func (l *Link) CloseIdleConnections() { l.base.CloseIdleConnections() }
+
+// Keepalive is how often a stream must show a sign of life.
+func (l *Link) Keepalive() time.Duration { return l.keepalive }
+
+// silence leaves room for two keepalives even with the shortest patience.
+func (l *Link) silence() time.Duration { return max(l.patience/2, 2*l.keepalive) }
+
+// Client returns an HTTP client over the link. It follows no redirect, which
+// would take the token elsewhere.
+func (l *Link) Client() *http.Client {
+	return &http.Client{Transport: l, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+}
+
+// RoundTrip sends a request with the link's headers, under a watchdog.
+func (l *Link) RoundTrip(request *http.Request) (*http.Response, error) {
+	dog := l.watch(request.Context())
+	request = request.Clone(dog.ctx)
+	for name, values := range l.header {
+		if request.Header[name] == nil {
+			request.Header[name] = values
+		}
+	}
+	response, err := l.base.RoundTrip(request)
+	dog.rest()
+	if err != nil || response.StatusCode == http.StatusSwitchingProtocols {
+		defer dog.stop()
+		return response, dog.explain(err)
+	}
+	response.Body = &watchedBody{response.Body, dog}
+	return response, nil
+}

@@ -1,0 +1,128 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/agent-sandbox-go/abx/client/internal/envd"
+	"github.com/agent-sandbox-go/abx/client/internal/transport"
+	"github.com/agent-sandbox-go/abx/client/provider"
+	"github.com/agent-sandbox-go/abx/contract"
+)
+
+// serverPort is where abx-server listens in a hosted sandbox.
+const serverPort = 9000
+
+// Sandbox is a connection to a sandbox. It is safe for concurrent use.
+type Sandbox struct {
+	client   *Client
+	provider provider.Provider
+	handle   *provider.Handle
+	// life ends with Close or Kill, and takes every call in progress with it.
+	life context.Context
+	end  context.CancelCauseFunc
+
+	envd *envd.Client
+	// server and interpreter are envd's link too, unless the sandbox is hosted.
+	server, interpreter *transport.Link
+
+	release  sync.Once
+	noBash   atomic.Bool
+	forwards sync.Map // from a port to the URL that leads to it
+}
+
+func (c *Client) sandbox(p provider.Provider, handle *provider.Handle) *Sandbox {
+	s := &Sandbox{client: c, provider: p, handle: handle}
+	s.life, s.end = context.WithCancelCause(context.Background())
+	link := func(route provider.Route) *transport.Link {
+		return transport.NewLink(s.life, route, handle.Token, c.settings, s.check)
+	}
+	if hosted := handle.Hosted; hosted != nil {
+		s.server, s.interpreter = link(hosted.Port(serverPort)), link(hosted.Port(envd.InterpreterPort))
+		s.envd = envd.New(link(hosted.Port(envd.Port)), hosted)
+	} else {
+		s.server = link(handle.Server)
+		s.interpreter, s.envd = s.server, envd.New(s.server, nil)
+	}
+	return s
+}
+
+// check asks the provider why the sandbox does not answer.
+func (s *Sandbox) check(ctx context.Context) error {
+	info, err := s.describe(ctx)
+	switch {
+	case errors.Is(err, contract.ErrSandboxNotFound):
+		return err
+	case err == nil && info.State == provider.StatePaused:
+		return transport.ErrPaused
+	}
+	return nil
+}
+
+func (s *Sandbox) describe(ctx context.Context) (Info, error) {
+	handle, err := s.provider.Connect(ctx, s.handle.Info.ID)
+	if err != nil {
+		return Info{}, err
+	}
+	if handle.Release != nil {
+		handle.Release()
+	}
+	info := handle.Info
+	info.ID = s.ID()
+	return info, nil
+}
+
+// ID is the provider's name, a colon, and letters and digits.
+func (s *Sandbox) ID() string { return qualify(s.provider, s.handle.Info.ID) }
+
+// String returns the id, which keeps the token out of logs.
+func (s *Sandbox) String() string { return s.ID() }
+
+// Info asks the provider how the sandbox stands now.
+func (s *Sandbox) Info(ctx context.Context) (Info, error) {
+	info, err := s.describe(ctx)
+	if meter, ok := s.provider.(provider.Meter); ok && err == nil {
+		usage, err := meter.Usage(ctx, s.handle.Info.ID)
+		if err != nil {
+			return Info{}, err
+		}
+		info.Usage = &usage
+	}
+	return info, err
+}
+
+// SetLifetime moves the deadline to this long from now, sooner or later than it was.
+func (s *Sandbox) SetLifetime(ctx context.Context, lifetime time.Duration) error {
+	if lifetime <= 0 {
+		return contract.ErrInvalidArgument.Errorf("the lifetime %v is not above zero", lifetime).Suggest("To end the sandbox now, kill it.")
+	}
+	return s.provider.SetLifetime(ctx, s.handle.Info.ID, lifetime)
+}
+
+// Kill ends the sandbox and everything in it, and closes s. It works even if
+// ctx has ended, so it can be deferred, and it succeeds if the sandbox is gone already.
+func (s *Sandbox) Kill(ctx context.Context) error {
+	err := s.provider.Kill(context.WithoutCancel(ctx), s.handle.Info.ID)
+	if err != nil && !errors.Is(err, contract.ErrSandboxNotFound) {
+		return err
+	}
+	s.close(contract.ErrSandboxNotFound.Errorf("the sandbox %s was killed", s.ID()))
+	return nil
+}
+
+// Close lets go of the sandbox, which lives on with its commands. Calls in
+// progress fail, and [Connect] comes back to it.
+func (s *Sandbox) Close() error {
+	s.close(contract.ErrCanceled.Errorf("the connection to %s was closed", s.ID()).Suggest("Connect to the sandbox again."))
+	return nil
+}
+
+func (s *Sandbox) close(cause error) {
+	s.end(cause)
+	if s.handle.Release != nil {
+		s.release.Do(s.handle.Release)
+	}
+}
