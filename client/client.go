@@ -117,7 +117,7 @@ func (c *Client) Create(ctx context.Context, spec Spec) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	return c.sandbox(p, handle), nil
+	return c.sandbox(p, handle)
 }
 
 // Connect finds a sandbox by its id, which may lack the provider's name. An
@@ -131,7 +131,7 @@ func (c *Client) Connect(ctx context.Context, id string) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	return c.sandbox(p, handle), nil
+	return c.sandbox(p, handle)
 }
 
 // Kill ends a sandbox by its id. An unknown one is [ErrSandboxNotFound].

@@ -170,9 +170,10 @@ func (c *Cmd) stop(wanted context.Context) {
 	}
 }
 
-func (c *Cmd) kill() {
-	// What the kill achieved shows in the command's end, or in the lack of one.
-	_ = c.sandbox.envd.Signal(c.life, c.remote.ID, envd.SIGKILL)
+// kill reports whether the sandbox confirmed that the command's whole tree is gone.
+func (c *Cmd) kill() bool {
+	err := c.sandbox.envd.Signal(c.life, c.remote.ID, envd.SIGKILL)
+	return err == nil || errors.Is(err, contract.ErrProcessNotFound)
 }
 
 func (c *Cmd) follow(wanted context.Context) error {
@@ -186,10 +187,8 @@ func (c *Cmd) follow(wanted context.Context) error {
 	case errors.Is(context.Cause(c.life), errDetached) && end == nil:
 		return errDetached
 	case wanted.Err() != nil && (end == nil || end.GetSignal() != 0 || !end.GetExited()):
-		if c.attachID == "" && end != nil {
-			c.kill() // returns only when the whole tree is gone, which the end event does not wait for
-		}
-		return c.interrupted(wanted, end != nil)
+		// The end event tells only of the command's first process.
+		return c.interrupted(wanted, c.attachID == "" && c.kill())
 	case writeErr != nil:
 		if c.attachID == "" {
 			c.kill()

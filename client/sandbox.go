@@ -10,6 +10,7 @@ import (
 	"github.com/agent-sandbox-go/abx/client/internal/envd"
 	"github.com/agent-sandbox-go/abx/client/internal/transport"
 	"github.com/agent-sandbox-go/abx/client/provider"
+	"github.com/agent-sandbox-go/abx/client/serverclient"
 	"github.com/agent-sandbox-go/abx/contract"
 )
 
@@ -28,13 +29,14 @@ type Sandbox struct {
 	envd *envd.Client
 	// server and interpreter are envd's link too, unless the sandbox is hosted.
 	server, interpreter *transport.Link
+	rest                *serverclient.Client
 
 	release  sync.Once
 	noBash   atomic.Bool
 	forwards sync.Map // from a port to the URL that leads to it
 }
 
-func (c *Client) sandbox(p provider.Provider, handle *provider.Handle) *Sandbox {
+func (c *Client) sandbox(p provider.Provider, handle *provider.Handle) (*Sandbox, error) {
 	s := &Sandbox{client: c, provider: p, handle: handle}
 	s.life, s.end = context.WithCancelCause(context.Background())
 	link := func(route provider.Route) *transport.Link {
@@ -47,7 +49,13 @@ func (c *Client) sandbox(p provider.Provider, handle *provider.Handle) *Sandbox 
 		s.server = link(handle.Server)
 		s.interpreter, s.envd = s.server, envd.New(s.server, nil)
 	}
-	return s
+	var err error
+	s.rest, err = serverclient.New(s.server.URL, serverclient.Options{Token: handle.Token, Transport: s.server, Timeout: serverclient.MaxTimeout})
+	if err != nil {
+		s.close(err)
+		return nil, err
+	}
+	return s, nil
 }
 
 // check asks the provider why the sandbox does not answer.

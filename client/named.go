@@ -1,0 +1,28 @@
+package client
+
+import (
+	"context"
+
+	"github.com/agent-sandbox-go/abx/client/serverclient"
+	"github.com/agent-sandbox-go/abx/contract/abxv1"
+)
+
+// Server returns the client of all the endpoints of the sandbox's server, such
+// as its browser and its system figures. It is closed with the sandbox.
+func (s *Sandbox) Server() *serverclient.Client { return s.rest }
+
+// Call runs one of the template's named commands. args is a struct, a map or
+// nil, and is sent as JSON. The result is decoded into reply, unless that is nil.
+func (s *Sandbox) Call(ctx context.Context, name string, args, reply any) error {
+	return s.server.Explain(ctx, s.rest.Call(ctx, name, args, reply))
+}
+
+// NamedCommands lists the template's named commands.
+func (s *Sandbox) NamedCommands(ctx context.Context) (commands []*abxv1.NamedCommand, err error) {
+	err = s.server.Retry(ctx, func() error {
+		reply, err := s.rest.ListCommands(ctx, nil)
+		commands = reply.GetCommands()
+		return err
+	})
+	return commands, err
+}
