@@ -119,6 +119,7 @@ func (c *Cmd) start(detached bool) error {
 		go c.feed()
 	}
 	if !detached {
+		c.sandbox.followed.Store(c.remote, nil)
 		go func() { c.finish(c.follow(wanted)) }()
 	}
 	return nil
@@ -177,6 +178,7 @@ func (c *Cmd) kill() bool {
 }
 
 func (c *Cmd) follow(wanted context.Context) error {
+	defer c.sandbox.followed.Delete(c.remote)
 	if len(c.outputPipes) > 0 {
 		defer context.AfterFunc(c.sandbox.life, c.releasePipes)()
 	}

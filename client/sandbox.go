@@ -14,8 +14,11 @@ import (
 	"github.com/agent-sandbox-go/abx/contract"
 )
 
-// serverPort is where abx-server listens in a hosted sandbox.
-const serverPort = 9000
+const (
+	// serverPort is where abx-server listens in a hosted sandbox.
+	serverPort = 9000
+	closeGrace = 5 * time.Second
+)
 
 // Sandbox is a connection to a sandbox. It is safe for concurrent use.
 type Sandbox struct {
@@ -34,6 +37,7 @@ type Sandbox struct {
 	release  sync.Once
 	noBash   atomic.Bool
 	forwards sync.Map // from a port to the URL that leads to it
+	followed sync.Map // the set of *envd.Command that are being followed
 }
 
 func (c *Client) sandbox(p provider.Provider, handle *provider.Handle) (*Sandbox, error) {
@@ -124,6 +128,14 @@ func (s *Sandbox) Kill(ctx context.Context) error {
 // Close lets go of the sandbox, which lives on with its commands. Calls in
 // progress fail, and [Connect] comes back to it.
 func (s *Sandbox) Close() error {
+	// The server would hold the commands up for a while, in case this is a cut.
+	ctx, cancel := context.WithTimeout(s.life, closeGrace)
+	defer cancel()
+	var detaching sync.WaitGroup
+	for command := range s.followed.Range {
+		detaching.Go(func() { _ = command.(*envd.Command).Detach(ctx) })
+	}
+	detaching.Wait()
 	s.close(contract.ErrCanceled.Errorf("the connection to %s was closed", s.ID()).Suggest("Connect to the sandbox again."))
 	return nil
 }

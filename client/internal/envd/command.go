@@ -227,6 +227,7 @@ func (cmd *Command) read(ctx context.Context, stdout, stderr io.Writer, outage *
 			}
 		}
 		if cmd.offset.Load()-cmd.acknowledged >= max(cmd.window/4, 1) {
+			cmd.acknowledged = cmd.offset.Load()
 			if err := cmd.acknowledge(ctx, false); errors.Is(err, contract.ErrConnection) {
 				return nil, err // connecting again acknowledges too
 			}
@@ -263,14 +264,11 @@ func (cmd *Command) acknowledge(ctx context.Context, detach bool) error {
 	if !cmd.owner || !cmd.resumable {
 		return nil
 	}
-	offset := cmd.offset.Load()
-	_, err := cmd.client.process.Acknowledge(transport.Prompt(ctx), &envdv1.AcknowledgeRequest{Process: cmd.selector, Offset: offset, Detach: detach})
-	cmd.acknowledged = offset
+	_, err := cmd.client.process.Acknowledge(transport.Prompt(ctx), &envdv1.AcknowledgeRequest{Process: cmd.selector, Offset: cmd.offset.Load(), Detach: detach})
 	return coded(err, contract.ErrProcessNotFound)
 }
 
 // Detach gives up ownership, so that unread output no longer slows the command.
-// Follow must have returned.
 func (cmd *Command) Detach(ctx context.Context) error {
 	err := cmd.client.Link.Retry(ctx, func() error { return cmd.acknowledge(ctx, true) })
 	if errors.Is(err, contract.ErrProcessNotFound) {
