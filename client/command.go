@@ -132,14 +132,11 @@ func (c *Cmd) open(detached bool) (*envd.Command, error) {
 	if len(c.Args) == 0 || c.Args[0] == "" {
 		return nil, contract.ErrProcessInvalid.Errorf("the command names no program")
 	}
-	process := &envdv1.ProcessConfig{Cmd: c.Args[0], Args: c.Args[1:], Envs: map[string]string{}}
-	for _, entry := range c.Env {
-		name, value, ok := strings.Cut(entry, "=")
-		if !ok {
-			return nil, contract.ErrEnvInvalid.Errorf("an entry of Env has no =").Suggest("Write each as NAME=value.")
-		}
-		process.Envs[name] = value
+	env, err := envMap(c.Env)
+	if err != nil {
+		return nil, err
 	}
+	process := &envdv1.ProcessConfig{Cmd: c.Args[0], Args: c.Args[1:], Envs: env}
 	if c.Dir != "" {
 		process.Cwd = &c.Dir
 	}
@@ -296,4 +293,16 @@ func (c *Cmd) CombinedOutput() ([]byte, error) {
 
 func misuse(what string) *Error {
 	return contract.ErrInvalidArgument.Errorf("%s", what).Suggest("Set a Cmd up, start it once, and then wait for it.")
+}
+
+func envMap(entries []string) (map[string]string, error) {
+	env := make(map[string]string, len(entries))
+	for _, entry := range entries {
+		name, value, ok := strings.Cut(entry, "=")
+		if !ok {
+			return nil, contract.ErrEnvInvalid.Errorf("an entry of Env has no =").Suggest("Write each as NAME=value.")
+		}
+		env[name] = value
+	}
+	return env, nil
 }

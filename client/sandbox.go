@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/agent-sandbox-go/abx/client/internal/envd"
+	"github.com/agent-sandbox-go/abx/client/internal/interpreter"
 	"github.com/agent-sandbox-go/abx/client/internal/transport"
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/client/serverclient"
@@ -30,9 +31,10 @@ type Sandbox struct {
 	end  context.CancelCauseFunc
 
 	envd *envd.Client
-	// server and interpreter are envd's link too, unless the sandbox is hosted.
-	server, interpreter *transport.Link
-	rest                *serverclient.Client
+	// server and interpreter use envd's link, unless the sandbox is hosted.
+	server      *transport.Link
+	interpreter *interpreter.Client
+	rest        *serverclient.Client
 
 	release  sync.Once
 	noBash   atomic.Bool
@@ -47,11 +49,11 @@ func (c *Client) sandbox(p provider.Provider, handle *provider.Handle) (*Sandbox
 		return transport.NewLink(s.life, route, handle.Token, c.settings, s.check)
 	}
 	if hosted := handle.Hosted; hosted != nil {
-		s.server, s.interpreter = link(hosted.Port(serverPort)), link(hosted.Port(envd.InterpreterPort))
+		s.server, s.interpreter = link(hosted.Port(serverPort)), interpreter.New(link(hosted.Port(envd.InterpreterPort)))
 		s.envd = envd.New(link(hosted.Port(envd.Port)), hosted)
 	} else {
 		s.server = link(handle.Server)
-		s.interpreter, s.envd = s.server, envd.New(s.server, nil)
+		s.interpreter, s.envd = interpreter.New(s.server), envd.New(s.server, nil)
 	}
 	var err error
 	s.rest, err = serverclient.New(s.server.URL, serverclient.Options{Token: handle.Token, Transport: s.server, Timeout: serverclient.MaxTimeout})

@@ -25,6 +25,7 @@ var sharedEtcPatterns = []string{
 	"alternatives", "ld.so.*", "ld-musl-*", "os-release", "debian_version", "localtime", "locale.alias",
 	"protocols", "services", "mime.types", "magic", "terminfo", "inputrc", "shells", "fonts",
 	"ca-certificates", "crypto-policies", "python3*", "java*", "perl", "R", "groff", "chromium.d", "ImageMagick-*",
+	"matplotlibrc",
 }
 
 var sharedEtcFiles = []string{
