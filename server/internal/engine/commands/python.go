@@ -90,13 +90,14 @@ func (p *python) start() (loaded workerReply, err error) {
 		requests.Close()
 		return loaded, err
 	}
-	defer workerOut.Close()
 	w := &worker{requests: requests, env: p.processes.Env().All(), pending: map[uint64]chan workerReply{}, gone: make(chan struct{})}
 	groups, _ := json.Marshal(contract.Groups()) // Strings always encode.
-	if w.process, err = p.processes.Start(process.Spec{
+	w.process, err = p.processes.Start(process.Spec{
 		Kind: tool.Helper, Argv: []string{"python3", "-u", "-c", workerSource, p.path, string(groups)}, Account: p.account,
 		Owned: true, MergeOutput: true, ExtraFiles: []*os.File{workerIn, workerOut},
-	}); err != nil {
+	})
+	workerOut.Close()
+	if err != nil {
 		requests.Close()
 		replies.Close()
 		return loaded, err
