@@ -13,6 +13,9 @@ import (
 // Version is that of controlv1.Launch and controlv1.LocalRecord.
 const Version = 1
 
+// MaxBytes bounds an encoded description, most of which is the environment and the policy.
+const MaxBytes = 8 << 20
+
 // LaunchEnv names the variable that leads to a launch description in binary protobuf.
 // Its value is one of the sources below, followed by that source's argument.
 const LaunchEnv = "ABX_LAUNCH"

@@ -68,6 +68,10 @@ func Marshal(description proto.Message) ([]byte, error) {
 	if err != nil {
 		return nil, contract.ErrInvalidArgument.Errorf("a text in the sandbox's description is not UTF-8: %w", err)
 	}
+	if len(encoded) > control.MaxBytes {
+		return nil, contract.ErrInvalidArgument.Errorf("the sandbox's description is larger than %d MiB", control.MaxBytes>>20).
+			Suggest("Put large values in files, not in the environment.")
+	}
 	return encoded, nil
 }
 

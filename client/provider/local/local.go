@@ -23,6 +23,7 @@ import (
 
 	"github.com/agent-sandbox-go/abx/client/internal/launch"
 	"github.com/agent-sandbox-go/abx/client/internal/localstate"
+	"github.com/agent-sandbox-go/abx/client/internal/transport"
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/control"
@@ -185,7 +186,7 @@ func (p *Provider) handle(id string, record *controlv1.LocalRecord) *provider.Ha
 		}
 		// The connection would be made, and then never answered.
 		if record.GetPaused() {
-			return nil, contract.ErrConflict.Errorf("the sandbox %s:%s is paused", Name, id).Suggest("Resume it first.")
+			return nil, contract.ErrConflict.Errorf("%w", transport.ErrPaused).Suggest("Resume it first.")
 		}
 		conn, err := dialSocket(ctx, p.dir(id), control.ServerSocket)
 		return conn, p.callError(ctx, id, err)

@@ -18,9 +18,6 @@ import (
 	"github.com/agent-sandbox-go/abx/contract/controlv1"
 )
 
-// maxBytes bounds a description, most of which is the environment and the policy.
-const maxBytes = 8 << 20
-
 // Description is a provider's order to this server.
 type Description struct {
 	*controlv1.Launch
@@ -81,12 +78,13 @@ func (d *Description) read(source string) error {
 
 // Read decodes all that r holds into message.
 func Read(r io.Reader, message proto.Message) error {
-	encoded, err := io.ReadAll(io.LimitReader(r, maxBytes+1))
+	const limit = 2 * control.MaxBytes // a supervisor adds to what it was given
+	encoded, err := io.ReadAll(io.LimitReader(r, limit))
 	if err != nil {
 		return err
 	}
-	if len(encoded) > maxBytes {
-		return errors.New("it is larger than 8 MiB")
+	if len(encoded) == limit {
+		return errors.New("it is too large")
 	}
 	return proto.Unmarshal(encoded, message)
 }

@@ -1,0 +1,121 @@
+package client
+
+import (
+	"context"
+	"iter"
+
+	"github.com/agent-sandbox-go/abx/client/provider"
+	"github.com/agent-sandbox-go/abx/contract"
+)
+
+// Snapshot is a saved file system. Start a sandbox from it with [Spec].Snapshot.
+type Snapshot = provider.Snapshot
+
+// able returns p as one of the optional interfaces, or the error for a provider that lacks it.
+func able[T any](p provider.Provider, to string) (T, error) {
+	ability, ok := p.(T)
+	if !ok {
+		return ability, contract.ErrFeatureNotSupported.Errorf("the %s provider cannot %s", p.Name(), to)
+	}
+	return ability, nil
+}
+
+// Pause stops every process of the sandbox, and succeeds if it is paused already.
+// Until [Sandbox.Resume], new calls fail and commands in progress wait.
+func (s *Sandbox) Pause(ctx context.Context) error {
+	pauser, err := able[provider.Pauser](s.provider, "pause a sandbox")
+	if err != nil {
+		return err
+	}
+	// A call on a connection that is open already would wait, instead of being told.
+	defer s.server.CloseIdleConnections()
+	return pauser.Pause(ctx, s.handle.Info.ID)
+}
+
+// Resume continues a paused sandbox, and succeeds if it is running already.
+func (s *Sandbox) Resume(ctx context.Context) error {
+	pauser, err := able[provider.Pauser](s.provider, "pause a sandbox")
+	if err != nil {
+		return err
+	}
+	return pauser.Resume(ctx, s.handle.Info.ID)
+}
+
+// SetNetwork replaces the rules for what the sandbox may reach.
+func (s *Sandbox) SetNetwork(ctx context.Context, network Network) error {
+	updater, err := able[provider.NetworkUpdater](s.provider, "change a running sandbox's network")
+	if err != nil {
+		return err
+	}
+	return updater.SetNetwork(ctx, s.handle.Info.ID, network)
+}
+
+// Fork starts count independent sandboxes with the files and the settings that this one
+// has now, and none of its processes. If it fails, it leaves none.
+func (s *Sandbox) Fork(ctx context.Context, count int) ([]*Sandbox, error) {
+	forker, err := able[provider.Forker](s.provider, "fork a sandbox")
+	if err != nil {
+		return nil, err
+	}
+	handles, err := forker.Fork(ctx, s.handle.Info.ID, count)
+	var forks []*Sandbox
+	for _, handle := range handles {
+		forks = append(forks, s.client.sandbox(s.provider, handle))
+	}
+	return forks, err
+}
+
+// Snapshot saves the sandbox's files until [Client.DeleteSnapshot]. metadata is the
+// caller's own, and may be nil.
+func (s *Sandbox) Snapshot(ctx context.Context, metadata map[string]string) (Snapshot, error) {
+	snapshotter, err := able[provider.Snapshotter](s.provider, "take snapshots")
+	if err != nil {
+		return Snapshot{}, err
+	}
+	snapshot, err := snapshotter.Snapshot(ctx, s.handle.Info.ID, metadata)
+	if err != nil {
+		return Snapshot{}, err
+	}
+	return qualifySnapshot(s.provider, snapshot), nil
+}
+
+func qualifySnapshot(p provider.Provider, snapshot Snapshot) Snapshot {
+	snapshot.ID, snapshot.SandboxID = qualify(p, snapshot.ID), qualify(p, snapshot.SandboxID)
+	return snapshot
+}
+
+// Snapshots yields the provider's snapshots. An error is the last thing yielded.
+func (c *Client) Snapshots(ctx context.Context) iter.Seq2[Snapshot, error] {
+	p, err := c.provider(c.name)
+	if err != nil {
+		return failed[Snapshot](err)
+	}
+	snapshotter, err := able[provider.Snapshotter](p, "take snapshots")
+	if err != nil {
+		return failed[Snapshot](err)
+	}
+	return func(yield func(Snapshot, error) bool) {
+		for snapshot, err := range snapshotter.Snapshots(ctx) {
+			if err != nil {
+				yield(Snapshot{}, err)
+				return
+			}
+			if !yield(qualifySnapshot(p, snapshot), nil) {
+				return
+			}
+		}
+	}
+}
+
+// DeleteSnapshot deletes a snapshot by its id. An unknown one is [ErrResourceNotFound].
+func (c *Client) DeleteSnapshot(ctx context.Context, id string) error {
+	p, bare, err := c.locate(id)
+	if err != nil {
+		return err
+	}
+	snapshotter, err := able[provider.Snapshotter](p, "take snapshots")
+	if err != nil {
+		return err
+	}
+	return snapshotter.DeleteSnapshot(ctx, bare)
+}

@@ -1,0 +1,143 @@
+//go:build linux
+
+package local_test
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/agent-sandbox-go/abx/client"
+	"github.com/agent-sandbox-go/abx/contract"
+)
+
+func TestHostIsOutOfReach(t *testing.T) {
+	h, home := newHost(t), t.TempDir()
+	canary := filepath.Join(home, "canary")
+	check(t, os.WriteFile(canary, []byte("canary"), 0o644))
+	t.Setenv("HOME", home)
+	t.Setenv("HOST_CANARY", "1")
+	neighbour := exec.CommandContext(t.Context(), "sleep", "31415")
+	check(t, neighbour.Start())
+	t.Cleanup(func() { _ = neighbour.Wait() })
+	service, err := net.Listen("tcp", "127.0.0.1:0")
+	check(t, err)
+	defer service.Close()
+	abstract, err := net.Listen("unix", "@"+canary)
+	check(t, err)
+	defer abstract.Close()
+
+	sb := h.create(client.Spec{})
+	sb.need("bash")
+	for _, user := range []client.ShellOption{client.WithUser("user"), asRoot} {
+		sb.refuses("cat "+canary, "No such file", user)
+		sb.refuses("cat /proc/self/root/../.."+canary, "No such file", user)
+		sb.refuses("cat /etc/shadow", "No such file", user)
+		sb.refuses("head -c1 /proc/vmallocinfo", "Permission denied", user) // in view, and only root's
+		sb.expect("ls -A /home /root", "/home:\nuser\n\n/root:", user)
+		for _, dir := range []string{"/usr", "/usr/bin", "/etc", "/dev", "/sys", "/.abx/bin"} {
+			sb.refuses("touch "+dir+"/planted", "Read-only file system", user)
+		}
+		sb.refuses("chmod 777 /.abx/bin/abx-server", "Read-only file system", user)
+		sb.expect(`cat /proc/[0-9]*/cmdline /proc/[0-9]*/environ 2>/dev/null | grep -a -c -e '3141[5]' -e 'HOST_CANAR[Y]' -e 'ABX_LAUNC[H]' || true`, "0", user)
+		sb.refuses(fmt.Sprint("kill -0 ", neighbour.Process.Pid), "No such process", user)
+		sb.refuses("echo >/dev/tcp/"+strings.Replace(service.Addr().String(), ":", "/", 1), "Connection refused", user)
+		sb.expect("grep -c canary /proc/net/unix || true", "0", user)
+		sb.expect("tail -n +3 /proc/net/dev | cut -d: -f1 | grep -v -e tun -e sit -e gre -e vti -e erspan -e tnl", "lo", user)
+		sb.expect("ls /proc/self/fd | xargs", "0 1 2 3", user)
+	}
+	if mapped := strings.Fields(sb.run("cat /proc/self/uid_map")); len(mapped) != 3 || mapped[1] == "0" || mapped[2] != "1" {
+		t.Errorf("the sandbox's ids are %v", mapped)
+	}
+	if _, err := sb.Files().Read(t.Context(), canary); !errors.Is(err, contract.ErrFileNotFound) {
+		t.Errorf("reading the canary through the server: %v", err)
+	}
+	if info, err := os.Stat(filepath.Join(h.home, "local")); err != nil || info.Mode().Perm() != 0o700 {
+		t.Errorf("the state directory is %v: %v", info.Mode(), err)
+	}
+}
+
+func TestKernelIsRestricted(t *testing.T) {
+	sb := newHost(t).create(client.Spec{})
+	sb.need("perl", "unshare")
+	sb.expect(`grep -E '^(CapEff|CapBnd|NoNewPrivs|Seccomp):' /proc/self/status | cut -f2 | xargs`, "0000000000000000 0000000000000000 1 2")
+	for _, flag := range []string{"--mount", "--net", "--pid"} {
+		sb.refuses("unshare "+flag+" true", "Operation not permitted", asRoot)
+	}
+	const vsock, ioUringSetup = 40, 425
+	sb.refuses(fmt.Sprintf(`perl -e 'socket(S, %d, 1, 0) or die $!'`, vsock), "not supported")
+	sb.refuses(fmt.Sprintf(`perl -e 'syscall(%d, 0, 0) < 0 and die $!'`, ioUringSetup), "not implemented")
+	sb.refuses(fmt.Sprintf(`perl -e 'syscall(%d, 0, -3, 0) < 0 and die $!'`, syscall.SYS_KEYCTL), "not permitted")
+}
+
+func TestServerIsOutOfReach(t *testing.T) {
+	sb := newHost(t).create(client.Spec{})
+	for _, user := range []client.ShellOption{client.WithUser("user"), asRoot} {
+		sb.refuses("cat /proc/1/environ", "Permission denied", user)
+		sb.refuses("ls /proc/1/fd", "Permission denied", user)
+		sb.run("for signal in TERM INT HUP QUIT ABRT SEGV USR1 STOP KILL; do kill -s $signal 1; done", user)
+	}
+	sb.expect("abx-server healthcheck && echo alive", "alive")
+	sb.expect(`exec 3<>/dev/tcp/127.0.0.1/9000; printf 'GET /capabilities HTTP/1.0\r\n\r\n' >&3; head -1 <&3`, "HTTP/1.0 401 Unauthorized")
+}
+
+func TestSandboxesAreApart(t *testing.T) {
+	h := newHost(t)
+	a, b := h.create(client.Spec{}), h.create(client.Spec{})
+	a.need("perl")
+	a.run(`touch mine /tmp/mine /dev/shm/mine
+		perl -MIO::Socket::INET -e '$s = IO::Socket::INET->new(LocalPort => 80, Listen => 9) or die; fork and exit; close STDOUT; close STDERR; sleep 27182'
+		echo >/dev/tcp/127.0.0.1/80`)
+	b.expect("ls -A . /tmp /dev/shm | grep -c mine || true", "0")
+	b.expect(`cat /proc/[0-9]*/cmdline | grep -a -c '2718[2]' || true`, "0")
+	b.refuses("echo >/dev/tcp/127.0.0.1/80", "Connection refused")
+	b.refuses("ls '"+h.home+"'", "No such file")
+	b.run("kill -KILL -1 || true", asRoot)
+	a.run("echo >/dev/tcp/127.0.0.1/80")
+}
+
+func TestUsers(t *testing.T) {
+	h := newHost(t)
+	sb := h.create(client.Spec{Env: map[string]string{"API_KEY": "1"}})
+	sb.expect("echo $(id -un) $HOME $PWD $API_KEY", "user /home/user /home/user 1")
+	sb.expect("touch f; chown 5:5 f; echo $(id -u) $HOME $(stat -c %U f)", "0 /root root", asRoot)
+	sb.expect("stat -c %U f", "user")
+	if _, err := sb.Shell(t.Context(), "true", client.WithUser("nobody")); !errors.Is(err, contract.ErrFeatureNotSupported) {
+		t.Errorf("a third user: %v", err)
+	}
+	cmd := sb.Command(t.Context(), "/no/such/program")
+	if cmd.User = "root"; !errors.Is(cmd.Run(), contract.ErrProgramNotFound) {
+		t.Error("a missing program is not reported as such for root")
+	}
+	h.create(client.Spec{User: "root"}).expect("echo $(id -un) $HOME $PWD", "root /root /root")
+	h.create(client.Spec{User: "node", Workdir: "/srv/app"}).expect("touch f; echo $(id -un) $HOME $PWD", "node /home/node /srv/app")
+}
+
+func TestMounts(t *testing.T) {
+	h, source, out := newHost(t), t.TempDir(), t.TempDir()
+	check(t, errors.Join(os.WriteFile(source+"/in", []byte("given"), 0o600), os.Symlink(source, out+"/to-host")))
+	sb := h.create(client.Spec{Mounts: []client.Mount{
+		{Source: out, Target: "/work/out", Writable: true}, {Source: source, Target: "/home/user/src"}, {Source: source + "/in", Target: "/work/file"},
+	}})
+	sb.expect("cat src/in /work/file; mkdir /work/out/dir; echo made >/work/out/dir/made", "givengiven")
+	check(t, sb.Files().Write(t.Context(), "/work/out/uploaded", strings.NewReader("1")))
+	for _, user := range []client.ShellOption{client.WithUser("user"), asRoot} {
+		sb.refuses("echo >src/in", "Read-only file system", user)
+		sb.refuses("cat /work/out/to-host/in", "No such file", user)
+		sb.refuses("chmod u+s /work/out/dir/made", "not permitted", user)
+	}
+	check(t, sb.Kill(t.Context()))
+	for _, name := range []string{"dir/made", "uploaded"} {
+		info, err := os.Stat(filepath.Join(out, name))
+		check(t, err)
+		if owner := info.Sys().(*syscall.Stat_t); int(owner.Uid) != os.Geteuid() || int(owner.Gid) != os.Getegid() {
+			t.Errorf("%s belongs to %d:%d on the host", name, owner.Uid, owner.Gid)
+		}
+	}
+}
