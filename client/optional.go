@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"iter"
 
@@ -60,9 +61,16 @@ func (s *Sandbox) Fork(ctx context.Context, count int) ([]*Sandbox, error) {
 	handles, err := forker.Fork(ctx, s.handle.Info.ID, count)
 	var forks []*Sandbox
 	for _, handle := range handles {
-		forks = append(forks, s.client.sandbox(s.provider, handle))
+		fork, openErr := s.client.sandbox(s.provider, handle)
+		forks, err = append(forks, fork), cmp.Or(err, openErr)
 	}
-	return forks, err
+	if err != nil {
+		for _, handle := range handles {
+			_ = s.provider.Kill(context.WithoutCancel(ctx), handle.Info.ID) // it ends at its deadline anyway
+		}
+		return nil, err
+	}
+	return forks, nil
 }
 
 // Snapshot saves the sandbox's files until [Client.DeleteSnapshot]. metadata is the

@@ -37,20 +37,15 @@ func (s *Server) obeyLaunch(config *app.Config) (err error) {
 			return err
 		}
 	}
-	if config.Policy != nil || config.PolicyOptions.Preset != "" {
-		if !strings.HasPrefix(config.Workdir+"/", "/home/user/") {
-			config.BaseDir = cmp.Or(config.BaseDir, config.Workdir)
-		}
-		return nil
+	switch {
+	case config.BaseDir != "":
+	case config.Policy == nil && config.PolicyOptions.Preset == "":
+		config.BaseDir = "/" // the sandbox is the only boundary
+	case !strings.HasPrefix(config.Workdir+"/", "/home/user/"):
+		config.BaseDir = config.Workdir
 	}
-	// With no policy the sandbox is the only boundary, and its owner has a shell anyway.
-	config.BaseDir = cmp.Or(config.BaseDir, "/")
-	groups := map[contract.Group]bool{}
-	for _, group := range contract.Groups() {
-		if group.OptIn() {
-			groups[group] = true
-		}
-	}
+	// RunCode needs this group. A switch from code is the weakest, so a policy can turn it off.
+	groups := map[contract.Group]bool{contract.GroupDevTools: true}
 	maps.Copy(groups, config.PolicyOptions.Groups)
 	config.PolicyOptions.Groups = groups
 	return nil

@@ -67,7 +67,7 @@ type Network struct {
 	// Allow, if not empty, is all that can be reached: domains, "*.domain"
 	// for subdomains, addresses and CIDRs.
 	Allow []string
-	// Deny, in the same forms, is refused unless Allow names it.
+	// Deny, in the same forms, is refused. Where both match, the narrower entry wins.
 	Deny []string
 }
 

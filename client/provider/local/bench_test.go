@@ -17,7 +17,7 @@ import (
 
 // BenchmarkStart times, in turn, three ways to a new sandbox and its first command's result.
 func BenchmarkStart(b *testing.B) {
-	h := newHostAt(b, b.TempDir(), serverBinary(b))
+	h := newHostAt(b, b.TempDir(), serverBinary())
 	onImage, first := client.Spec{}, []string{"abx-server", "version"}
 	if root, err := os.ReadFile(os.Getenv(debianEnv)); err == nil {
 		onImage.Image, first = publish(b, root, v1.Config{}), []string{"true"}

@@ -75,10 +75,10 @@ func smallImage(t testing.TB, files map[string]string) client.Spec {
 
 func TestImageIsCopyOnWrite(t *testing.T) {
 	h := newHost(t)
-	spec := smallImage(t, map[string]string{"/app/edit": "1", "/app/delete": "1", "/etc/passwd": "root:x:0:0::/root:/bin/sh\nnode:x:1000:1000::/home/node:/bin/sh"})
+	spec := smallImage(t, map[string]string{"/app/edit": "1", "/app/delete": "1", "/var/old/file": "1", "/etc/passwd": "root:x:0:0::/root:/bin/sh\nnode:x:1000:1000::/home/node:/bin/sh"})
 	spec.Env = map[string]string{"BOTH": "spec"}
 	a, b := h.create(spec), h.create(spec)
-	a.expect("echo $(id -un) $PWD $FROM $BOTH; echo 2 >>edit; rm delete; mkdir /opt; echo 3 >/etc/new", "user /app image spec")
+	a.expect("echo $(id -un) $PWD $FROM $BOTH; echo 2 >>edit; rm delete; rm -r /var/old; mkdir /opt /var/old; echo 3 >/etc/new", "user /app image spec")
 	b.expect("ls | xargs; cat edit", "delete edit\n1")
 	snapshot := a.snapshot()
 	check(t, errors.Join(a.Kill(t.Context()), b.Kill(t.Context())))
@@ -96,7 +96,7 @@ func TestImageIsCopyOnWrite(t *testing.T) {
 	fork := restored.fork(1)[0]
 	check(t, restored.Kill(t.Context()))
 	prunes(0, "under a sandbox")
-	fork.expect("echo $FROM $(ls; cat edit /etc/new)", "image edit 12 3")
+	fork.expect("echo $FROM $(ls; ls /var/old; cat edit /etc/new)", "image edit 12 3")
 	check(t, fork.Kill(t.Context()))
 	prunes(1, "with no user")
 }
@@ -120,7 +120,7 @@ func TestLinksInAnImageLeadNowhere(t *testing.T) {
 }
 
 func TestDebianInstallsAndClones(t *testing.T) {
-	if os.Getenv(serverEnv) != "" {
+	if os.Getenv(secondRunEnv) != "" {
 		t.Skip("the first run has done this")
 	}
 	root, err := os.ReadFile(os.Getenv(debianEnv))

@@ -77,7 +77,7 @@ func TestKillLeavesNothing(t *testing.T) {
 
 func TestOutlivesItsCreatorUntilTheDeadline(t *testing.T) {
 	h := newHost(t)
-	h.create(client.Spec{}).Kill(t.Context()) //nolint:errcheck // Only to skip where none can run.
+	h.needSandboxes()
 	id, _ := h.play("create and die").Output()
 	sb, err := h.Connect(t.Context(), string(id))
 	check(t, err)
@@ -165,7 +165,7 @@ func TestRetriedCreateMakesOneSandbox(t *testing.T) {
 
 func TestCancelledCreateLeavesNothing(t *testing.T) {
 	h := newHost(t)
-	check(t, h.create(client.Spec{}).Kill(t.Context()))
+	h.needSandboxes()
 	for patience := 100 * time.Microsecond; ; patience += patience / 2 {
 		ctx, cancel := context.WithTimeout(t.Context(), patience)
 		sb, err := h.Create(ctx, client.Spec{})
@@ -183,7 +183,7 @@ func TestCancelledCreateLeavesNothing(t *testing.T) {
 
 func TestFailedCreateNamesItsCauseAndLeavesNothing(t *testing.T) {
 	h := newHost(t)
-	check(t, h.create(client.Spec{}).Kill(t.Context()))
+	h.needSandboxes()
 	for _, test := range []struct {
 		spec  client.Spec
 		kind  contract.ErrorKind
@@ -218,7 +218,7 @@ func TestFailedCreateNamesItsCauseAndLeavesNothing(t *testing.T) {
 
 func TestCreateWhereUserNamespacesAreDenied(t *testing.T) {
 	h := newHost(t)
-	check(t, h.create(client.Spec{}).Kill(t.Context()))
+	h.needSandboxes()
 	cmd := h.play("create without namespaces")
 	cmd.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags: syscall.CLONE_NEWUSER, AmbientCaps: []uintptr{unix.CAP_SYS_RESOURCE},

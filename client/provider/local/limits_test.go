@@ -18,7 +18,7 @@ import (
 
 // limited returns a sandbox and its cgroups. Where there can be none, it checks the refusal and skips.
 func (h *host) limited(resources client.Resources) (box, []string) {
-	check(h.t, h.create(client.Spec{}).Kill(h.t.Context()))
+	h.needSandboxes()
 	sb, err := h.Create(h.t.Context(), client.Spec{Resources: resources})
 	if errors.Is(err, contract.ErrFeatureNotSupported) {
 		h.expectNothingLeft(nil)

@@ -24,9 +24,9 @@ import (
 const (
 	// roleEnv makes the test binary play another program, one of roles.
 	roleEnv = "ABX_TEST_ROLE"
-	// serverEnv passes the server that root has built to the run as an ordinary user.
-	serverEnv = "ABX_TEST_SERVER"
-	nobody    = 65534
+	// secondRunEnv is set in the run as an ordinary user that root starts.
+	secondRunEnv = "ABX_TEST_SECOND_RUN"
+	nobody       = 65534
 )
 
 var roles = map[string]func(ctx context.Context) error{}
@@ -39,7 +39,7 @@ func TestMain(m *testing.M) {
 		}
 		return
 	}
-	m.Run()
+	testbed.Main(m)
 }
 
 // The provider takes other paths for root, so root runs every test a second time as nobody.
@@ -52,14 +52,14 @@ func TestAsOrdinaryUser(t *testing.T) {
 	defer os.RemoveAll(dir)
 	self, err := os.Executable()
 	check(t, err)
-	for name, from := range map[string]string{"tests": self, "abx-server": serverBinary(t)} {
-		content, err := os.ReadFile(from)
-		check(t, errors.Join(err, os.WriteFile(filepath.Join(dir, name), content, 0o755), os.Chmod(filepath.Join(dir, name), 0o755)))
-	}
-	check(t, os.Chown(dir, nobody, nobody))
+	content, err := os.ReadFile(self)
+	check(t, errors.Join(err, os.WriteFile(dir+"/tests", content, 0o755), os.Chown(dir+"/tests", nobody, nobody), os.Chown(dir, nobody, nobody)))
 	cmd := exec.CommandContext(t.Context(), dir+"/tests", "-test.v", "-test.timeout=5m", "-test.skip="+flag.Lookup("test.skip").Value.String())
 	cmd.Dir, cmd.SysProcAttr = dir, &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
-	cmd.Env = []string{"PATH=/usr/bin:/bin", "HOME=" + dir, "TMPDIR=" + dir, serverEnv + "=" + dir + "/abx-server", "CI=" + os.Getenv("CI")}
+	cmd.Env = []string{
+		"PATH=/usr/bin:/bin", "HOME=" + dir, "TMPDIR=" + dir, "CI=" + os.Getenv("CI"),
+		secondRunEnv + "=1", "TESTBED_PREPARED=1", "ABX_SERVER_BINARY=" + serverBinary(),
+	}
 	output, err := cmd.CombinedOutput()
 	if err != nil || !strings.Contains(string(output), "--- PASS: TestHostIsOutOfReach") {
 		t.Fatalf("%v\n%s", err, output)
@@ -73,12 +73,7 @@ func check(t testing.TB, err error) {
 	}
 }
 
-func serverBinary(t testing.TB) string {
-	if path := os.Getenv(serverEnv); path != "" {
-		return path
-	}
-	return testbed.Server(t)
-}
+func serverBinary() string { return os.Getenv("ABX_SERVER_BINARY") }
 
 // host is a machine's worth of state, all of which is killed when the test ends.
 type host struct {
@@ -89,7 +84,7 @@ type host struct {
 
 func newHost(t testing.TB) *host {
 	// Longer than the path of a socket may be.
-	return newHostAt(t, filepath.Join(t.TempDir(), strings.Repeat("long, name: ", 10)), serverBinary(t))
+	return newHostAt(t, filepath.Join(t.TempDir(), strings.Repeat("a long: name,", 10)), serverBinary())
 }
 
 func newHostAt(t testing.TB, home, server string) *host {
@@ -119,12 +114,15 @@ func (h *host) create(spec client.Spec) box {
 	return box{sb, h.t}
 }
 
+// needSandboxes skips the test on a machine that can run none.
+func (h *host) needSandboxes() { check(h.t, h.create(client.Spec{}).Kill(h.t.Context())) }
+
 // play starts the test binary in a role, with this host as its configuration.
 func (h *host) play(role string, env ...string) *exec.Cmd {
 	self, err := os.Executable()
 	check(h.t, err)
 	cmd := exec.CommandContext(h.t.Context(), self)
-	cmd.Env = append(env, roleEnv+"="+role, "ABX_PROVIDER=local", "ABX_HOME="+h.home, "ABX_SERVER_BINARY="+serverBinary(h.t))
+	cmd.Env = append(env, roleEnv+"="+role, "ABX_PROVIDER=local", "ABX_HOME="+h.home, "ABX_SERVER_BINARY="+serverBinary())
 	return cmd
 }
 

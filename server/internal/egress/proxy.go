@@ -41,16 +41,9 @@ type Proxy struct {
 // New returns a proxy. secrets may be nil.
 func New(world World, rules *Rules, secrets *Secrets) *Proxy {
 	p := &Proxy{world: world, rules: rules, secrets: secrets, open: map[net.Conn]destination{}}
-	transport := func(dial func(ctx context.Context, address string) (net.Conn, error)) *http.Transport {
-		return &http.Transport{
-			DialContext:     func(ctx context.Context, _, address string) (net.Conn, error) { return dial(ctx, address) },
-			TLSClientConfig: world.TLS.Clone(), TLSHandshakeTimeout: dialTimeout, ForceAttemptHTTP2: true,
-			DisableCompression: true, MaxIdleConns: 32, MaxIdleConnsPerHost: 8, IdleConnTimeout: idleTimeout,
-		}
-	}
-	p.direct = transport(func(ctx context.Context, address string) (net.Conn, error) { return p.dial(ctx, "http", address) })
-	p.secure = transport(func(ctx context.Context, address string) (net.Conn, error) { return p.dial(ctx, "https", address) })
-	p.chained = transport(world.Dial)
+	p.direct = p.newTransport(func(ctx context.Context, address string) (net.Conn, error) { return p.dial(ctx, "http", address) })
+	p.secure = p.newTransport(func(ctx context.Context, address string) (net.Conn, error) { return p.dial(ctx, "https", address) })
+	p.chained = p.newTransport(world.Dial)
 	p.chained.Proxy = func(r *http.Request) (*url.URL, error) {
 		if _, err := p.resolve(r.Context(), canonical(r.URL.Hostname()), true); err != nil {
 			return nil, err
@@ -58,6 +51,14 @@ func New(world World, rules *Rules, secrets *Secrets) *Proxy {
 		return world.Upstream(r)
 	}
 	return p
+}
+
+func (p *Proxy) newTransport(dial func(ctx context.Context, address string) (net.Conn, error)) *http.Transport {
+	return &http.Transport{
+		DialContext:     func(ctx context.Context, _, address string) (net.Conn, error) { return dial(ctx, address) },
+		TLSClientConfig: p.world.TLS.Clone(), TLSHandshakeTimeout: dialTimeout, ForceAttemptHTTP2: true,
+		DisableCompression: true, MaxIdleConns: 32, MaxIdleConnsPerHost: 8, IdleConnTimeout: idleTimeout,
+	}
 }
 
 // Serve answers the sandbox's connections until the listener is closed.
@@ -97,7 +98,7 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case r.Method == http.MethodConnect:
 		p.tunnel(w, r)
 	case r.URL.Scheme == "https": // as busybox wget asks, leaving TLS to its proxy
-		p.forwardSecurely(w, r, r.URL.Host)
+		p.forwardSecurely(w, r, p.secure, r.URL.Host)
 	case r.URL.Scheme == "http":
 		transport := p.direct
 		if upstream, _ := p.world.Upstream(r); upstream != nil { // an error shows when dialling
@@ -152,18 +153,15 @@ func (p *Proxy) tunnel(w http.ResponseWriter, r *http.Request) {
 		fail(w, err)
 		return
 	}
-	defer remote.Close()
 	conn, buffered, err := http.NewResponseController(w).Hijack()
 	if err != nil {
+		remote.Close()
 		return
 	}
-	if _, err := io.WriteString(conn, "HTTP/1.1 200 Connection established\r\n\r\n"); err != nil {
-		conn.Close()
-		return
-	}
+	_, _ = io.WriteString(conn, "HTTP/1.1 200 Connection established\r\n\r\n") // if not, reading fails too
 	inside, outside := relay.End{Conn: conn, Ahead: buffered.Reader}, relay.End{Conn: remote}
 	if host := canonical(r.URL.Hostname()); len(p.secrets.boundTo(host)) > 0 && opensWithTLS(inside, &outside) {
-		p.intercept(&readAhead{halfCloser{conn}, buffered.Reader}, host, r.Host)
+		p.intercept(&readAhead{halfCloser{conn}, buffered.Reader}, remote, host, r.Host)
 		return
 	}
 	relay.Join(inside, outside)

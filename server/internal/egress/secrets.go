@@ -2,6 +2,7 @@ package egress
 
 import (
 	"bufio"
+	"context"
 	"crypto/tls"
 	"encoding/base64"
 	"net"
@@ -10,6 +11,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/agent-sandbox-go/abx/contract"
@@ -89,15 +91,26 @@ func opensWithTLS(inside relay.End, outside *relay.End) bool {
 }
 
 // intercept plays the host to the sandbox, and forwards each request over TLS of its own.
-func (p *Proxy) intercept(conn net.Conn, host, address string) {
-	server := newServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { p.forwardSecurely(w, r, address) }))
+func (p *Proxy) intercept(conn, remote net.Conn, host, address string) {
+	var remoteTaken atomic.Bool
+	transport := p.newTransport(func(ctx context.Context, _ string) (net.Conn, error) {
+		if !remoteTaken.Swap(true) {
+			return remote, nil
+		}
+		return p.dial(ctx, "https", address)
+	})
+	conn = &closeHook{halfCloser{conn}, func() {
+		remote.Close()
+		transport.CloseIdleConnections()
+	}}
+	server := newServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { p.forwardSecurely(w, r, transport, address) }))
 	server.TLSConfig = &tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 		return p.secrets.authority.issue(host)
 	}}
 	_ = server.ServeTLS(&oneConn{conn: conn}, "", "") // returns at once, leaving the connection served
 }
 
-func (p *Proxy) forwardSecurely(w http.ResponseWriter, r *http.Request, address string) {
+func (p *Proxy) forwardSecurely(w http.ResponseWriter, r *http.Request, transport *http.Transport, address string) {
 	target := url.URL{Host: address}
 	host := canonical(target.Hostname())
 	// On a shared front end, another Host would take the secret to another customer.
@@ -107,7 +120,7 @@ func (p *Proxy) forwardSecurely(w http.ResponseWriter, r *http.Request, address 
 	}
 	bound := p.secrets.boundTo(host)
 	var hide []string
-	forwarder(p.secure, func(r *httputil.ProxyRequest) {
+	forwarder(transport, func(r *httputil.ProxyRequest) {
 		r.Out.URL.Scheme, r.Out.URL.Host = "https", address
 		if len(bound) > 0 {
 			hide = insert(r.Out.Header, bound)

@@ -35,7 +35,11 @@ const (
 
 func init() {
 	stage.Enter(saveStage, func(args []string) error {
-		err := save(3, 4, len(args) > 0, 5)
+		root := place{path: "."}
+		_, err := fmt.Sscan(strings.Join(args, " "), &root.to, &root.changes, &root.below, &root.image)
+		if err == nil {
+			err = save(root)
+		}
 		if errno, ok := errors.AsType[unix.Errno](err); ok {
 			fmt.Print(int(errno))
 		}
@@ -50,32 +54,33 @@ func init() {
 	})
 }
 
-// Save makes the directory target a layer that has the effect of changes lying over
-// below, which may be "". It copies changes, and shares the files of below.
-func Save(ctx context.Context, owner Owner, target, changes, below string) error {
+// Save makes the directory target a layer that has, over image, the effect of changes
+// lying over below. below and image may be "". It copies changes, and shares the files of below.
+func Save(ctx context.Context, owner Owner, target, changes, below, image string) error {
 	if err := errors.Join(os.Mkdir(target, 0o755), os.Chown(target, owner.UID, owner.GID)); err != nil {
 		return err
 	}
-	dirs, args := []string{target, changes}, []string(nil)
-	if below != "" {
-		dirs, args = append(dirs, below), []string{"below"}
-	}
-	_, err := runAsOwner(ctx, owner, saveStage, args, dirs...)
+	_, err := runAsOwner(ctx, owner, saveStage, target, changes, below, image)
 	return err
 }
 
 // Size returns the disk space that a layer takes.
 func Size(ctx context.Context, owner Owner, dir string) (int64, error) {
-	return runAsOwner(ctx, owner, measureStage, nil, dir)
+	return runAsOwner(ctx, owner, measureStage, dir)
 }
 
 // runAsOwner runs a stage as root of a namespace that maps only the owner: it can read
 // all of the layer, whatever the modes, and has no power over anything else. The stage
-// prints its result, or the number of its error.
-func runAsOwner(ctx context.Context, owner Owner, name string, args []string, dirs ...string) (int64, error) {
+// gets the directories' descriptors as its arguments, and prints its result, or the number of its error.
+func runAsOwner(ctx context.Context, owner Owner, name string, dirs ...string) (int64, error) {
 	cmd := exec.CommandContext(ctx, stage.Self)
-	cmd.Args, cmd.Env = stage.Args(name, args...), []string{}
+	cmd.Args, cmd.Env = stage.Args(name), []string{}
 	for _, dir := range dirs {
+		if dir == "" {
+			cmd.Args = append(cmd.Args, strconv.Itoa(none))
+			continue
+		}
+		cmd.Args = append(cmd.Args, strconv.Itoa(3+len(cmd.ExtraFiles)))
 		file, err := os.OpenFile(dir, unix.O_PATH|unix.O_DIRECTORY, 0)
 		if err != nil {
 			return 0, err

@@ -23,97 +23,114 @@ type saver struct {
 	copied map[uint64]string
 }
 
-func save(target, changes int, hasBelow bool, below int) error {
-	unix.Umask(0)
-	if !hasBelow {
-		below = none
-	}
-	s := saver{target: target, copied: map[uint64]string{}}
-	return s.fill(target, changes, below, ".", 0)
+// place is one directory in each of the trees. All but to may be none.
+type place struct {
+	to, changes, below, image int
+	path                      string
+	depth                     int
 }
 
-// fill gives the directory to the entries of changes, then those of below that they do
-// not hide. Either may be none.
-func (s *saver) fill(to, changes, below int, at string, depth int) error {
-	if depth > maxDepth {
+func save(root place) error {
+	unix.Umask(0)
+	s := saver{target: root.to, copied: map[uint64]string{}}
+	return s.fill(root)
+}
+
+// fill saves the entries of changes, then those of below that they do not hide.
+func (s *saver) fill(at place) error {
+	if at.depth > maxDepth {
 		return errTooDeep
 	}
 	hidden := map[string]bool{}
-	if changes != none {
-		err := eachEntry(changes, func(name string, stat *unix.Stat_t) error {
+	for _, from := range []int{at.changes, at.below} {
+		if from == none {
+			continue
+		}
+		err := eachEntry(from, func(name string, stat *unix.Stat_t) error {
+			if hidden[name] {
+				return nil
+			}
 			hidden[name] = true
 			if isDir(stat) {
-				return s.saveDir(to, changes, below, name, stat, at, depth)
+				return s.saveDir(at, from, name, stat)
 			}
-			return located(at, name, s.copy(to, changes, name, stat, at))
+			return at.failed(name, s.saveFile(at, from, name, stat))
 		})
 		if err != nil {
 			return err
 		}
 	}
-	if below == none {
-		return nil
-	}
-	return eachEntry(below, func(name string, stat *unix.Stat_t) error {
-		switch {
-		case hidden[name]:
-			return nil
-		case isDir(stat):
-			return s.saveDir(to, none, below, name, stat, at, depth)
-		}
-		err := unix.Linkat(below, name, to, name, 0)
-		if errors.Is(err, unix.EMLINK) {
-			err = s.copy(to, below, name, stat, at)
-		}
-		return located(at, name, err)
-	})
+	return nil
 }
 
-func located(dir, name string, err error) error {
+func (at place) failed(name string, err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("save /%s: %w", path.Join(dir, name), err)
+	return fmt.Errorf("save /%s: %w", path.Join(at.path, name), err)
 }
 
-func (s *saver) saveDir(parent, changesParent, belowParent int, name string, stat *unix.Stat_t, at string, depth int) error {
-	changes, below, to := none, none, none
+func (s *saver) saveFile(at place, from int, name string, stat *unix.Stat_t) error {
+	// overlayfs lists a whiteout that is in no merged directory, so one that hides nothing must go.
+	if isWhiteout(stat) && unix.Fstatat(at.image, name, new(unix.Stat_t), unix.AT_SYMLINK_NOFOLLOW) != nil {
+		return nil
+	}
+	if from == at.below {
+		if err := unix.Linkat(from, name, at.to, name, 0); !errors.Is(err, unix.EMLINK) {
+			return err
+		}
+	}
+	return s.copy(at.to, from, name, stat, at.path)
+}
+
+// isWhiteout need not look closer: a sandbox can make no other device.
+func isWhiteout(stat *unix.Stat_t) bool { return stat.Mode&unix.S_IFMT == unix.S_IFCHR }
+
+func (s *saver) saveDir(parent place, from int, name string, stat *unix.Stat_t) error {
+	at := place{none, none, none, none, path.Join(parent.path, name), parent.depth + 1}
 	defer func() {
-		for _, fd := range []int{changes, below, to} {
+		for _, fd := range []int{at.to, at.changes, at.below, at.image} {
 			if fd != none {
 				unix.Close(fd)
 			}
 		}
 	}()
-	var err error
-	if changesParent != none {
-		if changes, err = openDir(changesParent, name); err != nil {
-			return located(at, name, err)
-		}
+	if err := at.open(parent, name); err != nil {
+		return parent.failed(name, err)
 	}
-	if belowParent != none && !isOpaque(changes) {
-		below, err = openDir(belowParent, name)
-		if err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.ENOTDIR) {
-			return located(at, name, err)
-		}
-	}
-	if err = unix.Mkdirat(parent, name, 0o700); err == nil {
-		to, err = openDir(parent, name)
-	}
-	if err == nil && (isOpaque(changes) || isOpaque(below)) {
-		err = unix.Fsetxattr(to, opaqueAttr, []byte("y"), 0)
-	}
-	if err != nil {
-		return located(at, name, err)
-	}
-	if err := s.fill(to, changes, below, path.Join(at, name), depth+1); err != nil {
+	if err := s.fill(at); err != nil {
 		return err
 	}
-	top := changes
-	if top == none {
-		top = below
+	source := at.below
+	if from == parent.changes {
+		source = at.changes
 	}
-	return located(at, name, errors.Join(copyAttrs(to, top), unix.Fchmod(to, stat.Mode&0o7777), copyTimes(parent, name, stat)))
+	return parent.failed(name, errors.Join(copyAttrs(at.to, source), unix.Fchmod(at.to, stat.Mode&0o7777), copyTimes(parent.to, name, stat)))
+}
+
+// open makes the directory name, and opens its namesakes down to the first opaque one.
+func (at *place) open(parent place, name string) (err error) {
+	if err = unix.Mkdirat(parent.to, name, 0o700); err == nil {
+		at.to, err = openDir(parent.to, name)
+	}
+	if err != nil {
+		return err
+	}
+	for _, tree := range []struct {
+		parent int
+		dir    *int
+	}{{parent.changes, &at.changes}, {parent.below, &at.below}, {parent.image, &at.image}} {
+		if tree.parent == none {
+			continue
+		}
+		switch *tree.dir, err = openDir(tree.parent, name); {
+		case errors.Is(err, unix.ENOTDIR), err == nil && isOpaque(*tree.dir):
+			return unix.Fsetxattr(at.to, opaqueAttr, []byte("y"), 0)
+		case err != nil && !errors.Is(err, unix.ENOENT):
+			return err
+		}
+	}
+	return nil
 }
 
 func isOpaque(dir int) bool {
@@ -142,7 +159,7 @@ func (s *saver) copy(to, from int, name string, stat *unix.Stat_t, at string) er
 		}
 	case unix.S_IFIFO:
 		err = unix.Mknodat(to, name, stat.Mode, 0)
-	case unix.S_IFCHR: // a whiteout, the only device that a sandbox can make
+	case unix.S_IFCHR:
 		err = unix.Mknodat(to, name, unix.S_IFCHR, 0)
 	default: // a socket means nothing without its process
 		return nil

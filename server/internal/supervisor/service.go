@@ -99,11 +99,7 @@ func (s *supervisor) Save(ctx context.Context, in *controlv1.SaveRequest) (*cont
 				return err
 			}
 		}
-		below := s.GetSnapshotDir()
-		if below != "" {
-			below = filepath.Join(below, control.TreeDir)
-		}
-		return layer.Save(ctx, s.owner(), filepath.Join(in.GetDir(), control.TreeDir), s.changes(), below)
+		return layer.Save(ctx, s.owner(), treeIn(in.GetDir()), s.changes(), treeIn(s.GetSnapshotDir()), treeIn(s.GetImageDir()))
 	})
 }
 
@@ -131,6 +127,14 @@ func (s *supervisor) Kill(context.Context, *controlv1.KillRequest) (*controlv1.K
 
 func (s *supervisor) owner() layer.Owner {
 	return layer.Owner{UID: int(s.GetHostUid()), GID: int(s.GetHostGid())}
+}
+
+// treeIn returns the files of an image or a snapshot, or "" if there is none.
+func treeIn(dir string) string {
+	if dir == "" {
+		return ""
+	}
+	return filepath.Join(dir, control.TreeDir)
 }
 
 func (s *supervisor) changes() string { return filepath.Join(s.GetDir(), confine.ChangesDir) }

@@ -93,7 +93,7 @@ func (s *supervisor) plan() (confine.Plan, error) {
 			return plan, contract.ErrResourceNotFound.Errorf("the files to start from are gone: %w", err)
 		}
 		s.holds = append(s.holds, hold)
-		plan.Layers = append(plan.Layers, filepath.Join(dir, control.TreeDir))
+		plan.Layers = append(plan.Layers, treeIn(dir))
 	}
 	return plan, nil
 }
