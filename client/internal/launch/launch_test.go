@@ -64,7 +64,7 @@ func TestServerObeysItsDescription(t *testing.T) {
 		rest, err := serverclient.New(server.Route.URL, serverclient.Options{Token: token})
 		check(t, err)
 		reply, err := rest.Shell(t.Context(), &abxv1.ShellRequest{Command: `sh -c 'echo $PWD $API_KEY $GUEST_TOKEN $ABX_LAUNCH'`})
-		if err != nil || reply.GetStdout() != workdir+" given\n" {
+		if err != nil || string(reply.GetStdout()) != workdir+" given\n" {
 			t.Errorf("a command printed %q: %v", reply.GetStdout(), err)
 		}
 	}
