@@ -5,6 +5,8 @@ import (
 	"encoding/binary"
 	"io"
 	"net/http"
+	"net/http/httptest"
+	"os"
 	"os/exec"
 	"strconv"
 	"testing"
@@ -69,4 +71,48 @@ func (t *tail) Write(data []byte) (int, error) {
 	*t = append(*t, data[max(0, len(data)-kept):]...)
 	*t = (*t)[max(0, len(*t)-kept):]
 	return len(data), nil
+}
+
+// BenchmarkFiles writes over a file and reads it back, beside a bare handler that is not atomic.
+func BenchmarkFiles(b *testing.B) {
+	for name, size := range map[string]int{"1KiB": 1 << 10, "64MiB": 64 << 20} {
+		b.Run(name, func(b *testing.B) {
+			f := serve(b, "")
+			bare := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				if r.Method == "GET" {
+					http.ServeFile(w, r, f.dir+"/bare")
+					return
+				}
+				_ = os.Remove(f.dir + "/bare") // Truncating would make ext4 flush, and slow the floor.
+				if file, err := os.Create(f.dir + "/bare"); err == nil {
+					_, _ = io.Copy(file, r.Body)
+					file.Close()
+				}
+			}))
+			defer bare.Close()
+			content, buffer := make([]byte, size), make([]byte, 256<<10)
+			transfer := func(base string) time.Duration {
+				began := time.Now()
+				var got int64
+				for method, body := range [...][]byte{content, nil} {
+					request, _ := http.NewRequest([...]string{"POST", "GET"}[method], base+"/files?path=f", bytes.NewReader(body))
+					request.Header.Set("Content-Type", "application/octet-stream")
+					reply, err := f.Do(request)
+					check(b, err)
+					got, err = io.CopyBuffer(new(tail), reply.Body, buffer)
+					check(b, err, reply.Body.Close())
+				}
+				if got != int64(size) {
+					b.Fatalf("read back %d bytes", got)
+				}
+				return time.Since(began)
+			}
+			var ours, floor time.Duration
+			for b.Loop() {
+				ours, floor = ours+transfer(f.url), floor+transfer(bare.URL)
+			}
+			b.ReportMetric(float64(ours)/float64(b.N), "ns/op")
+			b.ReportMetric(float64(ours)/float64(floor), "x-bare-handler")
+		})
+	}
 }
