@@ -1,0 +1,102 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/agent-sandbox-go/abx/client/internal/config"
+	"github.com/agent-sandbox-go/abx/contract"
+)
+
+const maxValueBytes = 64 << 10
+
+type setting struct {
+	Key      string       `json:"key"`
+	Value    string       `json:"value"`
+	Variable string       `json:"variable"`
+	Layer    config.Layer `json:"layer"`
+	File     string       `json:"file,omitempty"`
+}
+
+func settingOf(v config.Value) setting {
+	if v.Key.Secret && v.Text != "" {
+		v.Text = "********"
+	}
+	return setting{v.Key.Name, v.Text, v.Key.Variable, v.Layer, v.File}
+}
+
+func (a *app) configCommand() *cobra.Command {
+	var names []string
+	for _, key := range contract.ConfigKeys() {
+		names = append(names, key.Name)
+	}
+	keys := cobra.FixedCompletions(names, cobra.ShellCompDirectiveNoFileComp)
+	list := func(*cobra.Command, []string) error {
+		settings, rows := []setting{}, [][]string{row("KEY", "VALUE", "FROM", "VARIABLE")}
+		for _, name := range names {
+			s := settingOf(a.config.Value(name))
+			settings, rows = append(settings, s), append(rows, row(name, s.Value, cmp.Or(s.File, string(s.Layer)), s.Variable))
+		}
+		return cmp.Or(a.show(settings, rows...), a.configErr)
+	}
+	command := group("config", "Show each setting and where it came from, or change one",
+		&cobra.Command{Use: "list", Short: "Show each setting and where it came from", Args: cobra.NoArgs, RunE: list},
+		&cobra.Command{
+			Use: "get KEY", Short: "Show one setting", Args: cobra.ExactArgs(1), ValidArgsFunction: keys,
+			RunE: func(_ *cobra.Command, args []string) error {
+				if !slices.Contains(names, args[0]) && !strings.Contains(args[0], ".") {
+					return contract.ErrConfig.Errorf("there is no key %q", args[0]).Suggest("List the keys with `abx config`.")
+				}
+				s := settingOf(a.config.Value(args[0]))
+				return cmp.Or(a.configErr, a.show(s, row(s.Value)))
+			},
+		},
+		&cobra.Command{
+			Use: "set KEY [VALUE]", Short: "Store a setting. Without VALUE it is read from standard input, as suits a secret",
+			Args: cobra.RangeArgs(1, 2), ValidArgsFunction: keys,
+			RunE: func(_ *cobra.Command, args []string) error {
+				if len(args) == 2 {
+					return a.store(args[0], args[1])
+				}
+				value, err := a.readValue(args[0])
+				if err != nil {
+					return err
+				}
+				return a.store(args[0], string(value))
+			},
+		},
+		&cobra.Command{
+			Use: "delete KEY", Short: "Remove a stored setting", Args: cobra.ExactArgs(1), ValidArgsFunction: keys,
+			RunE: func(_ *cobra.Command, args []string) error { return a.store(args[0], "") },
+		},
+	)
+	command.RunE = list
+	return command
+}
+
+func (a *app) readValue(key string) ([]byte, error) {
+	fd, ok := terminalOf(a.stdin)
+	if !ok {
+		return io.ReadAll(io.LimitReader(a.stdin, maxValueBytes))
+	}
+	fmt.Fprintf(a.stderr, "%s: ", key)
+	defer fmt.Fprintln(a.stderr)
+	return term.ReadPassword(fd)
+}
+
+func (a *app) store(key, value string) error {
+	file, err := a.config.Set(key, value)
+	if err != nil {
+		return err
+	}
+	if before := a.config.Value(key); before.Layer == config.Environ || before.Layer == config.Dotenv && before.File != file {
+		a.note("warning: %s wins over the stored value", before.Source())
+	}
+	return a.show(map[string]string{"key": key, "file": file})
+}

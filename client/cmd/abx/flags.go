@@ -1,0 +1,78 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// duration is a flag in seconds, or with a unit as in 10m.
+type duration time.Duration
+
+func (d *duration) Set(text string) error {
+	if _, err := strconv.ParseFloat(text, 64); err == nil {
+		text += "s"
+	}
+	parsed, err := time.ParseDuration(text)
+	if err != nil || parsed < 0 {
+		return errors.New("give seconds, or a time such as 10m")
+	}
+	*d = duration(parsed)
+	return nil
+}
+
+func (d *duration) String() string {
+	if *d == 0 {
+		return ""
+	}
+	return time.Duration(*d).String()
+}
+
+func (*duration) Type() string { return "seconds" }
+
+// limit bounds ctx by d, unless that is zero.
+func (d *duration) limit(ctx context.Context) (context.Context, context.CancelFunc) {
+	if *d == 0 {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeout(ctx, time.Duration(*d))
+}
+
+// pairs is a repeatable K=V flag. Unlike pflag's own, it leaves commas and quotes alone.
+type pairs map[string]string
+
+func (p pairs) Set(text string) error {
+	key, value, ok := strings.Cut(text, "=")
+	if !ok || key == "" {
+		return errors.New("write it as K=V")
+	}
+	p[key] = value
+	return nil
+}
+
+func (pairs) String() string { return "" }
+func (pairs) Type() string   { return "K=V" }
+
+// variables is pairs where a bare name takes its value from this program's
+// environment, which keeps a secret out of the argument list.
+type variables struct{ pairs }
+
+func (v variables) Set(text string) error {
+	if value, set := os.LookupEnv(text); set {
+		text += "=" + value
+	}
+	return v.pairs.Set(text)
+}
+
+func (v variables) entries() []string {
+	var entries []string
+	for name, value := range v.pairs {
+		entries = append(entries, name+"="+value)
+	}
+	return entries
+}
+
+const envUsage = "set a variable; a bare name passes on your own"
