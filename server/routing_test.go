@@ -35,6 +35,9 @@ func TestRouting(t *testing.T) {
 	s.want("GET /files/stat?path=a&path=b", "", 400, `{"code":"duplicate_parameter","endpoint":"files_stat"}`)
 	s.want("GET /files/stat?path=", "", 400, `{"type":"ValueError"}`)
 	s.want("POST /shell", `{"command"`, 400, `{"type":"ValueError"}`)
+	if !strings.Contains(s.audit.String(), `"status":400,"code":"bad_body"`) {
+		t.Errorf("the audit log has %s", s.audit)
+	}
 	s.with("Content-Encoding", "gzip").want("POST /shell", `{}`, 400, `{"code":"unsupported_encoding"}`)
 }
 

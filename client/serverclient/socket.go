@@ -18,7 +18,10 @@ import (
 	"github.com/agent-sandbox-go/abx/contract/wire"
 )
 
-const socketMethod = "WS"
+const (
+	socketMethod = "WS"
+	closeLimit   = time.Second
+)
 
 // Socket is an open WebSocket. Send and Close are safe for concurrent use, and
 // Receive in one goroutine at a time. [Client.Terminal] is the easier way to use one.
@@ -28,6 +31,7 @@ type Socket[In, Out proto.Message] struct {
 	blank Out
 
 	sending sync.Mutex
+	relayed chan struct{} // closed when the server has closed its side
 }
 
 // Send sends a frame.
@@ -59,7 +63,13 @@ func (s *Socket[In, Out]) Receive() (none Out, err error) {
 
 // Close closes the socket.
 func (s *Socket[In, Out]) Close() error {
-	_ = s.conn.WriteControl(websocket.CloseMessage, websocket.FormatCloseMessage(websocket.CloseNormalClosure, ""), time.Now().Add(time.Second))
+	_ = s.conn.WriteControl(websocket.CloseMessage, websocket.FormatCloseMessage(websocket.CloseNormalClosure, ""), time.Now().Add(closeLimit))
+	s.conn.Close()
+	// Hanging up before the server has answered could lose the frames that were sent last.
+	select {
+	case <-s.relayed:
+	case <-time.After(closeLimit):
+	}
 	s.call.end()
 	return nil
 }
@@ -73,8 +83,11 @@ func socket[In, Out proto.Message](ctx context.Context, c *Client, id contract.E
 	// exchanges. So the library talks to a pipe, whose far end uses the transport.
 	near, far := net.Pipe()
 	context.AfterFunc(x.ctx, func() { near.Close() })
-	refusal := make(chan error, 1)
-	go x.relay(far, refusal)
+	refusal, relayed := make(chan error, 1), make(chan struct{})
+	go func() {
+		defer close(relayed)
+		x.relay(far, refusal)
+	}()
 	dialer := websocket.Dialer{NetDial: func(string, string) (net.Conn, error) { return near, nil }}
 	conn, _, err := dialer.Dial("ws://pipe/", nil)
 	if err != nil {
@@ -86,7 +99,7 @@ func socket[In, Out proto.Message](ctx context.Context, c *Client, id contract.E
 	}
 	x.timer.Stop()
 	conn.SetReadLimit(maxEvent)
-	return &Socket[In, Out]{call: x, conn: conn, blank: blank}, nil
+	return &Socket[In, Out]{call: x, conn: conn, blank: blank, relayed: relayed}, nil
 }
 
 // relay sends the handshake that arrives on pipe, reports how that went, and
@@ -113,6 +126,7 @@ func (x *call) relay(pipe net.Conn, outcome chan<- error) {
 		_, _ = io.Copy(io.Discard, pipe)
 	}()
 	_, _ = io.Copy(pipe, conn)
+	_, _ = io.Copy(io.Discard, conn)
 }
 
 func (x *call) upgrade(pipe net.Conn) (*http.Response, error) {

@@ -4,6 +4,7 @@ It stands in for the agent_sandbox packages, loads the file, and then reads call
 from descriptor 3 and writes replies to descriptor 4, as one line of JSON each.
 """
 
+# ruff: noqa: E402
 from __future__ import annotations
 
 import sys
@@ -57,12 +58,21 @@ def argument_type(parameter: inspect.Parameter) -> str | None:
 
 def describe_argument(name: str, parameter: inspect.Parameter) -> dict[str, Any]:
     kind = argument_type(parameter)
-    if kind is None or parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-        raise TypeError(f"command {name}: `{parameter}` must be a named str, int, float, bool or list[str]")
+    if kind is None or parameter.kind not in (
+        parameter.POSITIONAL_OR_KEYWORD,
+        parameter.KEYWORD_ONLY,
+    ):
+        raise TypeError(
+            f"command {name}: `{parameter}` must be a named str, int, float, bool or list[str]"
+        )
     required = parameter.default is parameter.empty
     default = None
     if not required and parameter.default is not None:
-        default = json.dumps(list(parameter.default)) if kind == "string_array" else str(parameter.default)
+        default = (
+            json.dumps(list(parameter.default))
+            if kind == "string_array"
+            else str(parameter.default)
+        )
     return {"name": parameter.name, "type": kind, "required": required, "default": default}
 
 
@@ -101,7 +111,9 @@ def command(
 def start(port: int | None = None, host: str | None = None, **options: object) -> None:
     """Does nothing, since abx-server is the one that listens."""
     for option in options:
-        raise TypeError(f"abx-server does not take {option}= from Python: use its flags or a policy file")
+        raise TypeError(
+            f"abx-server does not take {option}= from Python: use its flags or a policy file"
+        )
 
 
 def unsupported(name: str) -> NoReturn:

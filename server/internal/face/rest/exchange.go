@@ -29,6 +29,18 @@ type exchange struct {
 	route      *route.Route
 	call       *admission.Call
 	parameters map[string]string
+	badBody    bool
+}
+
+// audited returns err as the audit log wants it, which has a code for a body that could not be read.
+func (x *exchange) audited(err error) error {
+	coded := contract.AsError(err)
+	if !x.badBody || coded.WireCode != "" {
+		return err
+	}
+	labelled := *coded
+	labelled.WireCode = "bad_body"
+	return &labelled
 }
 
 func (x *exchange) run(ctx context.Context) error {
@@ -74,13 +86,15 @@ func (x *exchange) plain(ctx context.Context) error {
 }
 
 func (x *exchange) decode(in proto.Message, query map[string]string, body io.Reader) error {
-	if !wire.HasBody(x.route.Method) {
-		if err := wire.SetParameters(query, in); err != nil {
+	if wire.HasBody(x.route.Method) {
+		data, err := io.ReadAll(body)
+		if err == nil {
+			err = wire.UnmarshalRequest(data, in)
+		}
+		if x.badBody = err != nil; x.badBody {
 			return err
 		}
-	} else if data, err := io.ReadAll(body); err != nil {
-		return err
-	} else if err := wire.UnmarshalRequest(data, in); err != nil {
+	} else if err := wire.SetParameters(query, in); err != nil {
 		return err
 	}
 	if err := wire.SetParameters(x.parameters, in); err != nil {
@@ -153,7 +167,7 @@ func (x *exchange) events(ctx context.Context, in proto.Message) error {
 
 func (x *exchange) upload(ctx context.Context, in proto.Message, body io.Reader) error {
 	content, err := wire.ReadRequestContent(body, in)
-	if err != nil {
+	if x.badBody = err != nil; x.badBody {
 		return err
 	}
 	if wire.Validate(in) != nil {

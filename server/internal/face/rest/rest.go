@@ -103,7 +103,7 @@ func (f *face) serve(w *echo.Response, request *http.Request, r *route.Route, pa
 		defer call.Finish(errPanicked)
 		x := exchange{w: w, request: request, route: r, call: call, parameters: parameters}
 		err = x.run(admission.WithCall(request.Context(), call))
-		call.Finish(err)
+		call.Finish(x.audited(err))
 	}
 	switch {
 	case err == nil:
