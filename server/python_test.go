@@ -45,7 +45,7 @@ def meet() -> int:
     return meeting.wait(120) * 0
 
 @command
-def fail(how: str):
+def fail(how: os.PathLike, **unused):
     return {"key": lambda: {}["k"], "exit": sys.exit, "set": set, "die": lambda: os._exit(9)}[how]()
 
 start(9000)
@@ -104,7 +104,7 @@ func TestBadPythonStopsTheStart(t *testing.T) {
 		"import agent_sandbox.client":                    "agent_sandbox.client",
 		imports + "default_table().add()":                "does not offer default_table().add",
 		imports + "start(policy={})":                     "policy=",
-		imports + "@command\ndef f(a: dict): pass":       "command f: `a: dict",
+		imports + "@command\ndef f(a, /): pass":          "command f: a cannot",
 		imports + "@command\n@command\ndef f(): pass":    "registered twice",
 		"def (":                  "SyntaxError",
 		"import os; os._exit(3)": "exit status 3",

@@ -25,8 +25,8 @@ from typing import Any, Callable, NoReturn
 Function = Callable[..., Any]
 
 MAX_RESULT_BYTES = 64 << 20
-SCALAR_TYPES = {"str": "string", "int": "integer", "float": "float", "bool": "boolean"}
-ARRAY_TYPES = {"list", "list[str]", "List", "List[str]", "Sequence[str]"}
+SCALAR_TYPES = {"int": "integer", "float": "float", "bool": "boolean"}
+ARRAY_TYPES = {"list[str]", "List[str]", "Sequence[str]"}
 
 path, group_names = sys.argv[1], json.loads(sys.argv[2])
 functions: dict[str, Function] = {}
@@ -39,32 +39,21 @@ requests, replies = os.fdopen(3, "rb"), os.fdopen(4, "wb")
 replying = threading.Lock()
 
 
-def argument_type(parameter: inspect.Parameter) -> str | None:
+def argument_type(parameter: inspect.Parameter) -> str:
     """Reads the annotation as text, which it is under `from __future__ import annotations`."""
     annotation = parameter.annotation
-    if annotation is parameter.empty:
-        return "string"
     plain_class = type(annotation) is type and not hasattr(annotation, "__origin__")
     text = annotation.__name__ if plain_class else str(annotation)
     text = re.sub(r"""[\s'"]|typing\.|collections\.abc\.""", "", text)
     text = re.sub(r"^Optional\[(.*)\]$|^Union\[(.*),None(?:Type)?\]$", r"\1\2", text)
     text = re.sub(r"^None\||\|None$", "", text)
-    if text in ARRAY_TYPES:
-        return "string_array"
-    if text == "Any" or re.fullmatch(r"Literal\[[A-Za-z_].*\]", text):
-        return "string"
-    return SCALAR_TYPES.get(text)
+    return "string_array" if text in ARRAY_TYPES else SCALAR_TYPES.get(text, "string")
 
 
 def describe_argument(name: str, parameter: inspect.Parameter) -> dict[str, Any]:
     kind = argument_type(parameter)
-    if kind is None or parameter.kind not in (
-        parameter.POSITIONAL_OR_KEYWORD,
-        parameter.KEYWORD_ONLY,
-    ):
-        raise TypeError(
-            f"command {name}: `{parameter}` must be a named str, int, float, bool or list[str]"
-        )
+    if parameter.kind is parameter.POSITIONAL_ONLY:
+        raise TypeError(f"command {name}: {parameter.name} cannot be passed by name")
     required = parameter.default is parameter.empty
     default = None
     if not required and parameter.default is not None:
@@ -92,7 +81,11 @@ def command(
     def register(function: Function) -> Function:
         chosen = given_name or function.__name__
         summary = (inspect.getdoc(function) or "").partition("\n")[0]
-        parameters = inspect.signature(function).parameters.values()
+        parameters = [
+            parameter
+            for parameter in inspect.signature(function).parameters.values()
+            if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        ]
         functions[chosen] = function
         listing.append(
             {
