@@ -43,7 +43,9 @@ func NewSecrets(given []*controlv1.Secret) (*Secrets, error) {
 	for _, s := range given {
 		hosts, err := parsePatterns(s.GetHosts())
 		if err != nil {
-			return nil, err
+			// The entry is not repeated: it may be the value in the wrong place.
+			return nil, contract.ErrInvalidArgument.Errorf("a host of the secret %s is not a domain, an address or a CIDR", s.GetName()).
+				Suggest(contract.AsError(err).Suggestion)
 		}
 		// A value read from a file often ends in a line break, which no header can hold.
 		value := strings.TrimSpace(s.GetValue())

@@ -1,0 +1,66 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/agent-sandbox-go/abx/client"
+)
+
+// confinementFlags are those of create that say what a sandbox may reach.
+type confinementFlags struct{ mounts, secrets []string }
+
+func (f *confinementFlags) addTo(command *cobra.Command, spec *client.Spec) {
+	command.Flags().StringArrayVar(&f.mounts, "mount", nil, "show a host directory: `HOST:INSIDE`, read-only unless :rw follows")
+	command.Flags().StringArrayVar(&f.secrets, "secret", nil, "let the sandbox send your variable to these hosts without seeing it: `NAME=HOST,...`")
+	addNetworkFlags(command, &spec.Network)
+}
+
+func addNetworkFlags(command *cobra.Command, network *client.Network) {
+	command.Flags().BoolVar(&network.Off, "no-network", false, "reach nothing")
+	command.Flags().StringSliceVar(&network.Allow, "allow", nil, "reach only these `hosts`: domains, *.domain, addresses, CIDRs")
+	command.Flags().StringSliceVar(&network.Deny, "deny", nil, "do not reach these `hosts`")
+	command.MarkFlagsMutuallyExclusive("no-network", "allow")
+}
+
+func (f *confinementFlags) apply(spec *client.Spec) error {
+	for _, text := range f.mounts {
+		rest, writable := strings.CutSuffix(text, ":rw")
+		rest = strings.TrimSuffix(rest, ":ro")
+		// The last colon divides them, since a path on Windows has one of its own.
+		colon := strings.LastIndexByte(rest, ':')
+		if colon < 1 || !strings.HasPrefix(rest[colon+1:], "/") {
+			return fmt.Errorf("--mount %s: write it as HOST:/INSIDE or HOST:/INSIDE:rw", text)
+		}
+		spec.Mounts = append(spec.Mounts, client.Mount{Source: rest[:colon], Target: rest[colon+1:], Writable: writable})
+	}
+	for _, text := range f.secrets {
+		// The text is never repeated: someone will put the value there.
+		name, hosts, _ := strings.Cut(text, "=")
+		if hosts == "" || os.Getenv(name) == "" {
+			return errors.New("--secret takes NAME=HOST, where NAME is a variable that is set in your environment")
+		}
+		spec.Secrets = append(spec.Secrets, client.Secret{Name: name, Value: os.Getenv(name), Hosts: strings.Split(hosts, ",")})
+	}
+	return nil
+}
+
+func (a *app) networkCommand() *cobra.Command {
+	var network client.Network
+	command := &cobra.Command{Use: "network ID", Short: "Replace the rules for what a sandbox may reach"}
+	addNetworkFlags(command, &network)
+	command.Flags().Bool("public", false, "reach the public internet, as by default")
+	command.MarkFlagsOneRequired("public", "no-network", "allow", "deny")
+	command.MarkFlagsMutuallyExclusive("public", "no-network", "allow")
+	return a.onSandbox(command, func(ctx context.Context, sb *client.Sandbox, _ []string) error {
+		if err := sb.SetNetwork(ctx, network); err != nil {
+			return err
+		}
+		return a.show(map[string]string{"id": sb.ID()})
+	})
+}
