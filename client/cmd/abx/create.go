@@ -20,6 +20,7 @@ func (a *app) createCommand() *cobra.Command {
 		requestTimeout duration
 		policyFile     string
 		uploads        []string
+		confinement    confinementFlags
 	)
 	command := &cobra.Command{
 		Use:   "create",
@@ -27,6 +28,9 @@ func (a *app) createCommand() *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) (err error) {
 			spec.Lifetime = time.Duration(lifetime)
+			if err := confinement.apply(&spec); err != nil {
+				return usageError(command, err)
+			}
 			if policyFile != "" {
 				if spec.Policy, err = os.ReadFile(policyFile); err != nil {
 					return contract.AsError(err).Suggest("Give --policy the path of a JSON or YAML file on this machine.")
@@ -54,6 +58,7 @@ func (a *app) createCommand() *cobra.Command {
 	flags.Int64Var(&spec.Resources.MemoryMiB, "memory", 0, "limit the memory, in `MiB`")
 	flags.Int64Var(&spec.Resources.DiskMiB, "disk-size", 0, "limit the disk, in `MiB`")
 	flags.Int64Var(&spec.Resources.Processes, "processes", 0, "limit the number of processes")
+	confinement.addTo(command, &spec)
 	command.MarkFlagsMutuallyExclusive("template", "image", "snapshot")
 	return command
 }

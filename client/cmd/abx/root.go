@@ -50,7 +50,7 @@ func (a *app) rootCommand() *cobra.Command {
 
 	root.AddCommand(a.sandboxCommands()...)
 	root.AddCommand(group("sandbox", "The commands on sandboxes, which also work without this word", a.sandboxCommands()...))
-	root.AddCommand(a.configCommand())
+	root.AddCommand(a.imageCommand(), a.configCommand())
 	return root
 }
 
@@ -58,6 +58,7 @@ func (a *app) rootCommand() *cobra.Command {
 func (a *app) sandboxCommands() []*cobra.Command {
 	return slices.Concat(
 		[]*cobra.Command{a.createCommand(), a.listCommand(), a.infoCommand(), a.extendCommand(), a.killCommand()},
+		[]*cobra.Command{a.pauseCommand(), a.resumeCommand(), a.snapshotCommand(), a.forkCommand(), a.networkCommand()},
 		[]*cobra.Command{a.execCommand(), a.connectCommand(), a.processCommand(), a.forwardCommand()},
 		[]*cobra.Command{a.uploadCommand(), a.downloadCommand(), a.filesCommand()},
 		[]*cobra.Command{a.runCommand(), a.namedCommand(), a.systemCommand(), a.capabilitiesCommand()},

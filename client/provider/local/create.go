@@ -37,7 +37,7 @@ func (p *Provider) Create(ctx context.Context, spec provider.Spec) (*provider.Ha
 	}
 	var sweeping sync.WaitGroup
 	defer sweeping.Wait()
-	sweeping.Go(func() { p.sweep(ctx, sweepSample) })
+	sweeping.Go(func() { p.sweep(ctx, sweepSample, id) })
 	return p.start(ctx, id, b.LocalLaunch)
 }
 

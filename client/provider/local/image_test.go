@@ -138,11 +138,20 @@ func TestDebianInstallsAndClones(t *testing.T) {
 	sb.expect("git clone -q "+strings.Replace(repositories, "//", "//me:$GIT_TOKEN@", 1)+"/project; cat project/README", "cloned")
 	sb.refuses("git clone -q "+unlisted+"/project other", "not on the sandbox's allow-list")
 
-	// A package with another group's file, whose script adds an account, as many do.
-	sb.expect(`mkdir -p deb/DEBIAN deb/opt; echo installed >deb/opt/file
+	// The package's script adds an account and gives it a file, as many do.
+	sb.run(`mkdir -p deb/DEBIAN deb/opt; echo installed >deb/opt/file
 		printf 'Package: sample\nVersion: 1\nArchitecture: all\nMaintainer: none\nDescription: sample\n' >deb/DEBIAN/control
 		printf '#!/bin/sh -e\nuseradd --system sample\nchown sample:adm /opt/file\n' >deb/DEBIAN/postinst; chmod 755 deb/DEBIAN/postinst
-		dpkg-deb --build deb sample.deb >/dev/null; apt-get install -y ./sample.deb >log 2>&1 || cat log; cat /opt/file`, "installed", asRoot)
+		dpkg-deb --build deb sample.deb
+		(cat deb/DEBIAN/control; echo Filename: sample.deb; echo Size: $(wc -c <sample.deb); echo SHA256: $(sha256sum sample.deb | cut -c-64)) >Packages`)
+	archive := t.TempDir()
+	for _, name := range []string{"sample.deb", "Packages"} {
+		content, err := sb.Files().Read(t.Context(), name)
+		check(t, errors.Join(err, os.WriteFile(archive+"/"+name, content, 0o644)))
+	}
+	sb.run(`rm -f /etc/apt/sources.list.d/*; echo "deb [trusted=yes] $ARCHIVE ./" >/etc/apt/sources.list; apt-get update; apt-get install -y sample`,
+		asRoot, client.WithEnv("ARCHIVE="+serve(t, hostA, nil, http.FileServer(http.Dir(archive)).ServeHTTP)))
+	sb.expect("cat /opt/file", "installed")
 }
 
 func wheelIndex(w http.ResponseWriter, r *http.Request) {

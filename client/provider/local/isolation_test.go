@@ -132,6 +132,10 @@ func TestMounts(t *testing.T) {
 		sb.refuses("cat /work/out/to-host/in", "No such file", user)
 		sb.refuses("chmod u+s /work/out/dir/made", "not permitted", user)
 	}
+	sb.need("perl")
+	open := fmt.Sprintf(`perl -e 'syscall(%d, -100, $path = shift, 0 + shift, 06755) < 0 and die $!' `, syscall.SYS_OPENAT)
+	sb.refuses(open+fmt.Sprint("/work/out/setid ", os.O_CREATE), "not permitted")
+	sb.run(open + "/work/out/uploaded 0")
 	check(t, sb.Kill(t.Context()))
 	for _, name := range []string{"dir/made", "uploaded"} {
 		info, err := os.Stat(filepath.Join(out, name))

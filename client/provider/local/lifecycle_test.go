@@ -18,7 +18,6 @@ import (
 
 	"github.com/agent-sandbox-go/abx/client"
 	"github.com/agent-sandbox-go/abx/client/internal/testbed"
-	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
 )
 
@@ -37,6 +36,7 @@ func init() {
 		fmt.Print(sb.ID())
 		return syscall.Kill(os.Getpid(), syscall.SIGKILL)
 	}
+	roles["fill a small disk"] = fillSmallDisk
 	roles["create without namespaces"] = func(ctx context.Context) error {
 		// This is the setting of the test's own user namespace, not the machine's.
 		if err := os.WriteFile("/proc/sys/user/max_user_namespaces", []byte("0"), 0); err != nil {
@@ -216,73 +216,67 @@ func TestFailedCreateNamesItsCauseAndLeavesNothing(t *testing.T) {
 	}
 }
 
-func TestCreateWhereUserNamespacesAreDenied(t *testing.T) {
-	h := newHost(t)
-	h.needSandboxes()
-	cmd := h.play("create without namespaces")
+// playApart plays a role in namespaces of its own, where it may change settings and mount.
+func (h *host) playApart(role string) ([]byte, error) {
+	cmd := h.play(role)
 	cmd.SysProcAttr = &syscall.SysProcAttr{
-		Cloneflags: syscall.CLONE_NEWUSER, AmbientCaps: []uintptr{unix.CAP_SYS_RESOURCE},
+		Cloneflags: syscall.CLONE_NEWUSER | syscall.CLONE_NEWNS, AmbientCaps: []uintptr{unix.CAP_SYS_RESOURCE, unix.CAP_SYS_ADMIN},
 		UidMappings: []syscall.SysProcIDMap{{ContainerID: 1000, HostID: os.Geteuid(), Size: 1}},
 		GidMappings: []syscall.SysProcIDMap{{ContainerID: 1000, HostID: os.Getegid(), Size: 1}},
 	}
-	output, _ := cmd.CombinedOutput()
+	return cmd.CombinedOutput()
+}
+
+func TestFullDisk(t *testing.T) {
+	h := newHost(t)
+	h.needSandboxes()
+	if output, err := h.playApart("fill a small disk"); err != nil {
+		t.Errorf("%v: %s", err, output)
+	}
+}
+
+func fillSmallDisk(ctx context.Context) error {
+	home := os.Getenv("ABX_HOME")
+	if err := unix.Mount("tmpfs", home, "tmpfs", 0, "size=1m"); err != nil {
+		return err
+	}
+	sb, err := client.Create(ctx, client.Spec{})
+	if err != nil {
+		return err
+	}
+	_, fillErr := sb.Shell(ctx, "echo kept >file; cat /dev/zero >filler")
+	_, createErr := client.Create(ctx, client.Spec{})
+	_, snapshotErr := sb.Snapshot(ctx, nil)
+	_, forkErr := sb.Fork(ctx, 1)
+	errs := []error{fillErr}
+	for call, err := range map[string]error{
+		"create": createErr, "snapshot": snapshotErr, "fork": forkErr, "pause": sb.Pause(ctx),
+		"write": sb.Files().Write(ctx, "file", strings.NewReader("new")), "extend": sb.SetLifetime(ctx, time.Hour),
+	} {
+		if !errors.Is(err, contract.ErrDiskFull) {
+			errs = append(errs, fmt.Errorf("%s: %w", call, err))
+		}
+	}
+	if content, err := sb.Files().Read(ctx, "file"); string(content) != "kept\n" {
+		errs = append(errs, fmt.Errorf("the file holds %q: %w", content, err))
+	}
+	errs = append(errs, sb.Kill(ctx))
+	if left, _ := filepath.Glob(home + "/local/*/*"); len(left) > 0 {
+		errs = append(errs, fmt.Errorf("%v is left", left))
+	}
+	return errors.Join(errs...)
+}
+
+func TestCreateWhereUserNamespacesAreDenied(t *testing.T) {
+	h := newHost(t)
+	h.needSandboxes()
+	output, _ := h.playApart("create without namespaces")
 	for _, want := range []string{"[E2000]", "the kernel refused to create the namespaces", "AppArmor", "max_user_namespaces", "docker"} {
 		if !strings.Contains(string(output), want) {
 			t.Errorf("%q is missing from: %s", want, output)
 		}
 	}
 	h.expectNothingLeft(nil)
-}
-
-func TestPause(t *testing.T) {
-	h := newHost(t)
-	testPause(t, h, h.create(client.Spec{}))
-}
-
-func testPause(t *testing.T, h *host, sb box) {
-	ctx := t.Context()
-	for round := range 5 {
-		check(t, errors.Join(sb.Files().Write(ctx, fmt.Sprint("file", round), strings.NewReader("x")), sb.Pause(ctx), sb.Resume(ctx)))
-	}
-	sb.expect("ls | wc -l", "5")
-
-	// One job counts, and another is stopped by the workload itself.
-	sb.run(`(while :; do echo >>count; done) >/dev/null 2>&1 & sleep 600 >/dev/null 2>&1 & echo $! >stopped; kill -STOP $!`)
-	waiting := sb.Command(ctx, "sh", "-c", "until [ -e go ]; do sleep 0.01; done")
-	check(t, waiting.Start())
-	count := func() int64 {
-		info, err := os.Stat(h.state("sandboxes")[0] + "/changes/home/user/count")
-		if err != nil {
-			return 0
-		}
-		return info.Size()
-	}
-	for range 20 {
-		check(t, errors.Join(sb.Pause(ctx), sb.Resume(ctx)))
-	}
-	check(t, errors.Join(sb.Pause(ctx), sb.Pause(ctx)))
-	before := count()
-	if info, err := sb.Info(ctx); err != nil || info.State != provider.StatePaused {
-		t.Errorf("%+v: %v", info, err)
-	}
-	if _, err := sb.Shell(ctx, "true"); !errors.Is(err, contract.ErrConflict) || !strings.Contains(err.Error(), "paused") {
-		t.Errorf("a command in a paused sandbox: %v", err)
-	}
-	forks, err := sb.Fork(ctx, 1)
-	check(t, err)
-	box{forks[0], t}.expect("ls file* | wc -l", "5")
-	check(t, forks[0].Kill(ctx))
-	if count() != before {
-		t.Error("a process ran during the pause")
-	}
-	check(t, errors.Join(sb.Resume(ctx), sb.Resume(ctx)))
-	testbed.Eventually(t, "more counting", func() bool { return count() > before })
-	sb.expect("touch go; cut -d' ' -f3 /proc/$(cat stopped)/stat", "T")
-	check(t, waiting.Wait())
-
-	pids := h.processes()
-	check(t, errors.Join(sb.Pause(ctx), sb.Kill(ctx)))
-	h.expectNothingLeft(pids)
 }
 
 func TestUsage(t *testing.T) {

@@ -104,7 +104,7 @@ func (p *Provider) List(ctx context.Context) iter.Seq2[provider.Info, error] {
 			yield(provider.Info{}, err)
 			return
 		}
-		p.sweep(ctx, len(ids))
+		p.sweep(ctx, len(ids), "")
 		for _, id := range ids {
 			switch record, err := p.read(id); {
 			case errors.Is(err, contract.ErrSandboxNotFound):

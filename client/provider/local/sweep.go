@@ -22,11 +22,11 @@ import (
 const sweepSample = 64
 
 // sweep clears what crashes have left, looking at no fewer than count directories of
-// each kind. What it cannot clear now waits for the next time.
-func (p *Provider) sweep(ctx context.Context, count int) {
+// each kind, but not at the sandbox spare. What it cannot clear now waits for the next time.
+func (p *Provider) sweep(ctx context.Context, count int, spare string) {
 	var dead []string
 	for _, id := range sample(p.root.Sandboxes(), count) {
-		if abandoned(p.dir(id)) {
+		if id != spare && abandoned(p.dir(id)) {
 			dead = append(dead, p.dir(id))
 		}
 	}

@@ -199,14 +199,26 @@ func (g *Group) Freeze(ctx context.Context) error {
 		control, order, status, done = "cgroup.freeze", "1", "cgroup.events", "frozen 1"
 	}
 	dir := g.outer["freezer"]
-	return poll(ctx, func() (bool, error) {
-		// Repeating the order catches, on v1, a process that was forking.
+	// On v1 an attempt can hang for good: a process in exec waits for its other threads to
+	// exit, and those are frozen. So each attempt has a time, and a thaw follows it.
+	for patience := 10 * time.Millisecond; ; patience *= 2 {
 		if err := write(dir, control, order); err != nil {
-			return false, err
+			return err
 		}
-		state, err := os.ReadFile(filepath.Join(dir, status))
-		return strings.Contains(string(state), done), err
-	})
+		attempt, cancel := context.WithTimeout(ctx, patience)
+		err := poll(attempt, func() (bool, error) {
+			state, err := os.ReadFile(filepath.Join(dir, status))
+			return strings.Contains(string(state), done), err
+		})
+		cancel()
+		if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
+			return err
+		}
+		if err := thaw(dir); err != nil {
+			return err
+		}
+		time.Sleep(patience / 2)
+	}
 }
 
 // Thaw undoes [Group.Freeze].

@@ -26,6 +26,8 @@ func init() {
 		kind := sentFailure
 		if errors.Is(err, ErrRefused) {
 			kind = sentRefusal
+		} else if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
+			kind = sentDiskFull
 		}
 		_, _ = unix.Write(link, []byte(string(kind)+err.Error()))
 		return err

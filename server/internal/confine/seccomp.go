@@ -49,9 +49,13 @@ func sandboxFilter(writesToHost, asHostRoot bool) []unix.SockFilter {
 		allowOnly(callArg{unix.SYS_SOCKETPAIR, 0}, unix.EAFNOSUPPORT, unix.AF_UNIX),
 	)
 	if writesToHost {
+		const setID = unix.S_ISUID | unix.S_ISGID
 		program = append(program, failCalls(unix.ENOSYS, unix.SYS_OPENAT2)...)
-		for _, mode := range append([]callArg{{unix.SYS_FCHMOD, 1}, {unix.SYS_FCHMODAT, 2}, {unix.SYS_FCHMODAT2, 2}, {unix.SYS_OPENAT, 3}, {unix.SYS_MKNODAT, 2}}, legacyModeArgs...) {
-			program = append(program, failIfSet(mode, unix.S_ISUID|unix.S_ISGID)...)
+		for _, mode := range append([]callArg{{unix.SYS_FCHMOD, 1}, {unix.SYS_FCHMODAT, 2}, {unix.SYS_FCHMODAT2, 2}, {unix.SYS_MKNODAT, 2}}, legacyModeArgs...) {
+			program = append(program, failIfSet(mode, setID)...)
+		}
+		for _, flags := range append([]callArg{{unix.SYS_OPENAT, 2}}, legacyOpenFlags...) {
+			program = append(program, failIfCreatesWith(flags, setID)...)
 		}
 		if asHostRoot {
 			program = append(program, failCalls(unix.EOPNOTSUPP, unix.SYS_SETXATTR, unix.SYS_LSETXATTR, unix.SYS_FSETXATTR)...)
@@ -117,6 +121,16 @@ func failIfSet(at callArg, bits uint32) []unix.SockFilter {
 	return []unix.SockFilter{
 		jump(unix.BPF_JEQ, at.call, 0, 4),
 		load(offsetArgs + 8*at.arg), jump(unix.BPF_JSET, bits, 0, 1), fail(unix.EPERM), allow,
+	}
+}
+
+// failIfCreatesWith looks at the mode, which follows the flags, only when a file is made:
+// otherwise callers leave anything in that register.
+func failIfCreatesWith(flags callArg, modeBits uint32) []unix.SockFilter {
+	return []unix.SockFilter{
+		jump(unix.BPF_JEQ, flags.call, 0, 6),
+		load(offsetArgs + 8*flags.arg), jump(unix.BPF_JSET, unix.O_CREAT|unix.O_TMPFILE&^unix.O_DIRECTORY, 0, 3),
+		load(offsetArgs + 8*(flags.arg+1)), jump(unix.BPF_JSET, modeBits, 0, 1), fail(unix.EPERM), allow,
 	}
 }
 

@@ -6,6 +6,6 @@ package confine
 const auditArch = 0
 
 var (
-	legacyModeArgs   []callArg
-	legacyChownCalls []uint32
+	legacyModeArgs, legacyOpenFlags []callArg
+	legacyChownCalls                []uint32
 )

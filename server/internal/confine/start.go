@@ -125,9 +125,10 @@ func makeDirs(plan Plan) error {
 // What the inside half sends: descriptors with the first byte, then, unless the server
 // has started and so closed the link, the kind of failure and its text.
 const (
-	sentFiles   = 'f'
-	sentRefusal = 'r'
-	sentFailure = 'e'
+	sentFiles    = 'f'
+	sentRefusal  = 'r'
+	sentDiskFull = 'd'
+	sentFailure  = 'e'
 )
 
 func (s *Sandbox) converse(link *os.File, o order) error {
@@ -151,6 +152,9 @@ func (s *Sandbox) converse(link *os.File, o order) error {
 	}
 	if kind[0] == sentRefusal {
 		return fmt.Errorf("%w%s", ErrRefused, rest[len(ErrRefused.Error()):])
+	}
+	if kind[0] == sentDiskFull {
+		return fmt.Errorf("write the sandbox's first files: %w", unix.ENOSPC)
 	}
 	return errors.New(string(rest))
 }

@@ -20,7 +20,7 @@ import (
 	"github.com/agent-sandbox-go/abx/server/internal/stage"
 )
 
-// maxDepth bounds the nesting of a layer that is copied or measured.
+// maxDepth bounds the nesting of what is copied or measured.
 const maxDepth = 1000
 
 var errTooDeep = fmt.Errorf("directories are nested more than %d deep", maxDepth)
@@ -146,11 +146,8 @@ func eachEntry(dir int, visit func(name string, stat *unix.Stat_t) error) error 
 func isDir(stat *unix.Stat_t) bool { return stat.Mode&unix.S_IFMT == unix.S_IFDIR }
 
 func measure(dir int, counted map[uint64]bool, depth int) (size int64, err error) {
-	if depth > maxDepth {
-		return 0, errTooDeep
-	}
 	err = eachEntry(dir, func(name string, stat *unix.Stat_t) error {
-		if !isDir(stat) {
+		if !isDir(stat) || depth == maxDepth {
 			if !counted[stat.Ino] {
 				size += stat.Blocks * 512
 			}
@@ -161,7 +158,7 @@ func measure(dir int, counted map[uint64]bool, depth int) (size int64, err error
 		}
 		sub, err := openDir(dir, name)
 		if err != nil {
-			return err
+			return nil //nolint:nilerr // The running sandbox has just replaced it.
 		}
 		defer unix.Close(sub)
 		below, err := measure(sub, counted, depth+1)

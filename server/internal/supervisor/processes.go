@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/server/internal/confine"
 )
 
@@ -84,11 +85,21 @@ func (s *supervisor) signal(pid string, signal unix.Signal) error {
 
 // pause makes the sandbox stand still. Even if it fails, resume must follow.
 func (s *supervisor) pause(ctx context.Context) error {
-	if s.group != nil {
-		return s.group.Freeze(ctx)
-	}
 	ctx, cancel := context.WithTimeout(ctx, pauseTimeout)
 	defer cancel()
+	stop := s.stopBySignal
+	if s.group != nil {
+		stop = s.group.Freeze
+	}
+	err := stop(ctx)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return contract.ErrTimeout.Errorf("a process of the sandbox did not stop within %v", pauseTimeout).
+			Suggest("Look for one that is stuck on a mounted file system, and try again.")
+	}
+	return err
+}
+
+func (s *supervisor) stopBySignal(ctx context.Context) error {
 	// Parents stop first and continue last, or a shell would see its foreground job stop
 	// and put it in the background. What was stopped already is left so.
 	seen := map[string]bool{}

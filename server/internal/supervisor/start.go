@@ -205,7 +205,11 @@ func explain(err error) error {
 	if _, coded := errors.AsType[*contract.Error](err); coded {
 		return err
 	}
-	failure := contract.ErrSandboxCreation.Errorf("cannot build a local sandbox: %w", err)
+	kind := contract.ErrSandboxCreation
+	if errors.Is(contract.AsError(err), contract.ErrDiskFull) && !errors.Is(err, confine.ErrRefused) {
+		kind = contract.ErrDiskFull
+	}
+	failure := kind.Errorf("cannot build a local sandbox: %w", err)
 	if errors.Is(err, confine.ErrRefused) {
 		return failure.Suggest(allowNamespaces)
 	}
