@@ -101,9 +101,6 @@ func TestCrashWhileFrozenIsCleared(t *testing.T) {
 	pids := h.processes()
 	check(t, errors.Join(sb.Pause(t.Context()), syscall.Kill(pids[0], syscall.SIGKILL)))
 	testbed.Eventually(t, "the sweep", func() bool {
-		for range h.List(t.Context(), client.Filter{}) {
-			return false
-		}
-		return len(h.state("sandboxes")) == 0 && !anyAlive(pids)
+		return h.list() == 0 && len(h.state("sandboxes")) == 0 && !anyAlive(pids)
 	})
 }

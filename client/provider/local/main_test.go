@@ -93,11 +93,11 @@ func newHostAt(t testing.TB, home, server string) *host {
 	c, err := client.New(client.Options{Provider: p})
 	check(t, err)
 	t.Cleanup(func() {
-		for info := range c.List(context.Background(), client.Filter{}) {
-			_ = c.Kill(context.Background(), info.ID)
+		for info, err := range c.List(context.Background(), client.Filter{}) {
+			check(t, errors.Join(err, c.Kill(context.Background(), info.ID)))
 		}
-		for snapshot := range c.Snapshots(context.Background()) {
-			_ = c.DeleteSnapshot(context.Background(), snapshot.ID)
+		for snapshot, err := range c.Snapshots(context.Background()) {
+			check(t, errors.Join(err, c.DeleteSnapshot(context.Background(), snapshot.ID)))
 		}
 	})
 	return &host{c, t, home}
@@ -124,6 +124,15 @@ func (h *host) play(role string, env ...string) *exec.Cmd {
 	cmd := exec.CommandContext(h.t.Context(), self)
 	cmd.Env = append(env, roleEnv+"="+role, "ABX_PROVIDER=local", "ABX_HOME="+h.home, "ABX_SERVER_BINARY="+serverBinary())
 	return cmd
+}
+
+// list counts the sandboxes, and so sweeps.
+func (h *host) list() (count int) {
+	for _, err := range h.List(h.t.Context(), client.Filter{}) {
+		check(h.t, err)
+		count++
+	}
+	return count
 }
 
 // state lists what is under "sandboxes" or "snapshots".

@@ -152,9 +152,7 @@ func TestKilledSnapshotLeavesTheOthersWhole(t *testing.T) {
 				whole++
 			}
 			testbed.Eventually(t, "the removal of the unfinished one", func() bool {
-				for range h.List(t.Context(), client.Filter{}) {
-					break
-				}
+				h.list()
 				return whole > 0 && len(h.state("snapshots")) == whole
 			})
 		})

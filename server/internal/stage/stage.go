@@ -1,8 +1,8 @@
 // Package stage runs this same binary again for one step of a local sandbox's life.
 //
 // A stage is entered from its package's init function. That keeps it on the main
-// thread, which per-thread privileges need, and it ends before the initialisers of a
-// template's or an embedding program's own packages can run.
+// thread, which per-thread privileges need, skips most other initialisers, and works
+// in any program that links the server, whatever its main does.
 package stage
 
 import (

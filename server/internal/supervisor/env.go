@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"encoding/pem"
 	"os"
 	"strconv"
 	"strings"
@@ -28,7 +29,17 @@ func trust(authority []byte) (map[string][]byte, map[string]string) {
 	for name := range strings.FieldsSeq("SSL_CERT_FILE CURL_CA_BUNDLE REQUESTS_CA_BUNDLE PIP_CERT GIT_SSL_CAINFO AWS_CA_BUNDLE CARGO_HTTP_CAINFO GRPC_DEFAULT_SSL_ROOTS_FILE_PATH") {
 		env[name] = confine.RuntimeDir + "/" + bundle
 	}
-	return map[string][]byte{own: authority, bundle: append(append(hostRoots(), '\n'), authority...)}, env
+	return map[string][]byte{own: authority, bundle: append(certificatesIn(hostRoots()), authority...)}, env
+}
+
+// certificatesIn leaves out the private key that some people keep in the same file.
+func certificatesIn(bundle []byte) (kept []byte) {
+	for block, rest := pem.Decode(bundle); block != nil; block, rest = pem.Decode(rest) {
+		if strings.HasSuffix(block.Type, "CERTIFICATE") {
+			kept = append(kept, pem.EncodeToMemory(block)...)
+		}
+	}
+	return kept
 }
 
 func hostRoots() []byte {
