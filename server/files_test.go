@@ -149,7 +149,7 @@ func TestArchive(t *testing.T) {
 	got := map[string]string{}
 	for members := tar.NewReader(unpacked); ; {
 		header, err := members.Next()
-		if err == io.EOF { //nolint:errorlint // as documented
+		if err == io.EOF {
 			break
 		}
 		check(t, err)

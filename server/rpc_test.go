@@ -107,7 +107,7 @@ func TestRPC(t *testing.T) {
 			for ; err == nil; frame, err = terminal.Receive() {
 				output += string(frame.GetData()) + frame.GetEvent()
 			}
-			if terminal.CloseResponse(); !errors.Is(err, io.EOF) || !strings.Contains(output, "42") || !strings.HasSuffix(output, "exited") {
+			if _ = terminal.CloseResponse(); !errors.Is(err, io.EOF) || !strings.Contains(output, "42") || !strings.HasSuffix(output, "exited") {
 				t.Errorf("the terminal gave %q, %v", output, err)
 			}
 		})

@@ -92,7 +92,7 @@ func (r *base64Reader) fill() {
 	resume()
 	r.plain = r.plain[:len(r.plain)+n]
 	whole := len(r.plain) / 3 * 3
-	if err == io.EOF { //nolint:errorlint // io.Reader's contract
+	if err == io.EOF {
 		whole, r.err = len(r.plain), io.EOF
 	} else if err != nil {
 		r.err = contract.AsError(err)

@@ -68,7 +68,7 @@ func (s *Service) SetTerminalPort(port int) { s.terminalPort.Store(int32(port)) 
 
 // within returns what was asked for, or else what is usual, but no more than the call's limit.
 func within[N int32 | float64](ctx context.Context, limit string, asked, usual N) N {
-	if !(asked > 0) {
+	if asked <= 0 || math.IsNaN(float64(asked)) {
 		asked = usual
 	}
 	if most := admission.From(ctx).Limit(limit); most > 0 && float64(asked) > most {

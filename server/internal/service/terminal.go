@@ -124,7 +124,7 @@ func (s *Service) PtyConnect(ctx context.Context, first *abxv1.PtyConnectRequest
 	receive func() (*abxv1.PtyConnectRequest, error), send func(*abxv1.PtyConnectResponse) error,
 ) error {
 	if first.GetSessionId() == "" {
-		return contract.ErrInvalidArgument.Errorf("Missing session_id parameter") //nolint:staticcheck // Clients know this wording.
+		return contract.ErrInvalidArgument.Errorf("Missing session_id parameter") // Clients know this wording.
 	}
 	session, err := s.terminals.Find(first.GetSessionId())
 	if err != nil {

@@ -69,7 +69,7 @@ func (t *Sessions) Find(id string) (Session, error) {
 			return session, nil
 		}
 	}
-	return Session{}, contract.ErrTerminalNotFound.Errorf("Unknown session: %s", id) //nolint:staticcheck // Clients know this wording.
+	return Session{}, contract.ErrTerminalNotFound.Errorf("Unknown session: %s", id) // Clients know this wording.
 }
 
 // Close ends the session and all that it started.
