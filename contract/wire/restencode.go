@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf8"
+	"unsafe"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -103,7 +104,8 @@ func (e encoder) scalar(dst []byte, f *field, kind protoreflect.Kind, value prot
 		return append(dst, value.String()...)
 	case protoreflect.BytesKind:
 		if f.is(abxv1.Encoding_ENCODING_TEXT) {
-			return appendString(dst, string(value.Bytes()))
+			// Output may be many megabytes, and is only read here.
+			return appendString(dst, unsafe.String(unsafe.SliceData(value.Bytes()), len(value.Bytes())))
 		}
 		return appendBase64(dst, value.Bytes())
 	case protoreflect.MessageKind:
@@ -135,7 +137,9 @@ func appendBase64(dst, data []byte) []byte {
 // at which some readers of event streams split.
 func appendString(dst []byte, text string) []byte {
 	const hex = "0123456789abcdef"
-	dst = append(slices.Grow(dst, len(text)+2), '"')
+	// With room for the usual escapes and for what follows, a long text is copied once.
+	room := len(text) + len(text)/16 + strings.Count(text, "\n") + strings.Count(text, `"`) + 2
+	dst = append(slices.Grow(dst, room), '"')
 	start := 0
 	for i, r := range text {
 		if r >= ' ' && r != '"' && r != '\\' && r != utf8.RuneError && r != '\u0085' && r != '\u2028' && r != '\u2029' {

@@ -38,6 +38,10 @@ func (r Runner) Run(ctx context.Context, spec process.Spec, limit int) (result R
 		if stream == process.Stderr {
 			kept = &result.Stderr
 		}
+		if size := min(len(*kept)+len(data), limit); size > cap(*kept) {
+			// Left to itself, append would copy a long output dozens of times.
+			*kept = append(make([]byte, 0, min(4*size, limit)), *kept...)
+		}
 		switch room := limit - len(*kept); {
 		case full[stream]:
 		case len(data) > room:
