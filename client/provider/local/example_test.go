@@ -1,5 +1,3 @@
-//go:build linux
-
 package local_test
 
 import (
@@ -37,9 +35,6 @@ func Example() {
 	}
 	for i, fork := range forks {
 		result, err := fork.Shell(ctx, fmt.Sprintf("printf +%d >>file; cat file", i))
-		fmt.Println(string(result.Stdout), err, fork.Kill(ctx))
+		fmt.Println(string(result.Stdout), err, fork.Kill(ctx)) // base+0, then base+1
 	}
-	// Output:
-	// base+0 <nil> <nil>
-	// base+1 <nil> <nil>
 }

@@ -61,6 +61,9 @@ func TestAsOrdinaryUser(t *testing.T) {
 		secondRunEnv + "=1", "TESTBED_PREPARED=1", "ABX_SERVER_BINARY=" + serverBinary(),
 	}
 	output, err := cmd.CombinedOutput()
+	if err == nil && strings.Contains(string(output), "--- SKIP: TestHostIsOutOfReach") {
+		testbed.Missing(t, "ordinary users cannot run local sandboxes on this machine:\n%s", output)
+	}
 	if err != nil || !strings.Contains(string(output), "--- PASS: TestHostIsOutOfReach") {
 		t.Fatalf("%v\n%s", err, output)
 	}
