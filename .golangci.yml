@@ -4,6 +4,9 @@ run:
 linters:
   enable: [depguard, errorlint, misspell, nolintlint, revive, unconvert]
   settings:
+    errcheck:
+      exclude-functions:
+        - (*github.com/agent-sandbox-go/abx/client.Sandbox).Kill # made to be deferred, like Close
     revive:
       rules:
         - name: exported

@@ -6,13 +6,18 @@ PROGRAMS = ./client/cmd/abx ./server/cmd/abx-server
 STATIC = CGO_ENABLED=0 go
 tool = $(shell GOWORK=off go -C $(1) tool -n $(2))
 
-.PHONY: build install demo test race bench generate check-generated tidy lint lint-go lint-proto lint-python lint-js lint-shell
+.PHONY: build cross install demo test race bench generate check-generated tidy lint lint-go lint-proto lint-python lint-js lint-shell
 
 build:
 	$(STATIC) build -trimpath -o bin/ $(PROGRAMS)
 
 install:
 	$(STATIC) install -trimpath $(PROGRAMS)
+
+# The client and the CLI also run on macOS and Windows.
+cross:
+	GOOS=darwin $(STATIC) build ./client/... ./client/cmd/abx/...
+	GOOS=windows $(STATIC) build ./client/... ./client/cmd/abx/...
 
 demo:
 	$(STATIC) run ./examples/quickstart

@@ -186,7 +186,9 @@ func TestSystemAndForward(t *testing.T) {
 	ctx, interrupt := context.WithCancel(t.Context())
 	output, printer := io.Pipe()
 	status := make(chan int)
-	go func() { status <- run(ctx, []string{"forward", "--json", id, "8080", "--listen", "127.0.0.1:0"}, nil, printer, printer) }()
+	go func() {
+		status <- run(ctx, []string{"forward", "--json", id, "8080", "--listen", "127.0.0.1:0"}, nil, printer, printer)
+	}()
 	var forwarded struct{ URL string }
 	if err := json.NewDecoder(output).Decode(&forwarded); err != nil {
 		t.Fatal(err)

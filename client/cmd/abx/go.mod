@@ -5,6 +5,7 @@ go 1.26.0
 require (
 	github.com/agent-sandbox-go/abx/client v0.0.0
 	github.com/agent-sandbox-go/abx/contract v0.0.0
+	github.com/creack/pty v1.1.24
 	github.com/spf13/cobra v1.10.2
 	golang.org/x/term v0.48.0
 	google.golang.org/protobuf v1.36.12
