@@ -180,6 +180,8 @@ func (p *Provider) toMounts(mounts []provider.Mount) ([]*controlv1.Mount, error)
 		case m.Source == "" || !path.IsAbs(target) || target == "/" || reserved:
 			return nil, contract.ErrInvalidArgument.Errorf("cannot mount %q at %q", m.Source, m.Target).
 				Suggest("Give a host directory, and an absolute path other than /, /proc, /dev and /sys.")
+		case slices.ContainsFunc(all, func(other *controlv1.Mount) bool { return other.GetTarget() == target }):
+			return nil, contract.ErrInvalidArgument.Errorf("there are two mounts at %s", target)
 		case err != nil:
 			return nil, contract.AsError(err).Suggest("Mount a directory that exists on the host.")
 		case within(state, source) || within(source, state):

@@ -28,17 +28,14 @@ func cloneTrees(o *order) (map[string]*os.File, error) {
 	// Under sudo the binary may lie in a home that only real root can enter. A root
 	// that may not clone mounts leaves it to the inside half.
 	if fd, err := cloneTree(o.Binary); err == nil {
-		trees[o.Binary] = os.NewFile(uintptr(fd), o.Binary)
+		trees[serverPath] = os.NewFile(uintptr(fd), o.Binary)
 	}
 	for _, m := range o.Mounts {
-		if trees[m.Source] != nil {
-			return trees, fmt.Errorf("%s is mounted twice", m.Source)
-		}
 		fd, err := cloneTree(m.Source)
 		if err != nil {
 			return trees, err
 		}
-		trees[m.Source] = os.NewFile(uintptr(fd), m.Source)
+		trees[m.Target] = os.NewFile(uintptr(fd), m.Source)
 		if err := mapOwner(fd, o.HostUID, o.HostGID); err != nil {
 			return trees, fmt.Errorf("map the owner of %s into the sandbox (as root, its file system must allow ID-mapped mounts): %w", m.Source, err)
 		}

@@ -71,7 +71,7 @@ const (
 type order struct {
 	Plan
 	Binary string
-	// Trees are mounts that the outside half has cloned, as descriptors by host path.
+	// Trees are mounts that the outside half has cloned, as descriptors by their place inside.
 	Trees map[string]int
 	// Inherited is the number of descriptors, from 3, that the server keeps.
 	Inherited int

@@ -86,7 +86,7 @@ func gather(o *order) (*rootFS, error) {
 }
 
 func (r *rootFS) take(source, target string, attrs uint64) (piece, error) {
-	tree, cloned := r.Trees[source]
+	tree, cloned := r.Trees[target]
 	if !cloned {
 		var err error
 		if tree, err = cloneTree(source); err != nil {
@@ -99,12 +99,13 @@ func (r *rootFS) take(source, target string, attrs uint64) (piece, error) {
 	return piece{target: target, tree: tree, isDir: stat.Mode&unix.S_IFMT == unix.S_IFDIR}, pathError("mount", source, err)
 }
 
-// takePresent takes, read-only and to the same place, those paths that the host has.
+// takePresent takes, read-only and to the same place, those paths that the host has
+// and that no mount replaces.
 func (r *rootFS) takePresent(paths []string, stat func(string) (fs.FileInfo, error)) ([]piece, error) {
 	var pieces []piece
 	for _, path := range paths {
 		info, err := stat(path)
-		if err != nil {
+		if err != nil || slices.ContainsFunc(r.Mounts, func(m Mount) bool { return m.Target == path && info.IsDir() }) {
 			continue
 		}
 		p := piece{target: path}

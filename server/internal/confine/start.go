@@ -69,9 +69,9 @@ func Start(plan Plan, files Files, admit func(pid int) error) (*Sandbox, error) 
 	o.Inherited = len(extra)
 	if o.Shifted {
 		trees, err := cloneTrees(&o)
-		for source, tree := range trees {
+		for target, tree := range trees {
 			defer tree.Close()
-			o.Trees[source] = 3 + len(extra)
+			o.Trees[target] = 3 + len(extra)
 			extra = append(extra, tree)
 		}
 		if err != nil {
