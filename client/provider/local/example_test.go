@@ -24,7 +24,7 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer sb.Kill(ctx) //nolint:errcheck // It ends at its deadline anyway.
+	defer sb.Kill(ctx)
 	if _, err := sb.Shell(ctx, "printf base >file"); err != nil {
 		log.Fatal(err)
 	}
