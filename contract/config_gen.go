@@ -10,11 +10,11 @@ const (
 	ConfigDefaultTemplate         = "default_template"
 	ConfigReconnectTimeout        = "reconnect_timeout"
 	ConfigHTTPTimeout             = "http_timeout"
-	ConfigHttp2                   = "http2"
+	ConfigHTTP2                   = "http2"
 	ConfigMaxConnections          = "max_connections"
 	ConfigMaxKeepaliveConnections = "max_keepalive_connections"
 	ConfigKeepaliveExpiry         = "keepalive_expiry"
-	ConfigWsPingInterval          = "ws_ping_interval"
+	ConfigWSPingInterval          = "ws_ping_interval"
 	ConfigLogLevel                = "log_level"
 	ConfigSandboxAPIKey           = "sandbox_api_key"
 	ConfigSandboxBaseURL          = "sandbox_base_url"
@@ -25,12 +25,12 @@ const (
 	ConfigE2BAPIKey               = "e2b.api_key"
 	ConfigE2BBaseURL              = "e2b.base_url"
 	ConfigE2BDomain               = "e2b.domain"
-	ConfigGithubToken             = "github_token"
+	ConfigGitHubToken             = "github_token"
 	ConfigTemplateIndexURL        = "template_index_url"
 	ConfigTemplateDir             = "template_dir"
-	ConfigMcpAuthToken            = "mcp_auth_token"
-	ConfigMcpAllowedOrigins       = "mcp_allowed_origins"
-	ConfigMcpRuntimeDir           = "mcp_runtime_dir"
+	ConfigMCPAuthToken            = "mcp_auth_token"
+	ConfigMCPAllowedOrigins       = "mcp_allowed_origins"
+	ConfigMCPRuntimeDir           = "mcp_runtime_dir"
 )
 
 var configKeys = []ConfigKey{
@@ -60,5 +60,5 @@ var configKeys = []ConfigKey{
 	{Name: "template_dir", Variable: "ABX_TEMPLATE_DIR", Description: "Where templates are installed. Unset, it is `templates` in the home.", Default: "", Type: "text", Choices: []string(nil), Section: "", Secret: false, Trusted: true, Receives: []string(nil)},
 	{Name: "mcp_auth_token", Variable: "ABX_MCP_AUTH_TOKEN", Description: "The token that the MCP server demands over HTTP.", Default: "", Type: "text", Choices: []string(nil), Section: "", Secret: true, Trusted: true, Receives: []string(nil)},
 	{Name: "mcp_allowed_origins", Variable: "ABX_MCP_ALLOWED_ORIGINS", Description: "Origins, beside loopback, that may call the MCP server, separated by commas.", Default: "", Type: "text", Choices: []string(nil), Section: "", Secret: false, Trusted: true, Receives: []string(nil)},
-	{Name: "mcp_runtime_dir", Variable: "ABX_MCP_RUNTIME_DIR", Description: "Where a background MCP server keeps its record. Unset, it is `run` in the home.", Default: "", Type: "text", Choices: []string(nil), Section: "", Secret: false, Trusted: true, Receives: []string(nil)},
+	{Name: "mcp_runtime_dir", Variable: "ABX_MCP_RUNTIME_DIR", Description: "Accepted for the Python SDK's files, with no effect: our MCP server keeps no record.", Default: "", Type: "text", Choices: []string(nil), Section: "", Secret: false, Trusted: true, Receives: []string(nil)},
 }

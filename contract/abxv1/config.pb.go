@@ -142,7 +142,7 @@ const (
 	ConfigKey_CONFIG_KEY_MCP_AUTH_TOKEN ConfigKey = 25
 	// Origins, beside loopback, that may call the MCP server, separated by commas.
 	ConfigKey_CONFIG_KEY_MCP_ALLOWED_ORIGINS ConfigKey = 26
-	// Where a background MCP server keeps its record. Unset, it is `run` in the home.
+	// Accepted for the Python SDK's files, with no effect: our MCP server keeps no record.
 	ConfigKey_CONFIG_KEY_MCP_RUNTIME_DIR ConfigKey = 27
 )
 

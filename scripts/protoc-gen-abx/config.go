@@ -27,6 +27,8 @@ type configKey struct {
 	Receives    []string `json:"receives,omitempty"`
 }
 
+var initialisms = strings.NewReplacer("E2b", "E2B", "Mcp", "MCP", "Http2", "HTTP2", "Ws", "WS", "Github", "GitHub")
+
 func generateConfig(plugin *protogen.Plugin) error {
 	var keys []configKey
 	for _, value := range findEnum(plugin, "abx.v1.ConfigKey").Values[1:] {
@@ -43,7 +45,7 @@ func generateConfig(plugin *protogen.Plugin) error {
 	g := goFile(plugin, "contract/config_gen.go")
 	g.P("// The names of the configuration keys.\nconst (")
 	for _, key := range keys {
-		g.P("Config", strings.Replace(goName(strings.ReplaceAll(key.Name, ".", "_")), "E2b", "E2B", 1), " = ", strconv.Quote(key.Name))
+		g.P("Config", initialisms.Replace(goName(strings.ReplaceAll(key.Name, ".", "_"))), " = ", strconv.Quote(key.Name))
 	}
 	g.P(")\n\nvar configKeys = []ConfigKey{")
 	for _, key := range keys {

@@ -31,10 +31,8 @@ func (a *app) createCommand() *cobra.Command {
 			if err := confinement.apply(&spec); err != nil {
 				return usageError(command, err)
 			}
-			if policyFile != "" {
-				if spec.Policy, err = os.ReadFile(policyFile); err != nil {
-					return contract.AsError(err).Suggest("Give --policy the path of a JSON or YAML file on this machine.")
-				}
+			if spec.Policy, err = readPolicy(policyFile); err != nil {
+				return err
 			}
 			ctx, cancel := requestTimeout.limit(command.Context())
 			defer cancel()
@@ -91,4 +89,16 @@ func (a *app) create(ctx context.Context, spec client.Spec, uploads []string) er
 		return err
 	}
 	return a.showJSON(info)
+}
+
+// readPolicy returns nil if no file is named.
+func readPolicy(file string) ([]byte, error) {
+	if file == "" {
+		return nil, nil
+	}
+	policy, err := os.ReadFile(file)
+	if err != nil {
+		return nil, contract.AsError(err).Suggest("Give --policy the path of a JSON or YAML file on this machine.")
+	}
+	return policy, nil
 }

@@ -171,7 +171,6 @@ func (c *Config) derive() {
 	}
 	fill(contract.ConfigProvider, "docker")
 	fill(contract.ConfigTemplateDir, filepath.Join(c.Get(contract.ConfigHome), "templates"))
-	fill(contract.ConfigMcpRuntimeDir, filepath.Join(c.Get(contract.ConfigHome), "run"))
 	// Whoever names another control plane for one run does not want its sandboxes looked for in the cloud.
 	if layer := c.values[contract.ConfigSandboxBaseURL].Layer; layer != Override && layer != Environ {
 		domain := c.Get(contract.ConfigRegion) + ".e2b.fc.aliyuncs.com"

@@ -21,7 +21,7 @@ func NewHTTP(settings provider.Settings, dial func(context.Context) (net.Conn, e
 	t := &http.Transport{
 		Proxy:               http.ProxyFromEnvironment,
 		DialContext:         (&net.Dialer{}).DialContext,
-		ForceAttemptHTTP2:   settings(contract.ConfigHttp2) != "false",
+		ForceAttemptHTTP2:   settings(contract.ConfigHTTP2) != "false",
 		MaxIdleConnsPerHost: idle,
 		IdleConnTimeout:     config.Seconds(settings(contract.ConfigKeepaliveExpiry)),
 		// Compression costs a fast link nine tenths of its speed.
@@ -56,7 +56,7 @@ func NewLink(life context.Context, route provider.Route, token string, settings 
 		URL: route.URL, life: life, header: http.Header{}, base: NewHTTP(settings, route.Dial), check: check,
 		patience: config.Seconds(settings(contract.ConfigReconnectTimeout)),
 	}
-	l.keepalive = max(time.Second, min(l.patience/6, config.Seconds(settings(contract.ConfigWsPingInterval))))
+	l.keepalive = max(time.Second, min(l.patience/6, config.Seconds(settings(contract.ConfigWSPingInterval))))
 	if token != "" {
 		l.header.Set("X-Access-Token", token)
 	}

@@ -1,0 +1,72 @@
+package compat_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"testing"
+	"time"
+	"unicode/utf8"
+
+	"github.com/agent-sandbox-go/abx/client"
+	"github.com/agent-sandbox-go/abx/client/compat"
+	"github.com/agent-sandbox-go/abx/client/internal/testbed"
+)
+
+func TestMain(m *testing.M) { testbed.Main(m) }
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+func Example() {
+	ctx := context.Background()
+	sandbox, err := compat.Create(ctx, compat.SandboxOpts{Envs: map[string]string{"WHO": "Go"}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer sandbox.Native.Kill(ctx)
+	result, err := sandbox.Commands.Run(ctx, "echo hello $WHO; exit 3", compat.CommandOpts{})
+	fmt.Print(result.Stdout, err)
+	// Output: hello Go
+	// exit status 3
+}
+
+func TestBehavesLikeE2B(t *testing.T) {
+	ctx := t.Context()
+	sb := must(compat.Create(ctx, compat.SandboxOpts{}))
+	defer sb.Native.Kill(ctx)
+
+	// The command waits in the middle of a character until the first chunk has been seen.
+	chunks := make(chan string, 10)
+	handle := must(sb.Commands.Start(ctx, `printf 'a\342'; cat; printf '\234\223'; false`, compat.CommandOpts{Stdin: true, OnStdout: func(s string) { chunks <- s }}))
+	first := <-chunks
+	if err := handle.CloseStdin(); err != nil {
+		t.Fatal(err)
+	}
+	_, err := handle.Wait()
+	if exit, ok := errors.AsType[*compat.CommandExitError](err); !ok || exit.Stdout != "a✓" || exit.ExitCode != 1 || first != "a" || !utf8.ValidString(<-chunks) {
+		t.Errorf("got %q, %v", first, err)
+	}
+	if _, err := sb.Commands.Run(ctx, "sleep 300", compat.CommandOpts{Timeout: time.Millisecond}); !errors.Is(err, client.ErrTimeout) {
+		t.Errorf("got %v", err)
+	}
+
+	if !must(sb.Files.MakeDir(ctx, "d")) || must(sb.Files.MakeDir(ctx, "d")) || must(sb.Files.Exists(ctx, "d/b")) {
+		t.Error("MakeDir or Exists is wrong")
+	}
+	if err := errors.Join(sb.Files.Write(ctx, "a", "text"), sb.Files.Rename(ctx, "a", "d/b"), sb.Pause(ctx)); err != nil || must(sb.IsRunning(ctx)) {
+		t.Fatalf("paused: %v", err)
+	}
+	again := must(compat.Connect(ctx, sb.SandboxID))
+	if list := must(again.Files.List(ctx, "d")); list[0] != (compat.EntryInfo{Name: "b", Path: "d/b", Type: "file", Size: 4}) || must(again.Files.Read(ctx, "d/b")) != "text" {
+		t.Errorf("listed %v", list)
+	}
+	if err := again.Kill(ctx); err != nil || must(sb.IsRunning(ctx)) {
+		t.Errorf("killed: %v", err)
+	}
+}
