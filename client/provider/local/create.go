@@ -27,7 +27,7 @@ func (p *Provider) Create(ctx context.Context, spec provider.Spec) (*provider.Ha
 		return nil, err
 	}
 	id := launch.NewID(spec.RetryKey)
-	if record, err := p.read(id); err == nil {
+	if record, err := p.confirm(ctx, id); err == nil {
 		return p.handle(id, record), nil
 	}
 	var b blueprint
@@ -73,6 +73,18 @@ func (p *Provider) start(ctx context.Context, id string, description *controlv1.
 	return p.handle(id, record), nil
 }
 
+// confirm is read that also hears from the supervisor. The lock alone can mislead a retry:
+// a killed supervisor keeps it for a moment, and whoever clears up after one takes it.
+func (p *Provider) confirm(ctx context.Context, id string) (*controlv1.LocalRecord, error) {
+	if _, err := p.read(id); err != nil {
+		return nil, err
+	}
+	if _, err := p.supervisor(id).Describe(ctx, &controlv1.DescribeRequest{}); err != nil {
+		return nil, notFound(id)
+	}
+	return p.read(id)
+}
+
 // claim returns the id's directory, empty and locked, or the record of the sandbox that
 // another create with the same retry key has started there.
 func (p *Provider) claim(ctx context.Context, id string) (*os.File, *controlv1.LocalRecord, error) {
@@ -80,7 +92,7 @@ func (p *Provider) claim(ctx context.Context, id string) (*os.File, *controlv1.L
 		held, err := localstate.Claim(p.dir(id))
 		switch {
 		case errors.Is(err, localstate.ErrBusy):
-			if record, err := p.read(id); !errors.Is(err, contract.ErrSandboxNotFound) {
+			if record, err := p.confirm(ctx, id); !errors.Is(err, contract.ErrSandboxNotFound) {
 				return nil, record, err
 			}
 			err = localstate.Wait(ctx)

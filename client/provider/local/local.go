@@ -146,7 +146,7 @@ func (p *Provider) read(id string) (*controlv1.LocalRecord, error) {
 		return nil, notFound(id)
 	}
 	encoded, err := os.ReadFile(filepath.Join(p.dir(id), control.RecordFile))
-	if errors.Is(err, fs.ErrNotExist) || abandoned(p.dir(id)) {
+	if errors.Is(err, fs.ErrNotExist) || err == nil && !supervised(p.dir(id)) {
 		return nil, notFound(id)
 	}
 	record := &controlv1.LocalRecord{}

@@ -169,6 +169,10 @@ func (h *host) processes() []int {
 func status(pid int) (state string, parent int) {
 	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
 	_, _ = fmt.Sscan(string(stat[strings.LastIndexByte(string(stat), ')')+1:]), &state, &parent)
+	// Its first thread can be a zombie while the others still hold its files and locks.
+	if threads, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid)); len(threads) > 1 {
+		return state, parent
+	}
 	return strings.Trim(state, "ZX"), parent
 }
 

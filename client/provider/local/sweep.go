@@ -67,12 +67,20 @@ func listIDs(dir string) ([]string, error) {
 }
 
 // abandoned reports whether a sandbox's directory is there with no supervisor.
-func abandoned(dir string) bool {
+func abandoned(dir string) bool { return probe(dir) == nil }
+
+// supervised is not the opposite of abandoned: a directory that has just gone is neither.
+func supervised(dir string) bool {
+	err := probe(dir)
+	return err != nil && !errors.Is(err, fs.ErrNotExist)
+}
+
+func probe(dir string) error {
 	held, err := localstate.Share(dir)
 	if err == nil {
 		localstate.Release(held)
 	}
-	return err == nil
+	return err
 }
 
 // remove has the server binary remove those of the directories that are not in use. It
