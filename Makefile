@@ -6,7 +6,7 @@ PROGRAMS = ./client/cmd/abx ./server/cmd/abx-server
 STATIC = CGO_ENABLED=0 go
 tool = $(shell GOWORK=off go -C $(1) tool -n $(2))
 
-.PHONY: build cross install demo test race bench generate check-generated tidy lint lint-go lint-proto lint-python lint-js lint-shell
+.PHONY: js build cross install demo test race bench generate check-generated tidy lint lint-go lint-proto lint-python lint-js lint-shell
 
 build:
 	$(STATIC) build -trimpath -o bin/ $(PROGRAMS)
@@ -55,7 +55,10 @@ lint-python:
 	ruff format --no-cache --check $$(git ls-files '*.py')
 	mypy --strict --ignore-missing-imports --no-site-packages --cache-dir /dev/null $$(git ls-files 'server/*.py')
 
-lint-js: scripts/js/node_modules
+# Linters, and the SDKs of other people that some tests drive.
+js: scripts/js/node_modules
+
+lint-js: js
 	scripts/js/node_modules/.bin/tsc -p scripts/js
 	scripts/js/node_modules/.bin/eslint -c scripts/js/eslint.config.mjs $$(git ls-files '*.js' '*.mjs')
 

@@ -1,0 +1,103 @@
+package mcp_test
+
+import (
+	"context"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/agent-sandbox-go/abx/client"
+	"github.com/agent-sandbox-go/abx/client/internal/testbed"
+	"github.com/agent-sandbox-go/abx/client/mcp"
+)
+
+func TestMain(m *testing.M) { testbed.Main(m) }
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+func Example() {
+	server, err := mcp.New(mcp.Options{Spec: client.Spec{Network: client.Network{Off: true}}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := server.ServeStdio(context.Background(), os.Stdin, os.Stdout); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func TestHTTPChecks(t *testing.T) {
+	server := must(mcp.New(mcp.Options{}))
+	defer server.Close()
+	web := httptest.NewServer(server.Handler(mcp.HTTPOptions{Token: "t", AllowedOrigins: []string{" https://App.test/"}}))
+	defer web.Close()
+	status := func(method, origin, authorization string) int {
+		request := must(http.NewRequest(method, web.URL+"/mcp", strings.NewReader(
+			`{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":"2025-06-18","capabilities":{},"clientInfo":{"name":"t","version":"1"}}}`)))
+		request.Header = http.Header{"Origin": {origin}, "Authorization": {authorization}, "Content-Type": {"application/json"}, "Accept": {"application/json, text/event-stream"}}
+		response := must(http.DefaultClient.Do(request))
+		defer response.Body.Close()
+		return response.StatusCode
+	}
+	for _, c := range []struct {
+		method, origin, authorization string
+		want                          int
+	}{
+		{"POST", "https://localhost.other.test", "Bearer t", 403}, {"POST", "null", "Bearer t", 403}, {"POST", "", "", 401}, {"POST", "", "Bearer u", 401},
+		{"GET", "", "Bearer t", 405}, {"POST", "https://app.test", "bearer t", 200}, {"POST", "http://[::1]:3000", "Bearer t", 200},
+	} {
+		if got := status(c.method, c.origin, c.authorization); got != c.want {
+			t.Errorf("%+v: got %d", c, got)
+		}
+	}
+	for range 98 {
+		status("POST", "", "Bearer t")
+	}
+	if got := status("POST", "", "Bearer t"); got != http.StatusServiceUnavailable {
+		t.Errorf("session 101: %d", got)
+	}
+}
+
+func TestASessionKillsOnlyWhatItCreated(t *testing.T) {
+	ctx, label := t.Context(), map[string]string{"test": t.Name()}
+	created := func() (n int) {
+		for range client.List(ctx, client.Filter{Metadata: label}) {
+			n++
+		}
+		return n
+	}
+	foreign := must(client.Create(ctx, client.Spec{}))
+	defer foreign.Kill(ctx)
+	server := must(mcp.New(mcp.Options{Spec: client.Spec{Metadata: label}}))
+	defer server.Close()
+	web := httptest.NewServer(server.Handler(mcp.HTTPOptions{}))
+	defer web.Close()
+	session := must(sdk.NewClient(&sdk.Implementation{Name: "test"}, nil).Connect(ctx, &sdk.StreamableClientTransport{Endpoint: web.URL + "/mcp"}, nil))
+	fails := func(tool string, args map[string]any) bool {
+		return must(session.CallTool(ctx, &sdk.CallToolParams{Name: tool, Arguments: args})).IsError
+	}
+
+	var calls sync.WaitGroup
+	for range 4 {
+		calls.Go(func() { fails("list_files", nil) })
+	}
+	calls.Wait()
+	if created() != 1 || fails("list_files", map[string]any{"sandbox_id": foreign.ID()}) || !fails("kill_sandbox", map[string]any{"sandbox_id": foreign.ID()}) {
+		t.Fatalf("%d default sandboxes, or the other one was out of reach or killed", created())
+	}
+	session.Close()
+	testbed.Eventually(t, "its own is killed", func() bool { return created() == 0 })
+	if _, err := foreign.Info(ctx); err != nil {
+		t.Error(err)
+	}
+}
