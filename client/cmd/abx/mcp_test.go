@@ -44,6 +44,7 @@ func TestOfficialMCPClient(t *testing.T) {
 	status := make(chan int, 1)
 	go func() { status <- run(ctx, []string{"mcp", "start", "--http", "--port", "0"}, nil, printer, printer) }()
 	url, _ := bufio.NewReader(output).ReadString('\n')
+	go func() { _, _ = io.Copy(io.Discard, output) }()
 	drive("http", strings.TrimSpace(url))
 	if interrupt(); <-status != 0 {
 		t.Error("an interrupt is no failure")
