@@ -11,6 +11,7 @@ import (
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/server/internal/app"
 	"github.com/agent-sandbox-go/abx/server/internal/confine"
+	"github.com/agent-sandbox-go/abx/server/internal/container"
 	"github.com/agent-sandbox-go/abx/server/internal/deadline"
 	"github.com/agent-sandbox-go/abx/server/internal/face/control"
 	"github.com/agent-sandbox-go/abx/server/internal/launch"
@@ -28,6 +29,10 @@ func (s *Server) obeyLaunch(config *app.Config) (err error) {
 	}
 	if confine.Active() {
 		config.Spawn = launch.Spawn
+	} else if container.Injected() {
+		if err := container.Adapt(config); err != nil {
+			return err
+		}
 	}
 	if config.Workdir == "" {
 		config.Workdir, _ = os.Getwd() // or else the base directory

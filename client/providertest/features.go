@@ -171,7 +171,8 @@ func (s *suite) pause(t *testing.T) {
 			t.Fatalf("want one sandbox that is %s, got %+v", want, listed)
 		}
 	}
-	check(t, sb.Command(ctx, "sleep", "3003").Detach())
+	check(t, sb.Command(ctx, "sh", "-c", sleeper("frozen")).Detach())
+	eventually(t, "a process starts", func() bool { return sleepers(t, sb, "frozen") == 1 })
 	for range 2 {
 		sh(t, sb, "echo >> /tmp/rounds")
 		check(t, errors.Join(sb.Pause(ctx), sb.Pause(ctx)))
@@ -183,7 +184,7 @@ func (s *suite) pause(t *testing.T) {
 		expectState(provider.StateRunning)
 	}
 	expect(t, "rounds", sh(t, sb, "wc -l < /tmp/rounds"), "2")
-	expect(t, "processes that lived through it", sleepers(t, sb, "3003"), 1)
+	expect(t, "processes that lived through it", sleepers(t, sb, "frozen"), 1)
 	check(t, errors.Join(sb.Pause(ctx), s.client.Kill(ctx, sb.ID())))
 	expect(t, "sandboxes listed after killing a paused one", len(s.listed(t)), 0)
 }

@@ -81,26 +81,30 @@ func (s *suite) commandOutlivesItsStarter(t *testing.T) {
 	expect(t, "output and status in a new process", s.send(t, errand{Sandbox: sb.ID(), Command: cmd.ID()}), "early\nlate\n7")
 }
 
-// sleepers counts the processes that run "sleep seconds".
-func sleepers(t *testing.T, sb *client.Sandbox, seconds string) int {
+// sleeper is a command line that adds its pid to a list, and stays.
+func sleeper(list string) string {
+	return "/bin/sh -c 'echo $$ >> /tmp/" + list + "; exec sleep 3000'"
+}
+
+// sleepers counts the live processes on a list.
+func sleepers(t *testing.T, sb *client.Sandbox, list string) int {
 	t.Helper()
-	all := sh(t, sb, `for f in /proc/[0-9]*/cmdline; do echo "<$(tr '\0' ' ' <$f)>"; done 2>/dev/null`)
-	return strings.Count(all, "<sleep "+seconds+" >")
+	return strings.Count(sh(t, sb, `for pid in $(cat /tmp/`+list+`); do grep '^State:.[^ZX]' /proc/$pid/status; done; true`), "State:")
 }
 
 func (s *suite) killMeansKill(t *testing.T) {
 	s.needOurServer(t)
 	sb := s.shared
-	sh(t, sb, "nohup sleep 3002 &")
+	sh(t, sb, "nohup "+sleeper("daemons")+" &")
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	cmd := sb.Command(ctx, "sh", "-c", `sleep 3001 & setsid sleep 3001 & (env -i "$(command -v setsid)" sleep 3001 &); wait`)
+	cmd := sb.Command(ctx, "sh", "-c", fmt.Sprintf("%[1]s & setsid %[1]s & (env -i setsid %[1]s &); wait", sleeper("doomed")))
 	check(t, cmd.Start())
-	eventually(t, "the processes start", func() bool { return sleepers(t, sb, "3001") == 3 && sleepers(t, sb, "3002") == 1 })
+	eventually(t, "the processes start", func() bool { return sleepers(t, sb, "doomed") == 3 && sleepers(t, sb, "daemons") == 1 })
 	cancel()
 	expectError(t, "the cancelled command", cmd.Wait(), client.ErrCanceled)
-	expect(t, "survivors", sleepers(t, sb, "3001"), 0)
-	expect(t, "daemons of a finished command", sleepers(t, sb, "3002"), 1)
+	expect(t, "survivors", sleepers(t, sb, "doomed"), 0)
+	expect(t, "daemons of a finished command", sleepers(t, sb, "daemons"), 1)
 }
 
 func (s *suite) writeIsWholeOrAbsent(t *testing.T) {

@@ -19,7 +19,7 @@ const (
 	// awkward breaks whatever quotes, splits or expands it.
 	awkward = "a b,c=\"d\" 'é' $(HOME) ✓\nend"
 	// patience bounds the wait for something that is bound to happen.
-	patience = 2 * time.Minute
+	patience = time.Minute
 )
 
 type suite struct {

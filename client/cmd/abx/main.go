@@ -8,6 +8,7 @@ import (
 	"syscall"
 
 	_ "github.com/agent-sandbox-go/abx/client/image" // lets local sandboxes run on images
+	_ "github.com/agent-sandbox-go/abx/client/provider/docker"
 )
 
 func main() {

@@ -1,7 +1,6 @@
 package confine
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -11,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agent-sandbox-go/abx/server/internal/cgroup"
 	"github.com/agent-sandbox-go/abx/server/internal/stage"
 )
 
@@ -91,15 +91,10 @@ var rootCapabilities = []uintptr{
 // OOMKills returns how many processes the sandbox's memory limit has killed.
 func OOMKills() uint64 {
 	s := inside()
-	if s == nil || s.oomEvents == nil {
+	if s == nil {
 		return 0
 	}
-	events := make([]byte, 512)
-	n, _ := s.oomEvents.ReadAt(events, 0) // always short
-	_, after, _ := bytes.Cut(events[:n], []byte("\noom_kill "))
-	count, _, _ := bytes.Cut(after, []byte("\n"))
-	kills, _ := strconv.ParseUint(string(count), 10, 64)
-	return kills
+	return cgroup.OOMKills(s.oomEvents)
 }
 
 const commandStage = "__abx-command"

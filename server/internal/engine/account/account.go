@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/user"
 	"strconv"
+	"strings"
 	"sync"
 
 	"github.com/agent-sandbox-go/abx/contract"
@@ -39,6 +40,9 @@ func Lookup(name string) (*Account, error) {
 	if name == "" || name == Own().Name {
 		return Own(), nil
 	}
+	if a := declared[name]; a != nil {
+		return a, nil
+	}
 	u, err := user.Lookup(name)
 	if _, notNumber := strconv.ParseUint(name, 10, 32); err != nil && notNumber == nil {
 		u, err = user.LookupId(name)
@@ -48,6 +52,37 @@ func Lookup(name string) (*Account, error) {
 	}
 	return fromUser(u), nil
 }
+
+// Declare makes the user of a container's image known to [Lookup], in the forms that
+// images use: a name or a number, which /etc/passwd need not have, and after a colon a group.
+// It must be called before any request is served.
+func Declare(name string) error {
+	who, group, hasGroup := strings.Cut(name, ":")
+	found, err := Lookup(who)
+	if uid, notNumber := strconv.ParseUint(who, 10, 31); err != nil && notNumber == nil {
+		found, err = &Account{Name: who, UID: int(uid), Home: "/"}, nil
+	} else if !hasGroup {
+		return err
+	}
+	if err != nil {
+		return err
+	}
+	a := *found
+	if hasGroup {
+		if named, err := user.LookupGroup(group); err == nil {
+			group = named.Gid
+		}
+		gid, err := strconv.ParseUint(group, 10, 31)
+		if err != nil {
+			return unknown(name)
+		}
+		a.GID, a.Groups = int(gid), nil
+	}
+	declared[name] = &a
+	return nil
+}
+
+var declared = map[string]*Account{}
 
 func unknown(name string) error {
 	return contract.ErrUnauthorized.Errorf("invalid username: the sandbox has no user %q", name).

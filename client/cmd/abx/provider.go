@@ -1,0 +1,7 @@
+package main
+
+import "github.com/spf13/cobra"
+
+func (a *app) providerCommand() *cobra.Command {
+	return group("provider", "The places where sandboxes run", a.setupCommand())
+}
