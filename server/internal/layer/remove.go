@@ -11,8 +11,21 @@ import (
 // hoistDepth bounds the descriptors that a removal holds.
 const hoistDepth = 64
 
-// Remove removes a tree in which nothing runs any more, whatever its modes and its depth.
+// maxPasses is more than the number of entries that setting up a sandbox makes.
+const maxPasses = 1000
+
+// Remove removes a tree in which no workload runs any more, whatever its modes and its depth.
 func Remove(dir string) error {
+	// When a supervisor is killed during set-up, the sandbox's first process goes on making
+	// entries until it notices. Each pass that fails means that it has made one more.
+	err := removeOnce(dir)
+	for pass := 1; pass < maxPasses && errors.Is(err, unix.ENOTEMPTY); pass++ {
+		err = removeOnce(dir)
+	}
+	return err
+}
+
+func removeOnce(dir string) error {
 	top, err := openDir(unix.AT_FDCWD, dir)
 	if err == nil {
 		defer unix.Close(top)
