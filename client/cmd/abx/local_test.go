@@ -10,6 +10,8 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"os"
+	"os/exec"
 	"strings"
 	"testing"
 
@@ -102,5 +104,21 @@ func TestImageCommands(t *testing.T) {
 	contains(t, abx(t, "image", "prune", "--yes"), saved)
 	if got := abx(t, "image", "list", "--json"); got != "[]" {
 		t.Errorf("left: %s", got)
+	}
+}
+
+func TestOnDockerBuiltImageRunsLocally(t *testing.T) {
+	base, docker := testbed.Image(t, testbed.DockerImageEnv), testbed.Need(t, "docker")
+	t.Setenv("ABX_HOME", t.TempDir())
+	const tag = "abx-test-local"
+	build := exec.Command(docker, "build", "--tag", tag, "-")
+	build.Env = append(os.Environ(), "DOCKER_BUILDKIT=0")
+	build.Stdin = strings.NewReader("FROM " + base + "\nENV A=built\nWORKDIR /app\nRUN touch kept gone\nRUN rm gone\n")
+	if output, err := build.CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, output)
+	}
+	t.Cleanup(func() { _ = exec.Command(docker, "rmi", tag).Run() })
+	if got := abx(t, "exec", newSandbox(t, "--image", "docker-daemon:"+tag), "echo $A $PWD $(ls)"); got != "built /app kept" {
+		t.Errorf("got %q", got)
 	}
 }
