@@ -95,7 +95,7 @@ func sleepers(t *testing.T, sb *client.Sandbox, list string) int {
 func (s *suite) killMeansKill(t *testing.T) {
 	s.needOurServer(t)
 	sb := s.shared
-	sh(t, sb, "nohup "+sleeper("daemons")+" &")
+	sh(t, sb, sleeper("daemons")+" &")
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	cmd := sb.Command(ctx, "sh", "-c", fmt.Sprintf("%[1]s & setsid %[1]s & (env -i setsid %[1]s &); wait", sleeper("doomed")))
