@@ -1,0 +1,74 @@
+package launch
+
+import (
+	"cmp"
+	"encoding/json"
+	"maps"
+
+	"github.com/agent-sandbox-go/abx/client/provider"
+	"github.com/agent-sandbox-go/abx/client/template"
+	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/contract/control"
+)
+
+const labelVersion = 1
+
+type label struct {
+	Version  int                `json:"version"`
+	Template *template.Template `json:"template"`
+}
+
+// Label returns the value of control.TemplateLabel.
+func Label(t *template.Template) (string, error) {
+	encoded, err := json.Marshal(label{labelVersion, t})
+	return string(encoded), err
+}
+
+// TemplateOf returns the template in an image's labels, or nil if they have none.
+func TemplateOf(labels map[string]string) (*template.Template, error) {
+	text := labels[control.TemplateLabel]
+	if text == "" {
+		return nil, nil
+	}
+	var stored label
+	if err := json.Unmarshal([]byte(text), &stored); err != nil || stored.Version != labelVersion || stored.Template == nil {
+		return nil, contract.ErrTemplateParse.Errorf("the image's label %s is not a template of version %d", control.TemplateLabel, labelVersion).
+			Suggest("Build the template again with this release, or upgrade abx.")
+	}
+	return stored.Template, nil
+}
+
+// ApplyLabels fills in what a spec leaves open from an image's labels. The rest of a
+// template is in the image's files and variables.
+func ApplyLabels(spec *provider.Spec, labels map[string]string) error {
+	if program := labels[control.ServerLabel]; program != "" {
+		spec.Env = under(spec.Env, map[string]string{control.ProgramEnv: program})
+	}
+	t, err := TemplateOf(labels)
+	if t != nil {
+		ApplyTemplate(spec, t)
+	}
+	return err
+}
+
+// ApplyTemplate fills in what a spec leaves open, apart from the image and the policy.
+func ApplyTemplate(spec *provider.Spec, t *template.Template) {
+	spec.Env = under(spec.Env, TemplateEnv(t))
+	spec.User, spec.Workdir = cmp.Or(spec.User, t.User), cmp.Or(spec.Workdir, t.Workdir)
+	spec.Resources.CPUs = cmp.Or(spec.Resources.CPUs, float64(t.CPUs))
+	spec.Resources.MemoryMiB = cmp.Or(spec.Resources.MemoryMiB, int64(t.MemoryMiB))
+}
+
+// TemplateEnv returns a template's variables, and those that carry its commands to the server.
+func TemplateEnv(t *template.Template) map[string]string {
+	commands := map[string]string{control.StartEnv: t.StartCmd, control.ReadyEnv: t.ReadyCmd}
+	maps.DeleteFunc(commands, func(_, line string) bool { return line == "" })
+	return under(commands, t.Env)
+}
+
+func under(env, defaults map[string]string) map[string]string {
+	all := map[string]string{}
+	maps.Copy(all, defaults)
+	maps.Copy(all, env)
+	return all
+}

@@ -1,0 +1,51 @@
+package client
+
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/agent-sandbox-go/abx/client/internal/catalog"
+	"github.com/agent-sandbox-go/abx/client/internal/launch"
+	"github.com/agent-sandbox-go/abx/client/provider"
+	"github.com/agent-sandbox-go/abx/contract"
+)
+
+// applyTemplate turns a template that this machine knows into an image and settings.
+// The spec's own settings win.
+func (c *Client) applyTemplate(spec *Spec) error {
+	entry, err := catalog.Open(c.settings).Resolve(spec.Template)
+	if err != nil || entry.Path == "" {
+		return err
+	}
+	p, err := c.provider(c.name)
+	if err != nil {
+		return err
+	}
+	t := entry.Template
+	if spec.Template = t.Name; !slices.Contains(p.Features(), provider.FeatureImage) {
+		return nil // a cloud has its own copy, under this name
+	}
+	switch {
+	case entry.NeedsBuild():
+		return contract.ErrTemplateNotFound.Errorf("the template %s has not been built", t.Name).
+			Suggest("Run `abx template build " + filepath.Dir(entry.Path) + "`.")
+	case entry.Pushed, entry.Image != "" && c.name == "docker":
+		spec.Image = entry.Image
+	case entry.Image != "" && c.name == "local":
+		spec.Image = "docker-daemon:" + entry.Image
+	case entry.Image != "":
+		return contract.ErrTemplateNotFound.Errorf("the image of the template %s is only on this machine, where the %s provider cannot get it", t.Name, c.name).
+			Suggest("Run `abx template deploy` with --registry.")
+	case t.Base == "" || strings.Contains(t.Base, "<"): // the cloud's base stands for the provider's
+		spec.Template = catalog.BaseTemplate
+	default:
+		spec.Image = t.Base
+	}
+	// A built image has its policy in it.
+	if len(spec.Policy) == 0 && entry.Image == "" {
+		spec.Policy = t.Policy
+	}
+	launch.ApplyTemplate(spec, t)
+	return nil
+}

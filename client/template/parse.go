@@ -1,0 +1,201 @@
+package template
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/agent-sandbox-go/abx/client/internal/yamlnode"
+	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/contract/policy"
+)
+
+type value = yamlnode.Value
+
+var capabilities = []string{"shell", "files", "code", "terminal", "ports"}
+
+// Parse reads the content of a template.yaml. An error is contract.ErrTemplateParse, and
+// gives the file, the line and the key. Unknown keys are ignored, so later files load.
+func Parse(file string, data []byte) (*Template, error) {
+	if len(data) > maxFileBytes {
+		return nil, contract.ErrTemplateParse.Errorf("%s is larger than 1 MiB", file)
+	}
+	root, err := yamlnode.Read(file, data)
+	if err != nil {
+		return nil, err
+	}
+	if nested, ok := root.Get("specVersion"); ok {
+		nested.Fail("this is the nested `specVersion: 1` format, which abx does not read")
+		return nil, contract.AsError(root.Err()).Suggest("Use the flat format, which `abx template init` writes.")
+	}
+	t := New("")
+	var cpus, memory int
+	readers := map[string]func(value){
+		"name":         func(v value) { t.Name = strings.TrimSpace(v.Text()) },
+		"version":      func(v value) { t.Version = v.Scalar() },
+		"description":  func(v value) { t.Description = v.Text() },
+		"author":       func(v value) { t.Author = v.Text() },
+		"license":      func(v value) { t.License = v.Text() },
+		"tags":         func(v value) { t.Tags = yamlnode.List(v, value.Text) },
+		"alias":        func(v value) { t.Aliases = append(t.Aliases, v.Text()) },
+		"aliases":      func(v value) { t.Aliases = append(t.Aliases, readAliases(v)...) },
+		"capabilities": func(v value) { t.Capabilities = yamlnode.List(v, readCapability) },
+		"ports":        func(v value) { t.Ports = yamlnode.List(v, func(v value) int { return v.Integer(1, 65535) }) },
+		"generation":   func(v value) { t.Generation = v.Integer(1, 2) },
+		"base":         func(v value) { t.Base = strings.TrimSpace(v.Text()) },
+		"env":          func(v value) { t.Env = readEnv(v) },
+		"user":         func(v value) { t.User = strings.TrimSpace(v.Text()) },
+		"workdir":      func(v value) { t.Workdir = readDirectory(v) },
+		"cpu_count":    func(v value) { t.CPUs = readCPUs(v) },
+		"memory_mb":    func(v value) { t.MemoryMiB = readMemory(v) },
+		"resources": func(v value) {
+			t.read(v, map[string]func(value){"cpu": func(v value) { cpus = readCPUs(v) }, "memory": func(v value) { memory = readMemory(v) }})
+		},
+		"server":    t.readPolicy,
+		"start_cmd": func(v value) { t.StartCmd = v.Text() },
+		"ready_cmd": func(v value) { t.ReadyCmd = v.Text() },
+		"smoke":     func(v value) { t.Smoke = yamlnode.List(v, t.readSmoke) },
+	}
+	if retired, ok := root.Get("custom_commands"); ok {
+		retired.Fail("is no longer read; put named commands in commands.py or commands.go")
+	}
+	if t.read(root, readers); t.Name == "" {
+		root.Fail("the key name is missing or empty")
+	}
+	t.CPUs, t.MemoryMiB = cmp.Or(t.CPUs, cpus), cmp.Or(t.MemoryMiB, memory)
+	if err := root.Err(); err != nil {
+		return nil, err
+	}
+	return t, nil
+}
+
+// read refuses a known key in another spelling, which would else be ignored: a policy
+// under "Server" must not leave a sandbox open.
+func (t *Template) read(v value, readers map[string]func(value)) {
+	fold := strings.NewReplacer("_", "", "-", "", " ", "", "\u00a0", "", "\ufeff", "")
+	v.Entries(func(key string, v value) {
+		if read := readers[key]; read != nil {
+			read(v)
+			return
+		}
+		for _, known := range slices.Sorted(maps.Keys(readers)) {
+			if strings.EqualFold(fold.Replace(key), fold.Replace(known)) {
+				v.Fail("write this key as %s", known)
+			}
+		}
+		if slices.Contains([]string{"system_packages", "python_packages", "node_packages", "commands", "copy_files"}, key) {
+			t.Warnings = append(t.Warnings, v.Place()+" is ignored: only the Dockerfile makes the image")
+		}
+	})
+}
+
+func readCPUs(v value) int   { return v.Integer(1, 4096) }
+func readMemory(v value) int { return v.Integer(4, 1<<30) }
+
+func readAliases(v value) []string {
+	if v.Node.Kind == yaml.ScalarNode {
+		return []string{v.Text()}
+	}
+	return yamlnode.List(v, value.Text)
+}
+
+func readCapability(v value) string {
+	name := strings.ToLower(strings.TrimSpace(v.Text()))
+	if !slices.Contains(capabilities, name) {
+		v.Fail("%q is not one of %s", v.Node.Value, strings.Join(capabilities, ", "))
+	}
+	return name
+}
+
+func readDirectory(v value) string {
+	dir := strings.TrimSpace(v.Text())
+	if dir != "" && !path.IsAbs(dir) {
+		v.Fail("must be an absolute path")
+	}
+	return dir
+}
+
+func readEnv(v value) map[string]string {
+	env := map[string]string{}
+	v.Entries(func(name string, v value) {
+		const letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_"
+		if env[name] = v.Text(); name == "" || strings.Trim(name, letters+"0123456789.-") != "" || strings.ContainsRune(env[name], 0) {
+			v.Fail("a variable's name has only letters, digits, _, . and -, and its value no NUL")
+		}
+	})
+	return env
+}
+
+func (t *Template) readSmoke(v value) (smoke Smoke) {
+	t.read(v, map[string]func(value){
+		"command": func(v value) { smoke.Command = v.Text() },
+		"args":    func(v value) { smoke.Args = readObject(v) },
+		"expect": func(v value) {
+			if v.Node.Kind == yaml.ScalarNode {
+				smoke.Expect = v.Scalar()
+			} else {
+				smoke.Expect = readObject(v)
+			}
+		},
+	})
+	if smoke.Command == "" {
+		v.Fail("the key command is missing")
+	}
+	return smoke
+}
+
+func readObject(v value) (object map[string]any) {
+	if v.Node.Decode(&object) != nil {
+		v.Fail("must be a map")
+	} else if _, err := json.Marshal(object); err != nil {
+		v.Fail("must hold only what JSON can")
+	}
+	return object
+}
+
+// asPattern turns an endpoint's id into a glob, whose rule is checked for its shape alone.
+const asPattern = "*?*?"
+
+func (t *Template) readPolicy(v value) {
+	if v.Node.Kind != yaml.MappingNode {
+		v.Fail("must be a map")
+		return
+	}
+	// Templates name endpoints of the agents group that not every server has.
+	if endpoints, ok := v.Get("endpoints"); ok && endpoints.Node.Kind == yaml.MappingNode {
+		for i := 0; i < len(endpoints.Node.Content); i += 2 {
+			key := endpoints.Node.Content[i]
+			_, known := contract.LookupEndpoint(contract.EndpointID(key.Value))
+			if !known && strings.HasPrefix(key.Value, string(contract.GroupAgents)+"_") && !strings.ContainsAny(key.Value, "*?[") {
+				t.Warnings = append(t.Warnings, fmt.Sprintf("%s: abx-server %s has no endpoint %s, and refuses a policy that names it", endpoints.Place(), contract.Version, key.Value))
+				key.Value += asPattern
+			}
+		}
+	}
+	text, err := yaml.Marshal(v.Node)
+	var document *policy.Document
+	if err == nil {
+		document, err = policy.Parse(text)
+	}
+	if err == nil {
+		t.Policy, err = document.MarshalJSON()
+		t.Policy = bytes.ReplaceAll(t.Policy, []byte(asPattern+`":`), []byte(`":`))
+	}
+	if problem, ok := errors.AsType[*policy.KeyError](err); ok {
+		for _, key := range problem.Path {
+			v, _ = v.Get(key)
+			v.Path[len(v.Path)-1] = strings.TrimSuffix(key, asPattern)
+		}
+		v.Fail("%s", problem.Problem)
+	} else if err != nil {
+		v.Fail("%s", contract.AsError(err).Message)
+	}
+}

@@ -1,0 +1,80 @@
+package launch
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/contract/control"
+)
+
+// fromServer is the source of a description that one server hands to another: a
+// descriptor that holds it, and the starter's descriptor or -1.
+const fromServer = "handover:"
+
+// HandOver replaces this program with the image's own server, if it names one. It
+// returns only if there is none, or it cannot be run.
+func (d *Description) HandOver() error {
+	program := strings.TrimSpace(os.Getenv(control.ProgramEnv))
+	if program == "" {
+		return nil
+	}
+	return contract.ErrSandboxCreation.Errorf("run the image's own server %s: %w", program, d.exec(program)).
+		Suggest("Build the template again for this architecture, or correct " + control.ProgramEnv + ".")
+}
+
+func (d *Description) exec(program string) error {
+	encoded, err := proto.Marshal(d.Launch)
+	if err != nil {
+		return err
+	}
+	fd, err := unix.MemfdCreate("launch", 0)
+	if err != nil {
+		return err
+	}
+	held := os.NewFile(uintptr(fd), "launch")
+	defer held.Close()
+	_, err = held.WriteAt(encoded, 0)
+	keep := func(fd int) {
+		_, failure := unix.FcntlInt(uintptr(fd), unix.F_SETFD, 0)
+		err = errors.Join(err, failure)
+	}
+	if d.GetListenerFd() != 0 {
+		keep(int(d.GetListenerFd()))
+	}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	starter := -1
+	if d.starter != nil {
+		starter = int(d.starter.Fd())
+		keep(starter)
+		// A supervised server dies with its supervisor. Only the first thread had that order.
+		err = errors.Join(err, unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0))
+	}
+	if err = errors.Join(err, os.Unsetenv(control.ProgramEnv)); err != nil {
+		return err
+	}
+	source := fmt.Sprintf("%s=%s%d,%d", control.LaunchEnv, fromServer, fd, starter)
+	return syscall.Exec(program, append([]string{program}, os.Args[1:]...), append(os.Environ(), source))
+}
+
+func (d *Description) takeOver(descriptors string) error {
+	var fd, starter int
+	if _, err := fmt.Sscanf(descriptors, "%d,%d", &fd, &starter); err != nil {
+		return err
+	}
+	if starter >= 0 {
+		syscall.CloseOnExec(starter)
+		d.starter = os.NewFile(uintptr(starter), "starter")
+	}
+	held := os.NewFile(uintptr(fd), "launch")
+	defer held.Close()
+	return Read(held, d.Launch)
+}
