@@ -35,6 +35,12 @@ func (c *Client) complete(spec Spec) (Spec, error) {
 	case metadataBytes > maxMetadataBytes:
 		return spec, invalid("the metadata has %d bytes, and the limit is %d", metadataBytes, maxMetadataBytes)
 	}
+	if sources == 0 {
+		spec.Template = c.settings(contract.ConfigDefaultTemplate)
+	}
+	if err := c.applyTemplate(&spec); err != nil {
+		return spec, err
+	}
 	for name, value := range spec.Env {
 		if name == "" || strings.ContainsAny(name, "=\x00") || strings.ContainsRune(value, 0) {
 			return spec, contract.ErrEnvInvalid.Errorf("the variable %q is malformed", name)
@@ -58,9 +64,6 @@ func (c *Client) complete(spec Spec) (Spec, error) {
 			return spec, contract.ErrProviderMismatch.Errorf("the snapshot %s does not belong to the provider %s", spec.Snapshot, c.name)
 		}
 		spec.Snapshot = bare
-	}
-	if sources == 0 {
-		spec.Template = c.settings(contract.ConfigDefaultTemplate)
 	}
 	spec.Lifetime = cmp.Or(spec.Lifetime, provider.DefaultLifetime)
 	return spec, nil

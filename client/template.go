@@ -14,6 +14,9 @@ import (
 // applyTemplate turns a template that this machine knows into an image and settings.
 // The spec's own settings win.
 func (c *Client) applyTemplate(spec *Spec) error {
+	if spec.Template == "" {
+		return nil
+	}
 	entry, err := catalog.Open(c.settings).Resolve(spec.Template)
 	if err != nil || entry.Path == "" {
 		return err

@@ -57,7 +57,7 @@ func (s *Server) obeyLaunch(config *app.Config) (err error) {
 }
 
 // serveLaunched adds the control face and the provider's listener, and serves until the deadline.
-func (s *Server) serveLaunched(ctx context.Context, assembled *app.App, listeners []app.Listener) error {
+func (s *Server) serveLaunched(ctx context.Context, assembled *app.App, listeners []app.Listener, startup startup) error {
 	own, err := s.launch.Listener()
 	if err != nil {
 		return err
@@ -79,7 +79,29 @@ func (s *Server) serveLaunched(ctx context.Context, assembled *app.App, listener
 			stop()
 		}()
 	}
-	assembled.Mount(func(r *http.Request) bool { return strings.HasPrefix(r.URL.Path, control.Prefix) }, control.New(s.launch.GetToken(), end))
-	s.launch.Report(nil)
-	return assembled.Serve(ctx, listeners...)
+	// A template's commands may call the server, so it serves while they run. A provider
+	// waits for the report, or for an answer from the control face.
+	face, ready, failure := control.New(s.launch.GetToken(), end), make(chan struct{}), make(chan error, 1)
+	assembled.Mount(func(r *http.Request) bool { return strings.HasPrefix(r.URL.Path, control.Prefix) },
+		http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			select {
+			case <-ready:
+				face.ServeHTTP(w, r)
+			case <-ctx.Done():
+				panic(http.ErrAbortHandler)
+			}
+		}))
+	go func() {
+		err := startup.run(ctx, assembled)
+		if err == nil {
+			s.launch.Report(nil)
+			close(ready)
+		} else {
+			stop()
+		}
+		failure <- err
+	}()
+	err = assembled.Serve(ctx, listeners...)
+	stop()
+	return cmp.Or(err, <-failure)
 }

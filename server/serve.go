@@ -35,8 +35,15 @@ func (s *Server) serve(cmd *cobra.Command, _ []string) (err error) {
 	if s.launch, err = launch.Take(); err != nil {
 		return err
 	}
+	var startup startup
 	if s.launch != nil {
 		defer func() { s.launch.Report(err) }()
+		if err := s.launch.HandOver(); err != nil {
+			return err
+		}
+		if startup, err = s.readStartup(cmd); err != nil {
+			return err
+		}
 	}
 	from, err := commandSettings(cmd)
 	if err != nil {
@@ -58,7 +65,7 @@ func (s *Server) serve(cmd *cobra.Command, _ []string) (err error) {
 		}
 	}
 	if s.launch != nil {
-		return s.serveLaunched(cmd.Context(), assembled, listeners)
+		return s.serveLaunched(cmd.Context(), assembled, listeners, startup)
 	}
 	return assembled.Serve(cmd.Context(), listeners...)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/viper"
 
 	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/contract/control"
 	"github.com/agent-sandbox-go/abx/contract/policy"
 	"github.com/agent-sandbox-go/abx/server/internal/app"
 )
@@ -44,6 +45,7 @@ var settingVariables = map[string]string{
 	groupsKey:        "ABX_SERVER_ENABLED_GROUPS",
 	inlinePolicyKey:  "ABX_SERVER_POLICY",
 	policyFileKey:    "ABX_SERVER_POLICY_FILE",
+	commandsKey:      control.CommandsEnv,
 	browserKey:       "ABX_SERVER_BROWSER",
 	envdPortKey:      "ABX_SERVER_ENVD_PORT",
 	codePortKey:      "ABX_SERVER_INTERPRETER_PORT",

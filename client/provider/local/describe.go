@@ -44,9 +44,6 @@ func (p *Provider) draw(ctx context.Context, b *blueprint, spec provider.Spec) (
 		HostUid: uint32(uid), HostGid: uint32(gid), Network: toNetwork(spec.Network), Hidden: p.hidden(),
 		Labels: &controlv1.Labels{Template: spec.Template, Image: spec.Image, Metadata: spec.Metadata},
 	}
-	if b.Limits, err = toLimits(spec.Resources); err != nil {
-		return err
-	}
 	if b.Mounts, err = p.toMounts(spec.Mounts); err != nil {
 		return err
 	}
@@ -54,6 +51,9 @@ func (p *Provider) draw(ctx context.Context, b *blueprint, spec provider.Spec) (
 		return err
 	}
 	if err := p.chooseBase(ctx, b, &spec); err != nil {
+		return err
+	}
+	if b.Limits, err = toLimits(spec.Resources); err != nil {
 		return err
 	}
 	// Described last, so that pulling an image takes nothing from the lifetime.
@@ -79,12 +79,17 @@ func (p *Provider) chooseBase(ctx context.Context, b *blueprint, spec *provider.
 		image, err = localstate.OpenImage(ctx, p.root, spec.Image, spec.Progress)
 	case spec.Template != "" && spec.Template != baseTemplate:
 		return contract.ErrTemplateNotFound.Errorf("the local provider has no template %q", spec.Template).
-			Suggest("Leave the template out, or name an image.")
+			Suggest("Build it with `abx template build`, or name an image.")
 	}
 	if image == nil {
 		return err
 	}
 	b.holds, b.ImageDir = append(b.holds, image.Hold), image.Dir()
+	if spec.Snapshot == "" {
+		if err := launch.ApplyLabels(spec, image.Labels); err != nil {
+			return err
+		}
+	}
 	env := map[string]string{}
 	for _, entry := range image.Env {
 		// An image's HOME is that of the user it was built for.

@@ -57,6 +57,9 @@ func (d *Description) read(source string) error {
 	if text, ok := strings.CutPrefix(source, control.FromBase64); ok {
 		return Read(base64.NewDecoder(base64.StdEncoding, strings.NewReader(text)), d.Launch)
 	}
+	if descriptors, ok := strings.CutPrefix(source, fromServer); ok {
+		return d.takeOver(descriptors)
+	}
 	if path, ok := strings.CutPrefix(source, control.FromFile); ok {
 		file, err := os.Open(path)
 		if err != nil {
