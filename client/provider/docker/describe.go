@@ -35,7 +35,11 @@ func (p *Provider) draw(ctx context.Context, id string, spec provider.Spec) (b b
 	if err != nil {
 		return b, err
 	}
+	asked := spec.Resources
 	from, err := p.source(ctx, &spec)
+	if err == nil && spec.Resources != asked { // the image's template has limits
+		host.Resources, err = p.resources(ctx, spec.Resources)
+	}
 	if err != nil {
 		return b, err
 	}

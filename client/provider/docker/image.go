@@ -13,6 +13,7 @@ import (
 	"github.com/moby/moby/api/types/registry"
 	moby "github.com/moby/moby/client"
 
+	"github.com/agent-sandbox-go/abx/client/internal/launch"
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
 )
@@ -101,8 +102,10 @@ func adopt(spec *provider.Spec, from image.InspectResponse) error {
 	if from.Os != "linux" {
 		return contract.ErrInvalidArgument.Errorf("the image %s is for %s", spec.Image, from.Os).Suggest("Name a Linux image.")
 	}
-	if from.Config != nil {
-		spec.User = cmp.Or(spec.User, from.Config.User)
+	if from.Config == nil {
+		return nil
 	}
-	return nil
+	err := launch.ApplyLabels(spec, from.Config.Labels)
+	spec.User = cmp.Or(spec.User, from.Config.User)
+	return err
 }
