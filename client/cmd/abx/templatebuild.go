@@ -1,0 +1,208 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/agent-sandbox-go/abx/client/internal/catalog"
+	"github.com/agent-sandbox-go/abx/client/internal/imagebuild"
+	"github.com/agent-sandbox-go/abx/client/internal/launch"
+	"github.com/agent-sandbox-go/abx/client/provider"
+	"github.com/agent-sandbox-go/abx/client/template"
+	"github.com/agent-sandbox-go/abx/contract"
+)
+
+// localRepository holds the images that have not been pushed.
+const localRepository = "abx-template/"
+
+// buildFlags are those of build, deploy and install.
+type buildFlags struct {
+	build imagebuild.Build
+	// over has the settings that win over the file's.
+	over    template.Template
+	timeout duration
+}
+
+func (f *buildFlags) addTo(command *cobra.Command) {
+	f.build.Args = pairs{}
+	flags := command.Flags()
+	flags.StringVarP(&f.build.Tag, "tag", "t", "", "the image's tag, or its whole name (default the template's version)")
+	flags.StringVarP(&f.build.Dockerfile, "dockerfile", "f", "", "use this `file` in place of the directory's Dockerfile")
+	flags.StringVar(&f.build.Platform, "platform", "", "build for this platform, such as linux/arm64")
+	flags.Var(variables{f.build.Args}, "build-arg", "set a build argument, such as BASE; a bare name passes on your variable")
+	flags.StringSliceVarP(&f.over.Aliases, "alias", "a", nil, "a further `name` for the template")
+	flags.IntVar(&f.over.CPUs, "cpu", 0, "limit the CPUs of its sandboxes")
+	flags.IntVar(&f.over.MemoryMiB, "memory", 0, "limit their memory, in `MiB`")
+	flags.StringVar(&f.over.StartCmd, "start-cmd", "", "replace start_cmd")
+	flags.StringVar(&f.over.ReadyCmd, "ready-cmd", "", "replace ready_cmd")
+	flags.Var(&f.timeout, "timeout", "how long it may take")
+}
+
+// registryFlags say where an image is pushed.
+type registryFlags struct{ registry, acrRegistry, acrNamespace, repository string }
+
+func (f *registryFlags) addTo(command *cobra.Command) {
+	flags := command.Flags()
+	flags.StringVar(&f.registry, "registry", "", "push to this `HOST/NAMESPACE` (default $ABX_REGISTRY)")
+	flags.StringVar(&f.acrRegistry, "acr-registry", "", "the `host` of an Alibaba Cloud registry (default $ACR_REGISTRY)")
+	flags.StringVar(&f.acrNamespace, "acr-namespace", "", "the `namespace` there (default $ACR_NAMESPACE)")
+	flags.StringVar(&f.repository, "acr-repo", "", "the repository's `name` (default the template's)")
+	command.MarkFlagsMutuallyExclusive("registry", "acr-registry")
+}
+
+// prefix returns HOST/NAMESPACE. There is no default, so that nothing is published by accident.
+func (f *registryFlags) prefix() (string, error) {
+	host, namespace := cmp.Or(f.acrRegistry, os.Getenv("ACR_REGISTRY")), cmp.Or(f.acrNamespace, os.Getenv("ACR_NAMESPACE"))
+	prefix := cmp.Or(f.registry, os.Getenv("ABX_REGISTRY"))
+	if f.acrRegistry != "" || prefix == "" && host != "" {
+		prefix = path.Join(host, namespace)
+	}
+	prefix = strings.Trim(strings.TrimSpace(prefix), "/")
+	if first, _, _ := strings.Cut(prefix, "/"); !strings.ContainsAny(first, ".:") || strings.Contains(prefix, "://") {
+		return "", contract.ErrInvalidArgument.Errorf("a registry must be named by its host, and %q is none", prefix).
+			Suggest("Add --registry HOST/NAMESPACE, without a scheme, or --acr-registry and --acr-namespace.")
+	}
+	return prefix, nil
+}
+
+func (a *app) engine() imagebuild.Engine {
+	if a.quiet {
+		return imagebuild.Engine{Settings: a.config.Get}
+	}
+	return imagebuild.Engine{Settings: a.config.Get, Log: a.stderr}
+}
+
+func (a *app) buildCommand() *cobra.Command {
+	var flags buildFlags
+	command := &cobra.Command{Use: "build [DIR]", Short: "Build a template's image, and record it under its name", Args: cobra.MaximumNArgs(1)}
+	flags.addTo(command)
+	return a.configured(command, func(command *cobra.Command, _ []string) error {
+		return a.buildTemplate(command.Context(), cmp.Or(command.Flags().Arg(0), "."), flags, nil)
+	})
+}
+
+func (a *app) deployCommand() *cobra.Command {
+	var (
+		flags    buildFlags
+		registry registryFlags
+	)
+	command := &cobra.Command{Use: "deploy [DIR]", Short: "Build a template, push its image, and record it under its name", Args: cobra.MaximumNArgs(1)}
+	flags.addTo(command)
+	registry.addTo(command)
+	return a.configured(command, func(command *cobra.Command, _ []string) error {
+		return a.buildTemplate(command.Context(), cmp.Or(command.Flags().Arg(0), "."), flags, &registry)
+	})
+}
+
+// buildTemplate pushes too, unless registry is nil. It prints the image's name.
+func (a *app) buildTemplate(ctx context.Context, dir string, flags buildFlags, registry *registryFlags) (err error) {
+	ctx, cancel := flags.timeout.limit(ctx)
+	defer cancel()
+	b, over := flags.build, flags.over
+	t, err := a.loadForBuild(dir)
+	if err != nil {
+		return err
+	}
+	if info, err := os.Stat(dir); err == nil && !info.IsDir() {
+		dir = filepath.Dir(dir)
+	}
+	t.Aliases = append(t.Aliases, over.Aliases...)
+	t.CPUs, t.MemoryMiB = cmp.Or(over.CPUs, t.CPUs), cmp.Or(over.MemoryMiB, t.MemoryMiB)
+	t.StartCmd, t.ReadyCmd = cmp.Or(over.StartCmd, t.StartCmd), cmp.Or(over.ReadyCmd, t.ReadyCmd)
+	err = cmp.Or(catalog.CheckName(t.Name), launch.CheckResources(provider.Resources{CPUs: float64(t.CPUs), MemoryMiB: int64(t.MemoryMiB)}))
+	var prefix string
+	if err == nil && registry != nil {
+		prefix, err = registry.prefix()
+	}
+	if err != nil {
+		return err
+	}
+	if b.Dir, b.Template, b.Profile = dir, t, a.profile(); !strings.ContainsAny(b.Tag, ":/") {
+		version := strings.TrimLeft(regexp.MustCompile(`[^\w.-]`).ReplaceAllString(t.Version, "-"), ".-")
+		b.Tag = localRepository + strings.ToLower(t.Name) + ":" + cmp.Or(b.Tag, version, "latest")
+	}
+	entry, shown := catalog.Entry{Template: t}, b.Tag
+	if entry.Image, err = a.engine().Build(ctx, b); err != nil {
+		return err
+	}
+	if registry != nil {
+		_, tag := splitImage(b.Tag)
+		if entry.Image, err = a.engine().Push(ctx, entry.Image, prefix+"/"+cmp.Or(registry.repository, strings.ToLower(t.Name)), tag); err != nil {
+			return err
+		}
+		entry.Pushed, shown = true, entry.Image
+	}
+	if err := a.templates().Record(entry); err != nil {
+		return err
+	}
+	defer a.noteNextStep(entry)
+	return a.show(entry, row(shown))
+}
+
+// loadForBuild takes a directory with only a Dockerfile for a template of its name.
+func (a *app) loadForBuild(dir string) (*template.Template, error) {
+	_, noFile := os.Lstat(filepath.Join(dir, template.FileName))
+	others, _ := filepath.Glob(filepath.Join(dir, "[tT]emplate.*"))
+	if _, err := os.Stat(filepath.Join(dir, catalog.Dockerfile)); err == nil && noFile != nil && len(others) == 0 {
+		a.note("warning: %s has no %s, so the template has the defaults", dir, template.FileName)
+		return template.New(nameAfter(dir)), nil
+	}
+	return a.loadTemplate(dir)
+}
+
+func (a *app) noteNextStep(entry catalog.Entry) {
+	name := a.config.Get(contract.ConfigProvider)
+	switch {
+	case !slices.Contains([]string{"e2b", "alicloud-express"}, name):
+		a.note("Next: abx create --template %s", entry.Template.Name)
+	case !entry.Pushed:
+		a.note("Next: abx template deploy, since %s takes images from a registry", name)
+	default:
+		a.note("Next: register %s as the template %s with the console or CLI of %s, with the start command %q. abx does not make that call.",
+			entry.Image, entry.Template.Name, name, cmp.Or(entry.Template.StartCmd, "agent-sandbox-server serve"))
+	}
+}
+
+// splitImage returns the last part of an image's repository, and its tag.
+func splitImage(reference string) (name, tag string) {
+	name, tag, _ = strings.Cut(path.Base(reference), ":")
+	return name, cmp.Or(tag, "latest")
+}
+
+func (a *app) pushCommand() *cobra.Command {
+	var registry registryFlags
+	command := &cobra.Command{Use: "push IMAGE", Short: "Push an image, or a built template's, to a registry", Args: cobra.ExactArgs(1)}
+	registry.addTo(command)
+	return a.configured(command, func(command *cobra.Command, args []string) error {
+		prefix, err := registry.prefix()
+		if err != nil {
+			return err
+		}
+		image := args[0]
+		name, tag := splitImage(image)
+		entry, err := a.templates().Resolve(image)
+		if err != nil {
+			return err
+		}
+		if entry.Image != "" {
+			image, name = entry.Image, strings.ToLower(entry.Template.Name)
+		}
+		pushed, err := a.engine().Push(command.Context(), image, prefix+"/"+cmp.Or(registry.repository, name), tag)
+		if err == nil && entry.Image != "" {
+			entry.Image, entry.Pushed = pushed, true
+			err = a.templates().Record(entry)
+		}
+		if err != nil {
+			return err
+		}
+		return a.show(map[string]string{"image": pushed}, row(pushed))
+	})
+}
