@@ -8,7 +8,9 @@ import (
 
 	"github.com/agent-sandbox-go/abx/client/internal/config"
 	"github.com/agent-sandbox-go/abx/client/provider"
-	_ "github.com/agent-sandbox-go/abx/client/provider/local" // needs no import by the user
+	_ "github.com/agent-sandbox-go/abx/client/provider/alicloud" // these three need no import by the user
+	_ "github.com/agent-sandbox-go/abx/client/provider/e2b"
+	_ "github.com/agent-sandbox-go/abx/client/provider/local"
 	"github.com/agent-sandbox-go/abx/contract"
 )
 

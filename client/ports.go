@@ -13,9 +13,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/agent-sandbox-go/abx/client/internal/envd"
 	"github.com/agent-sandbox-go/abx/client/internal/launch"
 	"github.com/agent-sandbox-go/abx/client/internal/transport"
+	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
 )
 
@@ -35,7 +35,7 @@ func (s *Sandbox) Dial(ctx context.Context, port int) (net.Conn, error) {
 	}
 	route := s.handle.Server
 	if hosted := s.handle.Hosted; hosted != nil {
-		route = hosted.Port(envd.Port)
+		route = hosted.Port(provider.EnvdPort)
 	}
 	conn, err := launch.Control{Route: route, Token: s.handle.Token}.Dial(ctx, port)
 	return conn, s.envd.Link.Explain(ctx, err)

@@ -15,11 +15,7 @@ import (
 	"github.com/agent-sandbox-go/abx/contract"
 )
 
-const (
-	// serverPort is where abx-server listens in a hosted sandbox.
-	serverPort = 9000
-	closeGrace = 5 * time.Second
-)
+const closeGrace = 5 * time.Second
 
 // Sandbox is a connection to a sandbox. It is safe for concurrent use.
 type Sandbox struct {
@@ -49,8 +45,8 @@ func (c *Client) sandbox(p provider.Provider, handle *provider.Handle) (*Sandbox
 		return transport.NewLink(s.life, route, handle.Token, c.settings, s.check)
 	}
 	if hosted := handle.Hosted; hosted != nil {
-		s.server, s.interpreter = link(hosted.Port(serverPort)), interpreter.New(link(hosted.Port(envd.InterpreterPort)))
-		s.envd = envd.New(link(hosted.Port(envd.Port)), hosted)
+		s.server, s.interpreter = link(hosted.Port(provider.ServerPort)), interpreter.New(link(hosted.Port(provider.InterpreterPort)))
+		s.envd = envd.New(link(hosted.Port(provider.EnvdPort)), hosted)
 	} else {
 		s.server = link(handle.Server)
 		s.interpreter, s.envd = interpreter.New(s.server), envd.New(s.server, nil)

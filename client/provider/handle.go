@@ -67,7 +67,18 @@ type Hosted struct {
 	Port func(port int) Route
 	// Dialect is how its envd wants to be spoken to.
 	Dialect Dialect
+	// User, unless empty, is named in each call that names no other.
+	User string
+	// Ours says that its daemon is known to be abx-server.
+	Ours bool
 }
+
+// The ports of a hosted sandbox's services.
+const (
+	ServerPort      = 9000
+	EnvdPort        = 49983
+	InterpreterPort = 49999
+)
 
 // Dialect is a form of the envd protocol.
 type Dialect int

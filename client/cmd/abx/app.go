@@ -29,6 +29,10 @@ type app struct {
 	log       *slog.Logger
 }
 
+var logLevels = map[string]slog.Level{
+	"DEBUG": slog.LevelDebug, "INFO": slog.LevelInfo, "WARNING": slog.LevelWarn, "ERROR": slog.LevelError, "CRITICAL": slog.LevelError + 4,
+}
+
 // prepare runs before every command.
 func (a *app) prepare(command *cobra.Command, _ []string) error {
 	if err := command.ValidateRequiredFlags(); err != nil {
@@ -51,9 +55,7 @@ func (a *app) prepare(command *cobra.Command, _ []string) error {
 		text, _ := command.Flags().GetString(strings.ReplaceAll(key, "_", "-")) // not every command has --region
 		return text
 	}})
-	level := map[string]slog.Level{
-		"DEBUG": slog.LevelDebug, "WARNING": slog.LevelWarn, "ERROR": slog.LevelError, "CRITICAL": slog.LevelError + 4,
-	}[a.config.Get(contract.ConfigLogLevel)]
+	level := logLevels[a.config.Get(contract.ConfigLogLevel)]
 	a.log = slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: level}))
 	for _, warning := range a.config.Warnings {
 		if level <= slog.LevelWarn {

@@ -3,8 +3,8 @@
 package envd
 
 import (
+	"cmp"
 	"context"
-	"encoding/base64"
 	"errors"
 	"net/http"
 	"strconv"
@@ -22,12 +22,6 @@ import (
 	"github.com/agent-sandbox-go/abx/contract/wire"
 )
 
-// The ports of E2B's two services in a sandbox.
-const (
-	Port            = 49983
-	InterpreterPort = 49999
-)
-
 // maxReplyBytes bounds one message from a sandbox. A listing of 300,000 entries fits.
 const maxReplyBytes = 64 << 20
 
@@ -37,6 +31,7 @@ type Client struct {
 
 	process    envdv1connect.ProcessClient
 	filesystem envdv1connect.FilesystemClient
+	hosted     provider.Hosted
 	// ours is nil until it is known whether the server is abx-server.
 	ours atomic.Pointer[bool]
 }
@@ -45,9 +40,10 @@ type Client struct {
 func New(link *transport.Link, hosted *provider.Hosted) *Client {
 	c := &Client{Link: link}
 	options := []connect.ClientOption{connect.WithAcceptCompression("gzip", nil, nil), connect.WithReadMaxBytes(maxReplyBytes)}
-	if hosted == nil {
+	if c.hosted = *cmp.Or(hosted, &provider.Hosted{Ours: true}); c.hosted.Ours {
 		c.ours.Store(new(true))
-	} else if hosted.Dialect != provider.DialectProtobuf {
+	}
+	if c.hosted.Dialect != provider.DialectProtobuf {
 		options = append(options, connect.WithProtoJSON())
 	}
 	c.process = envdv1connect.NewProcessClient(rpcSender{c}, link.URL, options...)
@@ -83,8 +79,11 @@ func (s rpcSender) Do(request *http.Request) (*http.Response, error) {
 	target.Path, target.RawPath = path[:procedure]+wire.EnvdPath(path[procedure:]), ""
 	request.URL = &target
 	request.Header.Set("Keepalive-Ping-Interval", strconv.Itoa(int(s.Link.Keepalive()/time.Second)))
-	if user, _ := request.Context().Value(userKey{}).(string); user != "" {
-		request.Header.Set("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(user+":")))
+	if user, _ := request.Context().Value(userKey{}).(string); user+s.hosted.User != "" {
+		request.SetBasicAuth(cmp.Or(user, s.hosted.User), "")
+	}
+	if s.hosted.Dialect == provider.DialectLegacyJSON {
+		return s.sendLegacy(request)
 	}
 	return s.Link.RoundTrip(request)
 }

@@ -197,6 +197,9 @@ func (d *download) Close() error {
 }
 
 func (c *Client) transfer(ctx context.Context, method string, query url.Values, header http.Header, body io.Reader) (*http.Response, error) {
+	if c.hosted.User != "" {
+		query.Set("username", c.hosted.User)
+	}
 	request, err := http.NewRequestWithContext(ctx, method, c.Link.URL+wire.FilesPath+"?"+query.Encode(), body)
 	if err != nil {
 		return nil, err

@@ -1,0 +1,181 @@
+package serve
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/agent-sandbox-go/abx/client/internal/e2bapi"
+	"github.com/agent-sandbox-go/abx/client/provider"
+	"github.com/agent-sandbox-go/abx/contract"
+)
+
+const (
+	// unversionedTimeout is the default lifetime on the routes without /v2.
+	unversionedTimeout = 15 * time.Second
+	maxForks           = 20
+)
+
+func (s *Service) lifetime(r *request, seconds *int64) (time.Duration, error) {
+	switch {
+	case seconds == nil && strings.HasPrefix(r.URL.Path, "/v2/"):
+		return min(provider.DefaultLifetime, s.MaxLifetime), nil
+	case seconds == nil:
+		return unversionedTimeout, nil
+	case *seconds < 0 || *seconds > int64(s.MaxLifetime.Seconds()):
+		return 0, contract.ErrInvalidArgument.Errorf("the timeout must be from 0 to %.0f seconds", s.MaxLifetime.Seconds())
+	}
+	return max(time.Duration(*seconds)*time.Second, time.Millisecond), nil
+}
+
+// unsupported holds the parts of a request that no provider can honour.
+type unsupported struct {
+	AutoPause                    bool
+	AutoResume                   struct{ Enabled bool }
+	VolumeMounts                 []json.RawMessage
+	MCP, IAM, Rules, EgressProxy map[string]json.RawMessage
+	MaskRequestHost              string
+	Network                      *unsupported
+}
+
+func (r *request) refuseUnsupported() error {
+	var body unsupported
+	if err := r.decode(&body); err != nil {
+		return err
+	}
+	for part := &body; part != nil; part = part.Network {
+		for field, asked := range map[string]bool{
+			"autoPause": part.AutoPause, "autoResume": part.AutoResume.Enabled, "volumeMounts": len(part.VolumeMounts) > 0, "mcp": part.MCP != nil,
+			"iam": len(part.IAM) > 0, "rules": len(part.Rules) > 0, "egressProxy": len(part.EgressProxy) > 0, "maskRequestHost": part.MaskRequestHost != "",
+		} {
+			if asked {
+				return contract.ErrFeatureNotSupported.Errorf("abx serve does not support %s", field).Suggest("Leave it out.")
+			}
+		}
+	}
+	return nil
+}
+
+// networkOf reads E2B's rules, in which the allow list only makes exceptions to the deny list.
+func (s *Service) networkOf(rules e2bapi.Network) (provider.Network, error) {
+	closed := slices.Contains(rules.DenyOut, e2bapi.AllTraffic) || rules.AllowInternetAccess != nil && !*rules.AllowInternetAccess
+	switch {
+	case !closed:
+		return provider.Network{Deny: rules.DenyOut}, nil
+	case len(rules.AllowOut) == 0:
+		return provider.Network{Off: true}, nil
+	}
+	if i := slices.IndexFunc(rules.AllowOut, isAddress); i >= 0 && !s.AllowAddresses {
+		return provider.Network{}, contract.ErrInvalidArgument.Errorf("allowOut takes only domains here, not %s", rules.AllowOut[i]).
+			Suggest("An address could open the service's own network. Its operator can permit them with --allow-addresses.")
+	}
+	return provider.Network{Allow: rules.AllowOut}, nil
+}
+
+func isAddress(entry string) bool {
+	entry = strings.TrimSpace(entry)
+	return strings.ContainsAny(entry, ":/") || strings.Trim(entry, "0123456789.") == ""
+}
+
+func (s *Service) specOf(r *request) (spec provider.Spec, err error) {
+	var body e2bapi.NewSandbox
+	if err := cmp.Or(r.decode(&body), r.refuseUnsupported()); err != nil {
+		return spec, err
+	}
+	// A path or a repository would have this machine read or fetch what the caller names.
+	if name := body.TemplateID; name == "" || strings.ContainsAny(name, `/\`) || name[0] == '.' || name[0] == '~' || strings.Contains(name, ".y") {
+		return spec, contract.ErrTemplateNotFound.Errorf("template %q was not found", name).Suggest("Name base, code-interpreter-v1, an installed template or a snapshot.")
+	}
+	spec = provider.Spec{
+		Template: body.TemplateID, Env: map[string]string{"E2B_SANDBOX": "true"}, Metadata: e2bapi.Visible(body.Metadata),
+		User: body.Metadata[e2bapi.UserMetadata], Workdir: body.Metadata[e2bapi.WorkdirMetadata], Resources: s.Resources,
+	}
+	maps.Copy(spec.Env, body.EnvVars)
+	spec.Metadata[ownerMetadata], spec.Metadata[templateMetadata] = r.tenant.owner, body.TemplateID
+	if key := body.Metadata[e2bapi.RetryKeyMetadata]; key != "" {
+		spec.RetryKey = r.tenant.owner + key
+	}
+	rules := *cmp.Or(body.Network, &e2bapi.Network{})
+	rules.AllowInternetAccess = cmp.Or(body.AllowInternetAccess, rules.AllowInternetAccess)
+	if rules.AllowPublicTraffic != nil && !*rules.AllowPublicTraffic {
+		spec.Metadata[privateMetadata] = "true"
+	}
+	if spec.Network, err = s.networkOf(rules); err != nil {
+		return spec, err
+	}
+	if _, id, err := s.findSnapshot(r, body.TemplateID); err == nil {
+		spec.Template, spec.Snapshot = "", id
+	}
+	spec.Lifetime, err = s.lifetime(r, body.Timeout)
+	return spec, err
+}
+
+func (s *Service) create(r *request) error {
+	spec, err := s.specOf(r)
+	if err != nil {
+		return err
+	}
+	done, err := s.admit(r.Context(), r.tenant, 1)
+	if err != nil {
+		return err
+	}
+	defer done()
+	// The client applies templates, and the provider has the token.
+	sb, err := s.client.Create(r.Context(), spec)
+	if err != nil {
+		return err
+	}
+	defer sb.Close()
+	_, id, _ := strings.Cut(sb.ID(), ":")
+	handle, err := s.Provider.Connect(r.Context(), id)
+	if err != nil {
+		return errors.Join(err, sb.Kill(r.Context()))
+	}
+	defer release(handle)
+	s.metrics.created.Inc()
+	return r.reply(http.StatusCreated, s.withTokens(handle))
+}
+
+func (s *Service) fork(r *request, source *provider.Handle) error {
+	var body e2bapi.Fork
+	if err := r.decode(&body); err != nil {
+		return err
+	}
+	count := *cmp.Or(body.Count, new(1))
+	if count < 1 || count > maxForks {
+		return contract.ErrInvalidArgument.Errorf("count must be from 1 to %d", maxForks)
+	}
+	lifetime, err := s.lifetime(r, cmp.Or(body.Timeout, e2bapi.Seconds(min(provider.DefaultLifetime, s.MaxLifetime))))
+	forker, unable := able[provider.Forker](s, "fork a sandbox")
+	if err := cmp.Or(err, unable); err != nil {
+		return err
+	}
+	done, err := s.admit(r.Context(), r.tenant, count)
+	if err != nil {
+		return err
+	}
+	defer done()
+	handles, err := forker.Fork(r.Context(), source.Info.ID, count)
+	if err != nil {
+		return err
+	}
+	var outcomes []e2bapi.Forked
+	for _, handle := range handles {
+		defer release(handle)
+		handle.Info.Deadline = time.Now().Add(lifetime)
+		if err := s.Provider.SetLifetime(r.Context(), handle.Info.ID, lifetime); err != nil {
+			_ = s.Provider.Kill(context.WithoutCancel(r.Context()), handle.Info.ID) // or its own deadline does
+			outcomes = append(outcomes, e2bapi.Forked{Error: &e2bapi.Error{Code: statusOf(err), Message: contract.AsError(err).Message}})
+			continue
+		}
+		s.metrics.created.Inc()
+		outcomes = append(outcomes, e2bapi.Forked{Sandbox: new(s.withTokens(handle))})
+	}
+	return r.reply(http.StatusCreated, outcomes)
+}

@@ -1,0 +1,153 @@
+package serve
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"encoding/base64"
+	"errors"
+	"log/slog"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/agent-sandbox-go/abx/client/internal/e2bapi"
+	"github.com/agent-sandbox-go/abx/client/provider"
+	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/contract/wire"
+)
+
+const accessTokenHeader = "X-Access-Token"
+
+// target reads the sandbox and port that a request names, by host name or by headers.
+func (s *Service) target(r *http.Request) (id string, port int, routed bool) {
+	label, _, dotted := strings.Cut(strings.ToLower(r.Host), ".")
+	number, id, _ := strings.Cut(label, "-")
+	// A machine's own name, such as 10-0-0-7.internal, has more dashes or is short.
+	if port, err := strconv.Atoi(number); err == nil && dotted && len(id) >= 8 && !strings.Contains(id, "-") {
+		return id, port, true
+	}
+	if id = r.Header.Get(e2bapi.SandboxHeader); id == "" {
+		return "", 0, false
+	}
+	port, _ = strconv.Atoi(r.Header.Get(e2bapi.PortHeader))
+	return id, port, true
+}
+
+func sameSecret(a, b string) bool { return subtle.ConstantTimeCompare([]byte(a), []byte(b)) == 1 }
+
+// forward carries a request to a port of a sandbox, without buffering either way.
+func (s *Service) forward(w http.ResponseWriter, r *http.Request, id string, port int) {
+	if port < 1 || port > 65535 {
+		s.fail(w, http.StatusBadRequest, contract.ErrInvalidArgument.Errorf("the port must be from 1 to 65535"), id)
+		return
+	}
+	l, err := s.link(r.Context(), id)
+	if err != nil {
+		s.unreachable(w, err, id)
+		return
+	}
+	defer s.links.put(l)
+	if s.links.crowded(l) {
+		s.fail(w, http.StatusTooManyRequests, contract.ErrConcurrencyLimited.Errorf("the sandbox has %d requests in progress", maxConnections).Suggest("Let some finish."), id)
+		return
+	}
+	// The server checks its own token. The SDK sends none on the interpreter's context routes.
+	ownPort := port == provider.EnvdPort || port == provider.ServerPort
+	guarded := port == provider.InterpreterPort || !ownPort && l.handle.Info.Metadata[privateMetadata] != ""
+	if guarded && !sameSecret(r.Header.Get(e2bapi.TrafficTokenHeader), trafficToken(l.handle)) {
+		s.fail(w, http.StatusForbidden, contract.ErrUnauthorized.Errorf("the %s header is missing or wrong", e2bapi.TrafficTokenHeader).
+			Suggest("Send the sandbox's trafficAccessToken in it."), id)
+		return
+	}
+
+	proxy := &httputil.ReverseProxy{
+		Transport: l.server, BufferPool: &buffers, ErrorLog: slog.NewLogLogger(s.Log.Handler(), slog.LevelDebug),
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
+			s.links.drop(id)
+			s.unreachable(w, err, id)
+		},
+	}
+	target, _ := url.Parse(l.handle.Server.URL) // the provider made it
+	if !ownPort && port != provider.InterpreterPort {
+		proxy.Transport, proxy.FlushInterval, target = l.ports, -1, &url.URL{Scheme: "http", Host: "localhost:" + strconv.Itoa(port)}
+	}
+	proxy.Rewrite = func(p *httputil.ProxyRequest) {
+		p.SetURL(target)
+		p.Out.URL.RawQuery = p.In.URL.RawQuery
+		for _, ours := range []string{e2bapi.KeyHeader, e2bapi.TrafficTokenHeader} {
+			p.Out.Header.Del(ours)
+		}
+		if path := p.In.URL.Path; port == provider.InterpreterPort && (path == wire.ExecutePath || strings.HasPrefix(path, wire.ContextsPath)) {
+			p.Out.Header.Set(accessTokenHeader, l.handle.Token)
+		} else if proxy.Transport == l.ports {
+			p.SetXForwarded()
+			p.Out.Host = p.In.Host
+		}
+	}
+	// A refusal may come while the request is still being sent.
+	_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 always is
+	proxy.ServeHTTP(w, r)
+}
+
+// unreachable answers 502, by which the SDKs know that a sandbox is not running.
+func (s *Service) unreachable(w http.ResponseWriter, err error, id string) {
+	if !errors.Is(err, contract.ErrSandboxNotFound) {
+		// Our own client then asks the control plane for the cause.
+		err = contract.ErrConnection.Errorf("%w", err)
+	}
+	w.Header().Set("Connection", "close")
+	s.fail(w, http.StatusBadGateway, err, id)
+}
+
+// forwardSigned finds the sandbox of a signed URL, which names none, by trying each one's token.
+func (s *Service) forwardSigned(w http.ResponseWriter, r *http.Request) {
+	if r.Method == http.MethodOptions {
+		// A browser's question before an upload carries the same URL.
+		for _, name := range []string{"Origin", "Headers", "Methods"} {
+			w.Header().Set("Access-Control-Allow-"+name, "*")
+		}
+		w.WriteHeader(http.StatusNoContent)
+		return
+	}
+	query, operation := r.URL.Query(), "read"
+	if r.Method == http.MethodPost {
+		operation = "write"
+	}
+	signs := func(token string) bool {
+		parts := []string{query.Get("path"), operation, query.Get("username"), token}
+		digest := sha256.Sum256([]byte(strings.Join(append(parts, query["signature_expiration"]...), ":")))
+		return sameSecret(query.Get("signature"), "v1_"+base64.RawStdEncoding.EncodeToString(digest[:]))
+	}
+	if query.Has("signature") {
+		for info, err := range s.Provider.List(r.Context()) {
+			if err != nil || info.Metadata[ownerMetadata] == "" {
+				continue
+			}
+			if l, err := s.link(r.Context(), info.ID); err == nil {
+				if s.links.put(l); signs(l.handle.Token) {
+					s.forward(w, r, info.ID, provider.EnvdPort)
+					return
+				}
+			}
+		}
+	}
+	writeJSON(w, http.StatusUnauthorized, e2bapi.Error{Code: http.StatusUnauthorized, Message: "the signature is not that of a running sandbox"})
+}
+
+type bufferPool struct{ pool sync.Pool }
+
+var buffers bufferPool
+
+const bufferSize = 64 << 10
+
+func (p *bufferPool) Get() []byte {
+	if buffer, ok := p.pool.Get().(*[bufferSize]byte); ok {
+		return buffer[:]
+	}
+	return make([]byte, bufferSize)
+}
+
+func (p *bufferPool) Put(buffer []byte) { p.pool.Put((*[bufferSize]byte)(buffer)) }

@@ -1,0 +1,98 @@
+package serve
+
+import (
+	"cmp"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/agent-sandbox-go/abx/client/internal/e2bapi"
+	"github.com/agent-sandbox-go/abx/client/provider"
+	"github.com/agent-sandbox-go/abx/contract"
+)
+
+const maxSnapshots = 1000
+
+// untagged drops the tag that E2B adds to a name without one.
+func untagged(name string) string { return strings.TrimSuffix(name, ":default") }
+
+func describeSnapshot(s provider.Snapshot) e2bapi.Snapshot {
+	names := []string{}
+	if name := s.Metadata[nameMetadata]; name != "" {
+		names = append(names, name)
+	}
+	return e2bapi.Snapshot{SnapshotID: s.ID, Names: names, SandboxID: s.SandboxID, Metadata: e2bapi.Visible(s.Metadata), CreatedAt: s.CreatedAt}
+}
+
+// snapshotsOf returns the caller's snapshots, newest first.
+func (s *Service) snapshotsOf(r *request) (provider.Snapshotter, []e2bapi.Snapshot, error) {
+	snapshotter, err := able[provider.Snapshotter](s, "take snapshots")
+	if err != nil {
+		return nil, nil, err
+	}
+	snapshots := []e2bapi.Snapshot{}
+	for snapshot, err := range snapshotter.Snapshots(r.Context()) {
+		if err != nil {
+			return nil, nil, err
+		}
+		if snapshot.Metadata[ownerMetadata] == r.tenant.owner {
+			snapshots = append(snapshots, describeSnapshot(snapshot))
+		}
+	}
+	slices.SortFunc(snapshots, func(a, b e2bapi.Snapshot) int { return b.CreatedAt.Compare(a.CreatedAt) })
+	return snapshotter, snapshots, nil
+}
+
+func goesBy(snapshot e2bapi.Snapshot, name string) bool {
+	return snapshot.SnapshotID == untagged(name) || slices.Contains(snapshot.Names, untagged(name))
+}
+
+// findSnapshot returns the id of the caller's newest snapshot of this id or name.
+func (s *Service) findSnapshot(r *request, name string) (provider.Snapshotter, string, error) {
+	snapshotter, snapshots, err := s.snapshotsOf(r)
+	if i := slices.IndexFunc(snapshots, func(snapshot e2bapi.Snapshot) bool { return goesBy(snapshot, name) }); i >= 0 {
+		return snapshotter, snapshots[i].SnapshotID, nil
+	}
+	return nil, "", cmp.Or(err, error(contract.ErrResourceNotFound.Errorf("snapshot %q was not found", name)))
+}
+
+func (s *Service) snapshot(r *request, sandbox *provider.Handle) error {
+	var body e2bapi.Snapshot
+	snapshotter, existing, err := s.snapshotsOf(r)
+	if err := cmp.Or(err, r.decode(&body)); err != nil {
+		return err
+	}
+	if len(existing) >= maxSnapshots {
+		return contract.ErrQuotaExceeded.Errorf("a key may have %d snapshots", maxSnapshots).Suggest("Delete one.")
+	}
+	metadata := e2bapi.Visible(body.Metadata)
+	metadata[ownerMetadata], metadata[nameMetadata] = r.tenant.owner, untagged(body.Name)
+	made, err := snapshotter.Snapshot(r.Context(), sandbox.Info.ID, metadata)
+	if err != nil {
+		return err
+	}
+	return r.reply(http.StatusCreated, describeSnapshot(made))
+}
+
+func (s *Service) listSnapshots(r *request) error {
+	_, snapshots, err := s.snapshotsOf(r)
+	if err != nil {
+		return err
+	}
+	sandboxID, name := r.URL.Query().Get("sandboxID"), r.URL.Query().Get("name")
+	snapshots = slices.DeleteFunc(snapshots, func(snapshot e2bapi.Snapshot) bool {
+		return sandboxID != "" && snapshot.SandboxID != sandboxID || name != "" && !goesBy(snapshot, name)
+	})
+	return replyPage(r, snapshots, func(s e2bapi.Snapshot) string { return position(s.CreatedAt, s.SnapshotID) })
+}
+
+func (s *Service) deleteSnapshot(r *request) error {
+	snapshotter, id, err := s.findSnapshot(r, r.PathValue("id"))
+	if err == nil {
+		err = snapshotter.DeleteSnapshot(r.Context(), id)
+	}
+	if err != nil {
+		return err
+	}
+	return r.reply(http.StatusNoContent, nil)
+}

@@ -1,0 +1,166 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/agent-sandbox-go/abx/client/cmd/abx/internal/serve"
+	"github.com/agent-sandbox-go/abx/client/internal/config"
+	"github.com/agent-sandbox-go/abx/client/provider"
+	"github.com/agent-sandbox-go/abx/contract"
+)
+
+const (
+	serveKeysVariable = "ABX_SERVE_API_KEYS"
+	// shutdownGrace is for calls of the control plane. Streams are cut after it, and resume elsewhere.
+	shutdownGrace = 10 * time.Second
+)
+
+type serveFlags struct {
+	listen, keysFile, certificate, certificateKey string
+	maxLifetime                                   duration
+	config                                        serve.Config
+}
+
+func (a *app) serveCommand() *cobra.Command {
+	f := serveFlags{maxLifetime: duration(24 * time.Hour)}
+	command := &cobra.Command{
+		Use:   "serve",
+		Short: "Offer the provider's sandboxes as a service that E2B's SDKs use unchanged",
+		Args:  cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			if min(f.config.MaxSandboxes, f.config.CreatesPerMinute) < 1 || f.maxLifetime < duration(time.Minute) {
+				return usageError(command, errors.New("the quotas must be 1 at least, and the lifetime a minute"))
+			}
+			return a.serve(command.Context(), f)
+		},
+	}
+	flags := command.Flags()
+	flags.StringVar(&f.listen, "listen", "127.0.0.1:3000", "the `address` to listen on")
+	flags.StringVar(&f.keysFile, "keys-file", "", "a `file` with an API key on each line, beside those in "+serveKeysVariable)
+	flags.StringVar(&f.certificate, "tls-cert", "", "a TLS certificate `file`")
+	flags.StringVar(&f.certificateKey, "tls-key", "", "its key `file`")
+	flags.StringVar(&f.config.Domain, "domain", "", "a domain whose subdomains lead here, for the host names of ports")
+	flags.IntVar(&f.config.MaxSandboxes, "max-sandboxes", 100, "the most sandboxes that one key may have")
+	flags.IntVar(&f.config.CreatesPerMinute, "creates-per-minute", 600, "how fast one key may create them")
+	flags.Var(&f.maxLifetime, "max-timeout", "the longest lifetime that a caller may ask for")
+	flags.Float64Var(&f.config.Resources.CPUs, "cpu", 0, "limit each sandbox's CPUs")
+	flags.Int64Var(&f.config.Resources.MemoryMiB, "memory", 0, "limit each sandbox's memory, in `MiB`")
+	flags.Int64Var(&f.config.Resources.Processes, "processes", 0, "limit each sandbox's processes")
+	flags.BoolVar(&f.config.AllowAddresses, "allow-addresses", false, "let callers' allow lists name addresses, which may be private ones")
+	command.MarkFlagsRequiredTogether("tls-cert", "tls-key")
+	return command
+}
+
+func (f serveFlags) keys() ([]string, error) {
+	text := os.Getenv(serveKeysVariable)
+	if f.keysFile != "" {
+		data, err := os.ReadFile(f.keysFile)
+		if err != nil {
+			return nil, contract.ErrConfig.Errorf("--keys-file: %w", err)
+		}
+		text += "\n" + strings.TrimPrefix(string(data), "\ufeff")
+	}
+	var keys []string
+	for line := range strings.Lines(text) {
+		if !strings.HasPrefix(strings.TrimSpace(line), "#") {
+			keys = append(keys, strings.Fields(strings.ReplaceAll(line, ",", " "))...)
+		}
+	}
+	if len(keys) == 0 && f.keysFile != "" {
+		return nil, contract.ErrConfig.Errorf("%s holds no key", f.keysFile).Suggest("Put one on each line.")
+	}
+	return keys, nil
+}
+
+func (a *app) serve(ctx context.Context, f serveFlags) (err error) {
+	if a.configErr != nil {
+		return a.configErr
+	}
+	config := f.config
+	config.Settings, config.MaxLifetime = a.config.Get, time.Duration(f.maxLifetime)
+	config.Log = slog.New(slog.NewJSONHandler(a.stderr, &slog.HandlerOptions{Level: a.serveLogLevel()}))
+	name := a.config.Get(contract.ConfigProvider)
+	if name == "e2b" || name == "alicloud-express" {
+		return contract.ErrFeatureNotSupported.Errorf("%s is such a service already", name).Suggest("Point the SDKs at it directly.")
+	}
+	if config.Provider, err = provider.Open(name, a.config.Get); err != nil {
+		return err
+	}
+	if config.Keys, err = f.keys(); err != nil {
+		return err
+	}
+	exports := map[string]string{}
+	if len(config.Keys) == 0 {
+		config.Keys = []string{fmt.Sprintf("e2b_%x", rand.Text()[:26])}
+		exports["E2B_API_KEY"] = config.Keys[0]
+		config.Log.Warn("made a key that lasts for this run; set " + serveKeysVariable + " to keep sandboxes across a restart")
+	}
+	service, err := serve.New(config)
+	if err != nil {
+		return err
+	}
+	defer service.Close()
+
+	web := &http.Server{
+		Handler: service, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 10 * time.Minute, MaxHeaderBytes: 64 << 10,
+		ErrorLog: slog.NewLogLogger(config.Log.Handler(), slog.LevelDebug),
+	}
+	listener, err := net.Listen("tcp", f.listen)
+	if err != nil {
+		return contract.ErrNetwork.Errorf("%w", err).Suggest("Give --listen a free address.")
+	}
+	defer listener.Close()
+	url, run := "http://"+listener.Addr().String(), func() error { return web.Serve(listener) }
+	if f.certificate != "" {
+		pair, err := tls.LoadX509KeyPair(f.certificate, f.certificateKey)
+		if err != nil {
+			return contract.ErrConfig.Errorf("the TLS certificate: %w", err)
+		}
+		web.TLSConfig = &tls.Config{Certificates: []tls.Certificate{pair}}
+		url, run = "https://"+listener.Addr().String(), func() error { return web.ServeTLS(listener, "", "") }
+	}
+	exports["E2B_API_URL"], exports["E2B_SANDBOX_URL"] = url, url
+	var lines [][]string
+	for _, variable := range slices.Sorted(maps.Keys(exports)) {
+		lines = append(lines, row("export "+variable+"="+exports[variable]))
+	}
+	if err := a.show(exports, lines...); err != nil {
+		return err
+	}
+
+	failed := make(chan error, 1)
+	go func() { failed <- run() }()
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+	}
+	config.Log.Info("shutting down; the sandboxes live on")
+	grace, cancel := context.WithTimeout(context.Background(), shutdownGrace)
+	defer cancel()
+	_ = web.Shutdown(grace) // what is left after the grace is closed next
+	return web.Close()
+}
+
+// serveLogLevel is INFO unless the user chose, since a service is expected to log its calls.
+func (a *app) serveLogLevel() slog.Level {
+	level := a.config.Value(contract.ConfigLogLevel)
+	if level.Layer == config.Default {
+		return slog.LevelInfo
+	}
+	return logLevels[level.Text]
+}

@@ -1,0 +1,126 @@
+// Package alicloud runs sandboxes on Alibaba Cloud, as the provider
+// alicloud-express. The client package imports it, so that setting is all it takes.
+//
+// Its sandboxes run an envd of the cloud's, not abx-server. There a cut
+// connection is an error, a kill reaches only a command's first process, and an
+// interrupted write leaves part of a file.
+package alicloud
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"github.com/agent-sandbox-go/abx/client/internal/config"
+	"github.com/agent-sandbox-go/abx/client/internal/e2bapi"
+	"github.com/agent-sandbox-go/abx/client/provider"
+	"github.com/agent-sandbox-go/abx/contract"
+)
+
+const name = "alicloud-express"
+
+func init() { provider.Register(name, open) }
+
+// Options configure the provider. An empty field is taken from the user's configuration.
+type Options struct {
+	// APIKey wins over the access key pair. Keys belong to one region.
+	APIKey                       string
+	AccessKeyID, AccessKeySecret string
+	Region                       string
+	// BaseURL and Domain follow from the region, unless BaseURL is given.
+	BaseURL, Domain string
+}
+
+// New returns the provider. It is also a [provider.Pauser].
+func New(options Options) (provider.Provider, error) {
+	configuration, err := config.Load(config.Sources{Override: func(key string) string {
+		return map[string]string{
+			contract.ConfigSandboxAPIKey: options.APIKey, contract.ConfigAccessKeyID: options.AccessKeyID, contract.ConfigAccessKeySecret: options.AccessKeySecret,
+			contract.ConfigRegion: options.Region, contract.ConfigSandboxBaseURL: options.BaseURL, contract.ConfigSandboxDomain: options.Domain,
+		}[key]
+	}})
+	if err != nil {
+		return nil, err
+	}
+	return open(configuration.Get)
+}
+
+type cloud struct{ *e2bapi.Plane }
+
+func open(settings provider.Settings) (provider.Provider, error) {
+	c := cloud{&e2bapi.Plane{
+		ProviderName: name, BaseURL: settings(contract.ConfigSandboxBaseURL), Domain: settings(contract.ConfigSandboxDomain),
+		HTTP: e2bapi.NewHTTP(settings), Refused: contract.ErrInvalidAPIKey, CreatePath: "/sandboxes", Dialect: dialect, EnvdUser: "user",
+	}}
+	c.Page = c.page
+	key := func(context.Context) (string, error) { return settings(contract.ConfigSandboxAPIKey), nil }
+	if settings(contract.ConfigSandboxAPIKey) == "" {
+		pair := &exchange{
+			id: settings(contract.ConfigAccessKeyID), secret: settings(contract.ConfigAccessKeySecret), http: c.HTTP,
+			url: "https://fcsandbox." + settings(contract.ConfigRegion) + ".aliyuncs.com",
+		}
+		switch {
+		case pair.id == "" && pair.secret == "":
+			return nil, contract.ErrInvalidAPIKey.Errorf("the %s provider has no credentials", name).
+				Suggest("Set ABX_SANDBOX_API_KEY, or run `abx config set sandbox_api_key`.")
+		case pair.id == "" || pair.secret == "":
+			return nil, contract.ErrInvalidCredentials.Errorf("half of the access key pair is missing")
+		}
+		key, c.Refused = pair.key, contract.ErrInvalidCredentials
+	}
+	c.Authorize = func(ctx context.Context, header http.Header) error {
+		text, err := key(ctx)
+		header.Set("Authorization", "Bearer "+text)
+		return err
+	}
+	return c, nil
+}
+
+// dialect tells the two generations of envd apart. An unknown version is the newer.
+func dialect(version string) provider.Dialect {
+	var major, minor int
+	if _, err := fmt.Sscanf(strings.TrimPrefix(version, "v"), "%d.%d", &major, &minor); err == nil && major == 0 && minor < 6 {
+		return provider.DialectLegacyJSON
+	}
+	return provider.DialectJSON
+}
+
+// listing is an array, bare or under one of two names.
+type listing []e2bapi.Sandbox
+
+func (l *listing) UnmarshalJSON(data []byte) error {
+	var wrapped struct{ Data, Sandboxes []e2bapi.Sandbox }
+	if data[0] != '{' {
+		return json.Unmarshal(data, (*[]e2bapi.Sandbox)(l))
+	}
+	err := json.Unmarshal(data, &wrapped)
+	*l = append(wrapped.Data, wrapped.Sandboxes...)
+	return err
+}
+
+// page counts by offset. The cloud has no filter on metadata.
+func (c cloud) page(ctx context.Context, query url.Values, token string) ([]e2bapi.Sandbox, string, error) {
+	offset, _ := strconv.Atoi(token)
+	var page listing
+	query = url.Values{"limit": query["limit"], "offset": {strconv.Itoa(offset)}}
+	if _, err := c.Do(ctx, e2bapi.Call{Method: http.MethodGet, Path: c.CreatePath, Query: query, Reply: &page, NotFound: contract.ErrRegionUnavailable}); err != nil || len(page) < e2bapi.PageSize {
+		return page, "", err
+	}
+	return page, strconv.Itoa(offset + len(page)), nil
+}
+
+func (cloud) Name() string { return name }
+
+// Features leaves out limits and network rules, since nothing shows that the cloud enforces them.
+func (cloud) Features() []provider.Feature { return []provider.Feature{provider.FeaturePause} }
+
+func (c cloud) Create(ctx context.Context, spec provider.Spec) (*provider.Handle, error) {
+	if err := spec.Check(c); err != nil {
+		return nil, err
+	}
+	return c.Plane.Create(ctx, spec)
+}
