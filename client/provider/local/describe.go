@@ -21,7 +21,10 @@ import (
 const (
 	defaultAccount = "user"
 	baseTemplate   = "base"
-	maxMounts      = 128
+
+	// interpreterTemplate is the same system, since every sandbox has the interpreter service.
+	interpreterTemplate = "code-interpreter-v1"
+	maxMounts           = 128
 )
 
 // blueprint is a description, and the locks on what it starts from.
@@ -77,7 +80,7 @@ func (p *Provider) chooseBase(ctx context.Context, b *blueprint, spec *provider.
 			Suggest(`Add: import _ "github.com/agent-sandbox-go/abx/client/image"`)
 	case spec.Image != "":
 		image, err = localstate.OpenImage(ctx, p.root, spec.Image, spec.Progress)
-	case spec.Template != "" && spec.Template != baseTemplate:
+	case spec.Template != "" && spec.Template != baseTemplate && spec.Template != interpreterTemplate:
 		return contract.ErrTemplateNotFound.Errorf("the local provider has no template %q", spec.Template).
 			Suggest("Build it with `abx template build`, or name an image.")
 	}
