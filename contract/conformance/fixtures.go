@@ -29,10 +29,12 @@ func (p *probe) dir() string {
 		}
 	})
 	made := p.call("files_mkdir", object{"path": name})
-	if made.status == http.StatusForbidden && p.Dir == "" {
-		// The Python server's relative paths start outside its base directory.
-		name = "/home/user/" + p.id
-		made = p.call("files_mkdir", object{"path": name})
+	// The work directory may be root's, or on the Python server outside the base directory.
+	for _, parent := range []string{"/home/user", "/tmp"} {
+		if p.Dir == "" && (made.status == http.StatusForbidden || made.status == http.StatusInternalServerError) {
+			name = path.Join(parent, p.id)
+			made = p.call("files_mkdir", object{"path": name})
+		}
 	}
 	p.scratch = member[string](made.ok(object{"path": like("^/.*" + p.id + "$")}), "path")
 	return p.scratch

@@ -55,7 +55,7 @@ type Target struct {
 	Dial func(ctx context.Context) (net.Conn, error)
 
 	// Dir is a directory on the target in which the suite may make its own. Empty means
-	// where relative paths start, or else /home/user.
+	// where relative paths start, or else /home/user or /tmp.
 	Dir string
 	// PageURL is an HTML page that the target's browser may open. Without one, the case
 	// that navigates is skipped.
