@@ -1,0 +1,44 @@
+# Two copies of `abx serve` in front of the namespace's sandboxes. docs/serve.md has the steps.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: abx-serve
+spec:
+  replicas: 2
+  selector:
+    matchLabels: {app.kubernetes.io/name: abx-serve}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: abx-serve}
+    spec:
+      serviceAccountName: abx
+      containers:
+        - name: serve
+          image: abx:replace-me # an image that holds the abx program as /abx
+          command: [/abx, serve, --provider, kubernetes, --listen, ":3000"]
+          envFrom:
+            - secretRef: {name: abx-serve} # ABX_SERVE_API_KEYS, and any ABX_KUBERNETES_ settings
+          env:
+            - {name: ABX_HOME, value: /tmp/abx}
+          ports:
+            - {name: http, containerPort: 3000}
+          readinessProbe:
+            httpGet: {path: /health, port: http}
+            periodSeconds: 2
+          resources:
+            requests: {cpu: 50m, memory: 64Mi}
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65534
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: abx-serve
+spec:
+  selector: {app.kubernetes.io/name: abx-serve}
+  ports:
+    - {name: http, port: 3000, targetPort: http}
