@@ -262,7 +262,7 @@ func ExampleSandbox_RunCode() {
 		fmt.Println(err)
 		return
 	}
-	defer sb.Kill(ctx) //nolint:errcheck // The sandbox also ends at its deadline.
+	defer sb.Kill(ctx)
 
 	for _, source := range []string{"greeting=hello", `echo "$greeting again"`} {
 		run, err := sb.RunCode(ctx, client.Code{Language: "bash", Source: source})

@@ -71,8 +71,8 @@ func TestHTTPChecks(t *testing.T) {
 func TestASessionKillsOnlyWhatItCreated(t *testing.T) {
 	ctx, label := t.Context(), map[string]string{"test": t.Name()}
 	created := func() (n int) {
-		for range client.List(ctx, client.Filter{Metadata: label}) {
-			n++
+		for _, err := range client.List(ctx, client.Filter{Metadata: label}) {
+			n += must(1, err)
 		}
 		return n
 	}

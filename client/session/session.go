@@ -127,10 +127,10 @@ func (s *Store) connect(ctx context.Context, r *record) (*client.Sandbox, error)
 	keys := addressKeys[r.provider()]
 	options := s.options
 	options.Settings = func(key string) string {
-		value := s.config.Value(key)
-		if value.Layer == config.Override {
+		switch value := s.config.Value(key); value.Layer {
+		case config.Override:
 			return value.Text
-		} else if value.Layer == config.Environ {
+		case config.Environ:
 			return ""
 		}
 		return map[string]string{keys.url: r.APIURL, keys.domain: r.Domain}[key]

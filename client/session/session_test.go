@@ -96,8 +96,8 @@ func TestOneStartWinsAName(t *testing.T) {
 	}
 	starts.Wait()
 	live := 0
-	for range client.List(ctx, client.Filter{Metadata: label}) {
-		live++
+	for _, err := range client.List(ctx, client.Filter{Metadata: label}) {
+		live += must(1, err)
 	}
 	if won.Load() != 1 || live != 1 {
 		t.Errorf("%d won, and %d sandboxes live", won.Load(), live)
