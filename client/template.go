@@ -26,10 +26,13 @@ func (c *Client) applyTemplate(spec *Spec) error {
 		return err
 	}
 	t := entry.Template
-	if spec.Template = t.Name; !slices.Contains(p.Features(), provider.FeatureImage) {
-		return nil // a cloud has its own copy, under this name
-	}
-	switch {
+	isCloud, isFile := !slices.Contains(p.Features(), provider.FeatureImage), catalog.IsPath(strings.TrimSpace(spec.Template))
+	switch spec.Template = t.Name; {
+	case isCloud && isFile && !entry.Pushed:
+		return contract.ErrFeatureNotSupported.Errorf("the %s provider runs only templates that are registered with it, and not a file", c.name).
+			Suggest("Run `abx template deploy`, and name the template.")
+	case isCloud:
+		return nil // it has its own copy, under this name
 	case entry.NeedsBuild():
 		return contract.ErrTemplateNotFound.Errorf("the template %s has not been built", t.Name).
 			Suggest("Run `abx template build " + filepath.Dir(entry.Path) + "`.")

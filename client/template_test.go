@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/agent-sandbox-go/abx/client"
+	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
 )
 
@@ -47,6 +48,20 @@ ready_cmd: agent-sandbox-server healthcheck --port 1
 	expectError(t, err, contract.ErrEndpointDisabled)
 }
 
+// imageless is a provider that, like a cloud, has only its own templates.
+type imageless struct{ provider.Provider }
+
+func (imageless) Name() string                 { return "cloud" }
+func (imageless) Features() []provider.Feature { return nil }
+
+func TestTemplateFileIsNotIgnoredOnACloud(t *testing.T) {
+	t.Parallel()
+	c, err := client.New(client.Options{Provider: imageless{}})
+	check(t, err)
+	_, err = c.Create(t.Context(), client.Spec{Template: writeTemplate(t, t.TempDir(), "name: a\nserver: {preset: locked}")})
+	expectError(t, err, contract.ErrFeatureNotSupported)
+}
+
 func TestTemplateFailsClosed(t *testing.T) {
 	store := t.TempDir()
 	t.Setenv("ABX_TEMPLATE_DIR", store)
@@ -75,7 +90,7 @@ func TestTemplateFailsClosed(t *testing.T) {
 			t.Errorf("%s: got %v, want %q", ref, err, want.says)
 		}
 	}
-	for info := range client.List(t.Context(), client.Filter{}) {
-		t.Errorf("left: %v", info)
+	for info, err := range client.List(t.Context(), client.Filter{}) {
+		t.Errorf("left: %v, %v", info, err)
 	}
 }

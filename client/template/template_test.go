@@ -64,6 +64,9 @@ func TestEveryKey(t *testing.T) {
 func TestRefusals(t *testing.T) {
 	for text, want := range map[string]string{
 		"":                                             "t.yaml is empty",
+		"```yaml\nname: a":                             "fence on line 1",
+		"name: a\nenv:\n\tA: b":                        "Line 3 is indented with a tab",
+		"name:\u00a0a\nuser: b":                        "Line 1 has a no-break space",
 		"- a":                                          "t.yaml:1: must be a map",
 		"name: [":                                      "t.yaml: line 1",
 		"version: '1'":                                 "name is missing",

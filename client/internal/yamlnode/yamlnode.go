@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -45,14 +46,14 @@ func Read(file string, data []byte) (Value, error) {
 		var document yaml.Node
 		switch err := decoder.Decode(&document); {
 		case errors.Is(err, io.EOF) && root == nil:
-			return Value{}, contract.ErrTemplateParse.Errorf("%s is empty", file)
+			return Value{}, contract.ErrTemplateParse.Errorf("%s is empty", file).Suggest("Check that it was saved.")
 		case errors.Is(err, io.EOF):
 			v := Value{reading: &reading{file: file}, line: root.Line}
 			v.Node = v.expand(root, 0)
 			return v, v.Err()
 		case err != nil:
 			return Value{}, contract.ErrTemplateParse.Errorf("%s: %s", file, strings.TrimPrefix(err.Error(), "yaml: ")).
-				Suggest("Save it as YAML in UTF-8, indented with spaces.")
+				Suggest(syntaxRemedy(data))
 		case document.Content[0].ShortTag() == "!!null":
 		case root != nil:
 			return Value{}, contract.ErrTemplateParse.Errorf("%s:%d: a second document begins", file, document.Line).Suggest("Remove the --- line.")
@@ -60,6 +61,20 @@ func Read(file string, data []byte) (Value, error) {
 			root = document.Content[0]
 		}
 	}
+}
+
+// syntaxRemedy names the slips that a parser's message does not, and that are hard to see.
+func syntaxRemedy(data []byte) string {
+	for _, slip := range []struct{ pattern, remedy string }{
+		{"(?m)^```", "Remove the Markdown fence on line %d."},
+		{`(?m)^ *\t`, "Line %d is indented with a tab: use spaces."},
+		{`(?m)(^ *|[:-])\x{a0}`, "Line %d has a no-break space: type a plain one."},
+	} {
+		if at := regexp.MustCompile(slip.pattern).FindIndex(data); at != nil {
+			return fmt.Sprintf(slip.remedy, 1+bytes.Count(data[:at[0]], []byte("\n")))
+		}
+	}
+	return "Correct the YAML there, and save it as UTF-8."
 }
 
 // expand copies a node, with what its aliases and merge keys stand for.
