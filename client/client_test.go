@@ -127,3 +127,29 @@ func TestImportsStayLight(t *testing.T) {
 		}
 	}
 }
+
+func TestCodeIsNoWayAroundAPolicyOnTheShell(t *testing.T) {
+	t.Parallel()
+	for policy, runs := range map[string]bool{
+		"groups: [browser]": true,
+		"endpoints: {shell: {limits: {timeout_seconds: 90}}}":                true,
+		"groups: {process: false, dev_tools: true}":                          true,
+		"{groups: {process: false}, endpoints: {code_run: {enabled: true}}}": true,
+		"groups: {dev_tools: false}":                                         false,
+		"groups: {process: false}":                                           false,
+		"defaults: {enabled: false}":                                         false,
+		"endpoints: {shell: {enabled: false}}":                               false,
+		"endpoints: {shell: {params: {allow_commands: [ls]}}}":               false,
+		"endpoints: {shell: {params: {deny_commands: [rm ...]}}}":            false,
+	} {
+		t.Run(policy, func(t *testing.T) {
+			sb := create(t, client.Spec{Policy: []byte(policy)})
+			run, err := sb.RunCode(t.Context(), client.Code{Language: "bash", Source: "echo ran"})
+			if !runs {
+				expectError(t, err, client.ErrEndpointDisabled)
+			} else if string(run.Stdout) != "ran\n" {
+				t.Errorf("got %q, %v", run.Stdout, err)
+			}
+		})
+	}
+}

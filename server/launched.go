@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/contract/policy"
 	"github.com/agent-sandbox-go/abx/server/internal/app"
 	"github.com/agent-sandbox-go/abx/server/internal/confine"
 	"github.com/agent-sandbox-go/abx/server/internal/container"
@@ -49,11 +50,26 @@ func (s *Server) obeyLaunch(config *app.Config) (err error) {
 	case !strings.HasPrefix(config.Workdir+"/", "/home/user/"):
 		config.BaseDir = config.Workdir
 	}
-	// RunCode needs this group. A switch from code is the weakest, so a policy can turn it off.
-	groups := map[contract.Group]bool{contract.GroupDevTools: true}
-	maps.Copy(groups, config.PolicyOptions.Groups)
-	config.PolicyOptions.Groups = groups
+	if runsAnyCommand(config.Policy, config.PolicyOptions) {
+		// RunCode needs this group. A switch from code is the weakest, so a policy can turn it off.
+		groups := map[contract.Group]bool{contract.GroupDevTools: true}
+		maps.Copy(groups, config.PolicyOptions.Groups)
+		config.PolicyOptions.Groups = groups
+	}
 	return nil
+}
+
+// runsAnyCommand reports whether a policy leaves the shell open, so that running code adds no power.
+func runsAnyCommand(document *policy.Document, options policy.Options) bool {
+	if document == nil && options.Preset == "" && len(options.Groups) == 0 {
+		return true
+	}
+	compiled, err := policy.Compile(document, options)
+	if err != nil {
+		return false // the gate reports it
+	}
+	shell := compiled.Rule(contract.EndpointShell)
+	return shell.Enabled && len(shell.Params.AllowCommands)+len(shell.Params.DenyCommands) == 0
 }
 
 // serveLaunched adds the control face and the provider's listener, and serves until the deadline.
