@@ -305,3 +305,14 @@ func TestUnreadCommandsLeaveNothing(t *testing.T) {
 	})
 	expectError(t, other.Command(t.Context(), "true").Run(), client.ErrCanceled, "closed")
 }
+
+func TestTextThatIsNotUTF8IsRefused(t *testing.T) {
+	t.Parallel()
+	ctx, sb := t.Context(), create(t, client.Spec{})
+	_, shellErr := sb.Shell(ctx, "true", client.WithEnv("A=\xff"))
+	_, statErr := sb.Files().Stat(ctx, "\xff")
+	_, codeErr := sb.RunCode(ctx, client.Code{Source: "'\xff'"})
+	for _, err := range []error{sb.Command(ctx, "echo", "\xff").Run(), shellErr, statErr, codeErr} {
+		expectError(t, err, client.ErrInvalidArgument, "UTF-8")
+	}
+}

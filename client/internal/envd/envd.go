@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"connectrpc.com/connect"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/agent-sandbox-go/abx/client/internal/transport"
 	"github.com/agent-sandbox-go/abx/client/provider"
@@ -99,6 +100,11 @@ func coded(err error, notFound contract.ErrorKind) error {
 	rpcErr, ok := errors.AsType[*connect.Error](err)
 	if !ok {
 		return transport.Lost(err)
+	}
+	if rpcErr.Code() == connect.CodeInternal && errors.Is(err, proto.Error) {
+		// The request could not be encoded, and another attempt would not change that.
+		return contract.ErrInvalidArgument.Errorf("an argument, a variable or a path is not UTF-8").
+			Suggest("Send such bytes as input or in a file, or spell them in a shell line, as in $'\\xff'.")
 	}
 	kinds := map[connect.Code]contract.ErrorKind{
 		connect.CodeUnauthenticated: contract.ErrUnauthorized, connect.CodePermissionDenied: contract.ErrPermissionDenied,
