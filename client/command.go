@@ -174,6 +174,15 @@ func (c *Cmd) kill() bool {
 	return err == nil || errors.Is(err, contract.ErrProcessNotFound)
 }
 
+// discard is kill for a command that is no longer read. end is nil if its stream was left early.
+func (c *Cmd) discard(end *envdv1.ProcessEvent_EndEvent) bool {
+	gone := c.kill()
+	if gone && end == nil {
+		c.remote.Abandon(c.life)
+	}
+	return gone
+}
+
 func (c *Cmd) follow(wanted context.Context) error {
 	defer c.sandbox.followed.Delete(c.remote)
 	if len(c.outputPipes) > 0 {
@@ -187,10 +196,10 @@ func (c *Cmd) follow(wanted context.Context) error {
 		return errDetached
 	case wanted.Err() != nil && (end == nil || end.GetSignal() != 0 || !end.GetExited()):
 		// The end event tells only of the command's first process.
-		return c.interrupted(wanted, c.attachID == "" && c.kill())
+		return c.interrupted(wanted, c.attachID == "" && c.discard(end))
 	case writeErr != nil:
 		if c.attachID == "" {
-			c.kill()
+			c.discard(end)
 		}
 		return writeErr
 	case err != nil:

@@ -316,3 +316,26 @@ func TestTextThatIsNotUTF8IsRefused(t *testing.T) {
 		expectError(t, err, client.ErrInvalidArgument, "UTF-8")
 	}
 }
+
+func TestKilledCommandWithUnreadOutputIsNotListedAsRunning(t *testing.T) {
+	t.Parallel()
+	for _, ending := range []string{"cancel", "close"} {
+		sb := create(t, client.Spec{})
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		cmd := sb.Command(ctx, "yes")
+		out := must(cmd.StdoutPipe())
+		check(t, cmd.Start())
+		listed := func() client.Process { return must(sb.Processes(t.Context()))[0] }
+		testbed.Eventually(t, "a full log", func() bool { return listed().EndOffset >= 4<<20 })
+		if ending == "cancel" {
+			cancel()
+		} else {
+			check(t, out.Close())
+		}
+		if cmd.Wait() == nil {
+			t.Errorf("no error after a %s", ending)
+		}
+		testbed.Eventually(t, "the end after a "+ending, func() bool { return !listed().Running })
+	}
+}

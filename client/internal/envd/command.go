@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"io"
+	"math"
 	"strconv"
 	"strings"
 	"sync"
@@ -266,6 +267,15 @@ func (cmd *Command) acknowledge(ctx context.Context, detach bool) error {
 	}
 	_, err := cmd.client.process.Acknowledge(transport.Prompt(ctx), &envdv1.AcknowledgeRequest{Process: cmd.selector, Offset: cmd.offset.Load(), Detach: detach})
 	return coded(err, contract.ErrProcessNotFound)
+}
+
+// Abandon gives up a killed command's unread output. While that is kept for its
+// owner the command counts as running, and holds its place under a policy's limits.
+func (cmd *Command) Abandon(ctx context.Context) {
+	if cmd.owner && cmd.resumable {
+		request := &envdv1.AcknowledgeRequest{Process: cmd.selector, Offset: math.MaxInt64, Detach: true}
+		_, _ = cmd.client.process.Acknowledge(transport.Prompt(ctx), request) // the server lets go later anyway
+	}
 }
 
 // Detach gives up ownership, so that unread output no longer slows the command.
