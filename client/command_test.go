@@ -20,6 +20,7 @@ import (
 
 	"github.com/agent-sandbox-go/abx/client"
 	"github.com/agent-sandbox-go/abx/client/internal/testbed"
+	"github.com/agent-sandbox-go/abx/contract"
 )
 
 func noise(size int) []byte {
@@ -121,11 +122,13 @@ func TestInput(t *testing.T) {
 		t.Errorf("a command that stops reading: %q, %v", got, err)
 	}
 
-	broken := errors.New("the source broke")
-	cmd = sb.Command(t.Context(), "sh", "-c", "cat >/dev/null && touch finished")
-	cmd.Stdin = io.MultiReader(strings.NewReader("half"), iotest.ErrReader(broken))
-	if err := cmd.Run(); !errors.Is(err, broken) || sh(t, sb, "ls") != "" {
-		t.Errorf("input that breaks off: %v", err)
+	// A file that is read from a paused sandbox gives the second.
+	for _, broken := range []error{errors.New("the source broke"), contract.ErrConflict} {
+		cmd = sb.Command(t.Context(), "sh", "-c", "cat >/dev/null && touch finished")
+		cmd.Stdin = io.MultiReader(strings.NewReader("half"), iotest.ErrReader(broken))
+		if err := cmd.Run(); !errors.Is(err, broken) || sh(t, sb, "ls") != "" {
+			t.Errorf("input that breaks off: %v", err)
+		}
 	}
 
 	cmd = sb.Command(t.Context(), "sh", "-c", `while read l; do echo "got $l"; done; echo bye >&2`)

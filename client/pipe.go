@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
+	"fmt"
 	"io"
 	"sync"
 
@@ -15,6 +16,8 @@ const (
 	pipeCapacity = 1 << 20
 	feedChunk    = 256 << 10
 )
+
+var errNoMoreInput = fmt.Errorf("the command takes no more input: %w", io.ErrClosedPipe)
 
 // StdoutPipe returns the command's standard output. Call it before Start. It
 // ends with io.EOF if the output is whole, and else with Wait's error. What is
@@ -126,7 +129,7 @@ func (i input) Write(p []byte) (int, error) {
 	}
 	n, err := i.cmd.remote.Write(i.cmd.life, p)
 	if i.cmd.stoppedReading(err) {
-		err = contract.ErrConflict.Errorf("the command takes no more input: %w", io.ErrClosedPipe)
+		err = contract.ErrConflict.Errorf("%w", errNoMoreInput)
 	}
 	return n, err
 }
@@ -157,7 +160,7 @@ func (c *Cmd) feed() {
 	if err == nil {
 		err = input{c}.Close()
 	}
-	if err != nil && !errors.Is(err, contract.ErrConflict) {
+	if err != nil && !errors.Is(err, errNoMoreInput) {
 		c.abort(err)
 	}
 }
