@@ -74,6 +74,7 @@ func (c *Cmd) Detach() error {
 		return nil
 	}
 	if !following {
+		c.endLife(errDetached)
 		c.finish(errDetached)
 		return nil
 	}
@@ -87,6 +88,8 @@ func (c *Cmd) Detach() error {
 	}
 	return err
 }
+
+func (c *Cmd) detached() bool { return errors.Is(context.Cause(c.life), errDetached) }
 
 // Attach prepares a [Cmd] that follows a command which is running or finished
 // lately, from an offset in its output. id comes from [Cmd.ID] or

@@ -192,7 +192,7 @@ func (c *Cmd) follow(wanted context.Context) error {
 	end, err := c.remote.Follow(c.life, writers[0], writers[1])
 	writeErr := cmp.Or(writers[0].err, writers[1].err)
 	switch {
-	case errors.Is(context.Cause(c.life), errDetached) && end == nil:
+	case c.detached() && end == nil:
 		return errDetached
 	case wanted.Err() != nil && (end == nil || end.GetSignal() != 0 || !end.GetExited()):
 		// The end event tells only of the command's first process.

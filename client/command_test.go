@@ -342,3 +342,22 @@ func TestKilledCommandWithUnreadOutputIsNotListedAsRunning(t *testing.T) {
 		testbed.Eventually(t, "the end after a "+ending, func() bool { return !listed().Running })
 	}
 }
+
+func TestInputCanBeClosedAfterDetach(t *testing.T) {
+	t.Parallel()
+	sb := create(t, client.Spec{})
+	for _, startFirst := range []bool{false, true} {
+		ctx, cancel := context.WithCancel(t.Context())
+		cmd := sb.Command(ctx, "cat")
+		in := must(cmd.StdinPipe())
+		if startFirst {
+			check(t, cmd.Start())
+		}
+		check(t, cmd.Detach())
+		cancel()
+		_, err := io.WriteString(in, "late")
+		expectError(t, err, contract.ErrConflict, "detached")
+		check(t, in.Close())
+		check(t, sb.Attach(t.Context(), cmd.ID(), 0).Run())
+	}
+}

@@ -3,6 +3,7 @@ package client
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -102,7 +103,7 @@ func (p pipeWriter) Write(b []byte) (n int, err error) {
 
 // StdinPipe returns the command's input. Call it before Start. A Write waits
 // for Start, and returns when the sandbox has the bytes. Close ends the input;
-// without it the input stays open, after Detach too.
+// without it the input stays open, after Detach too, for [Sandbox.Attach] to feed.
 func (c *Cmd) StdinPipe() (io.WriteCloser, error) {
 	if c.Stdin != nil || c.inputPipe || c.begun {
 		return nil, misuse("Stdin is set already, or the command has started")
@@ -117,8 +118,13 @@ type input struct{ cmd *Cmd }
 func (i input) ready() error {
 	select {
 	case <-i.cmd.started:
-		return i.cmd.startErr
 	case <-i.cmd.ctx.Done():
+	}
+	// A detached command outlives its context.
+	select {
+	case <-i.cmd.started:
+		return i.cmd.startErr
+	default:
 		return transport.ContextError(i.cmd.ctx)
 	}
 }
@@ -127,8 +133,11 @@ func (i input) Write(p []byte) (int, error) {
 	if err := i.ready(); err != nil {
 		return 0, err
 	}
+	if i.cmd.detached() {
+		return 0, contract.ErrConflict.Errorf("the command was detached: %w", errNoMoreInput).Suggest("Feed it through Attach.")
+	}
 	n, err := i.cmd.remote.Write(i.cmd.life, p)
-	if i.cmd.stoppedReading(err) {
+	if stoppedReading(i.cmd.life, err) {
 		err = contract.ErrConflict.Errorf("%w", errNoMoreInput)
 	}
 	return n, err
@@ -138,16 +147,20 @@ func (i input) Close() error {
 	if err := i.ready(); err != nil {
 		return err
 	}
-	if err := i.cmd.remote.CloseInput(i.cmd.life); !i.cmd.stoppedReading(err) {
+	ctx := i.cmd.life
+	if i.cmd.detached() {
+		ctx = context.WithoutCancel(ctx)
+	}
+	if err := i.cmd.remote.CloseInput(ctx); !stoppedReading(ctx, err) {
 		return err
 	}
 	return nil
 }
 
 // stoppedReading reports whether err only says that the command has ended or closed its input.
-func (c *Cmd) stoppedReading(err error) bool {
+func stoppedReading(ctx context.Context, err error) bool {
 	// A stock envd reports a closed pipe as an internal error.
-	return err != nil && (c.life.Err() != nil || errors.Is(err, contract.ErrConflict) ||
+	return err != nil && (ctx.Err() != nil || errors.Is(err, contract.ErrConflict) ||
 		errors.Is(err, contract.ErrProcessNotFound) || contract.AsError(err).Kind == contract.ErrServer)
 }
 
