@@ -166,3 +166,16 @@ func TestTrees(t *testing.T) {
 	expectError(t, sb.Files().Download(ctx, "missing", back+"/x"), fs.ErrNotExist, "missing")
 	expectError(t, sb.Files().Download(ctx, "project", back, client.WithExclude("[")), client.ErrInvalidArgument, "[")
 }
+
+func TestTreeWithNamesThatAreNotUTF8(t *testing.T) {
+	t.Parallel()
+	ctx, sb, dir := t.Context(), create(t, client.Spec{}), t.TempDir()
+	check(t, os.MkdirAll(dir+"/up/caf\xe9", 0o755))
+	check(t, os.WriteFile(dir+"/up/caf\xe9/men\xfc", []byte("kept"), 0o644))
+	check(t, os.Symlink("up", dir+"/link"))
+	check(t, sb.Files().Upload(ctx, dir+"/link", "tree"))
+	check(t, sb.Files().Download(ctx, "tree", dir+"/down"))
+	if got := must(os.ReadFile(dir + "/down/caf\xe9/men\xfc")); string(got) != "kept" {
+		t.Errorf("got %q", got)
+	}
+}

@@ -27,8 +27,17 @@ const (
 func Pack(w io.Writer, dir string, excludes wire.Excludes) error {
 	buffered := bufio.NewWriterSize(w, bufferSize)
 	archive := tar.NewWriter(buffered)
-	source := os.DirFS(dir)
-	err := fs.WalkDir(source, ".", func(name string, entry fs.DirEntry, err error) error {
+	// An fs.FS would refuse names that are not UTF-8.
+	dir, err := filepath.EvalSymlinks(dir)
+	if err != nil {
+		return err
+	}
+	err = filepath.WalkDir(dir, func(local string, entry fs.DirEntry, err error) error {
+		if err != nil {
+			return err
+		}
+		name, err := filepath.Rel(dir, local)
+		name = filepath.ToSlash(name)
 		switch {
 		case err != nil || name == ".":
 			return err
@@ -37,7 +46,7 @@ func Pack(w io.Writer, dir string, excludes wire.Excludes) error {
 		case excludes.Match(name) || entry.Type()&^(fs.ModeDir|fs.ModeSymlink) != 0:
 			return nil
 		}
-		return packEntry(archive, filepath.Join(dir, name), name, entry)
+		return packEntry(archive, local, name, entry)
 	})
 	if err != nil {
 		return err
