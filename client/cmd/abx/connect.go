@@ -17,6 +17,11 @@ import (
 // detachKey is Ctrl-].
 const detachKey = 0x1d
 
+// resetScreen undoes what a full-screen program sets: the alternate screen, a hidden cursor,
+// mouse and focus reports, special keys and colours. It enters the alternate screen
+// first, because leaving it when it is not in use would move the cursor.
+const resetScreen = "\x1b[?1049h\x1b[r\x1b[?1049l\x1b[?25h\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[?1004l\x1b[?2004l\x1b[?1l\x1b>\x1b[m"
+
 func (a *app) connectCommand() *cobra.Command {
 	var (
 		options client.TerminalOptions
@@ -89,15 +94,19 @@ func (a *app) relay(ctx context.Context, terminal *client.Terminal, keyboard, sc
 		}
 	}()
 
-	if _, err := io.Copy(a.stdout, terminal); errors.As(err, new(*os.PathError)) {
-		return false, errors.Join(err, terminal.Close()) // the user's screen is gone; Wait has any other error
+	_, cut := io.Copy(a.stdout, terminal)
+	if errors.As(cut, new(*os.PathError)) {
+		return false, errors.Join(cut, terminal.Close()) // the user's screen is gone; Wait has any other error
 	}
 	select {
 	case <-left:
-		return true, <-leaveErr
+		detached, err = true, <-leaveErr
 	default:
-		return false, nil
 	}
+	if detached || cut != nil {
+		_, _ = io.WriteString(a.stdout, resetScreen) // the program had no chance to
+	}
+	return detached, err
 }
 
 // typeKeys passes keys on, and reports whether it stopped at the detach key.

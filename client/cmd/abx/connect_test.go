@@ -95,6 +95,7 @@ func TestConnectDetachesAndComesBack(t *testing.T) {
 	s.press("kept=$((6*7)); echo set-$kept\r")
 	s.await("set-42")
 	s.press("\x1d")
+	s.await("\x1b\\[\\?1049l") // out of a full-screen program's screen
 	terminal := s.await(`--attach (\w+)\s`)
 	if err := s.program.Wait(); err != nil {
 		t.Fatal(err)
