@@ -4,6 +4,7 @@ package main
 
 import (
 	"bytes"
+	"errors"
 	"os"
 	"os/exec"
 	"regexp"
@@ -114,5 +115,19 @@ func TestProgressOnATerminal(t *testing.T) {
 	s.await(`Uploading \[[= ]+\] .* of [0-9.]+ MiB`)
 	if err := s.program.Wait(); err != nil {
 		t.Fatal(err)
+	}
+}
+
+func TestExecEndsQuietlyWhenItsReaderLeaves(t *testing.T) {
+	t.Parallel()
+	program := exec.CommandContext(t.Context(), os.Args[0], "exec", newSandbox(t), "--", "yes")
+	var stderr bytes.Buffer
+	program.Env, program.Stderr = append(os.Environ(), asProgram+"=1"), &stderr
+	out, err := program.StdoutPipe()
+	if err = errors.Join(err, program.Start(), out.Close()); err != nil {
+		t.Fatal(err)
+	}
+	if _ = program.Wait(); program.ProcessState.ExitCode() != exitBrokenPipe || stderr.Len() > 0 {
+		t.Errorf("%v: %s", program.ProcessState, &stderr)
 	}
 }

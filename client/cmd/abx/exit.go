@@ -4,6 +4,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -20,6 +23,7 @@ const (
 	exitQuota       = 6
 	exitNoProgram   = 127
 	exitInterrupted = 130
+	exitBrokenPipe  = 141
 )
 
 // exitStatus ends the program with a status and no message.
@@ -38,6 +42,9 @@ func (a *app) report(err error) int {
 	}
 	if status, ok := errors.AsType[exitStatus](err); ok {
 		return int(status)
+	}
+	if failed, ok := errors.AsType[*fs.PathError](err); ok && failed.Path == os.Stdout.Name() && errors.Is(failed, syscall.EPIPE) {
+		return exitBrokenPipe // as in `abx exec ... | head`, where nothing has gone wrong
 	}
 	coded := contract.AsError(err)
 	if a.json || a.ci {
