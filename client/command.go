@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/agent-sandbox-go/abx/client/internal/envd"
@@ -63,6 +64,7 @@ type Cmd struct {
 	abort  context.CancelCauseFunc
 	disarm func() bool
 
+	exited  atomic.Bool
 	fed     chan struct{}
 	done    chan struct{}
 	waitErr error
@@ -190,6 +192,7 @@ func (c *Cmd) follow(wanted context.Context) error {
 	}
 	writers := [2]*watchedWriter{{writer: c.Stdout}, {writer: c.Stderr}}
 	end, err := c.remote.Follow(c.life, writers[0], writers[1])
+	c.exited.Store(end != nil)
 	writeErr := cmp.Or(writers[0].err, writers[1].err)
 	switch {
 	case c.detached() && end == nil:

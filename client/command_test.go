@@ -361,3 +361,15 @@ func TestInputCanBeClosedAfterDetach(t *testing.T) {
 		check(t, sb.Attach(t.Context(), cmd.ID(), 0).Run())
 	}
 }
+
+func TestInputThatEndsTheCommandIsNoError(t *testing.T) {
+	t.Parallel()
+	sb := create(t, client.Spec{})
+	for range 300 {
+		cmd := sb.Command(t.Context(), "sh", "-c", "read line")
+		in := must(cmd.StdinPipe())
+		check(t, cmd.Start())
+		_, err := io.WriteString(in, "\n")
+		check(t, errors.Join(err, cmd.Wait()))
+	}
+}

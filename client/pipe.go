@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"time"
 
 	"github.com/agent-sandbox-go/abx/client/internal/transport"
 	"github.com/agent-sandbox-go/abx/contract"
@@ -136,11 +137,36 @@ func (i input) Write(p []byte) (int, error) {
 	if i.cmd.detached() {
 		return 0, contract.ErrConflict.Errorf("the command was detached: %w", errNoMoreInput).Suggest("Feed it through Attach.")
 	}
-	n, err := i.cmd.remote.Write(i.cmd.life, p)
+	ctx, release := i.writeContext()
+	defer release()
+	n, err := i.cmd.remote.Write(ctx, p)
 	if stoppedReading(i.cmd.life, err) {
 		err = contract.ErrConflict.Errorf("%w", errNoMoreInput)
 	}
 	return n, err
+}
+
+// writeContext ends with the command's streams, but lets a write that is under way when
+// the command exits hear its answer: the command may have exited because of it.
+func (i input) writeContext() (context.Context, func()) {
+	life := i.cmd.life
+	if life.Err() != nil {
+		return life, func() {}
+	}
+	ctx, cancel := context.WithCancel(context.WithoutCancel(life))
+	unhook := context.AfterFunc(life, func() {
+		if i.cmd.exited.Load() {
+			select {
+			case <-ctx.Done():
+			case <-time.After(killGrace):
+			}
+		}
+		cancel()
+	})
+	return ctx, func() {
+		unhook()
+		cancel()
+	}
 }
 
 func (i input) Close() error {
