@@ -2,9 +2,11 @@ package policy
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
 	"strings"
@@ -58,14 +60,21 @@ func readRoot(data []byte) (*yaml.Node, error) {
 		decoder.UseNumber()
 		return (&jsonReader{Decoder: decoder, data: data, line: 1}).node(), nil
 	}
-	var document yaml.Node
-	if err := yaml.Unmarshal(data, &document); err != nil {
-		return nil, fmt.Errorf("neither JSON nor YAML: %s", strings.TrimPrefix(err.Error(), "yaml: "))
+	var root *yaml.Node
+	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
+		var document yaml.Node
+		switch err := decoder.Decode(&document); {
+		case errors.Is(err, io.EOF):
+			return cmp.Or(root, &yaml.Node{Kind: yaml.MappingNode}), nil
+		case err != nil:
+			return nil, fmt.Errorf("neither JSON nor YAML: %s", strings.TrimPrefix(err.Error(), "yaml: "))
+		case root == nil:
+			root = document.Content[0]
+		case document.Content[0].ShortTag() != "!!null":
+			// Its rules would be ignored.
+			return nil, fmt.Errorf("line %d: a second document begins, and a policy is one", document.Line)
+		}
 	}
-	if len(document.Content) == 0 {
-		return &yaml.Node{Kind: yaml.MappingNode}, nil
-	}
-	return document.Content[0], nil
 }
 
 // jsonReader turns valid JSON into YAML nodes.

@@ -129,6 +129,7 @@ var badDocuments = map[string]string{
 	`auth: {tokens: [{id: a, scopes: [], token: hunter2}]}`: `auth.tokens.0.token: unknown key`,
 	`{"preset": "locked", "preset": "default"}`:             `appears twice`,
 	`{"preset": `:                                           `neither JSON nor YAML`,
+	"groups: [browser]\n---\npreset: locked":                `line 2: a second document`,
 	`[]`:                                                    `must be a map`,
 }
 
