@@ -133,7 +133,12 @@ func commandOutput(ctx context.Context, s *session, in outputArgs) (reply, error
 			return reply{}, err
 		}
 	}
-	fields := map[string]any{"output": string(output.bytes), "next_offset": process.EndOffset, "running": process.Running}
+	text := output.bytes
+	if process.Running {
+		text = wholeCharacters(text)
+	}
+	next := process.EndOffset - int64(len(output.bytes)-len(text))
+	fields := map[string]any{"output": string(text), "next_offset": next, "running": process.Running}
 	if from > asked {
 		fields["earlier_bytes_cut"] = from - asked
 	}

@@ -102,6 +102,9 @@ func readFile(ctx context.Context, sb *client.Sandbox, in readArgs) (map[string]
 	if in.Offset != nil || binary || info.Size() <= maxText {
 		offset := *cmp.Or(in.Offset, new(int64))
 		if content, err = readAt(offset, maxText); offset+int64(len(content)) < info.Size() {
+			if !binary {
+				content = wholeCharacters(content)
+			}
 			fields["next_offset"] = offset + int64(len(content))
 		}
 	} else {

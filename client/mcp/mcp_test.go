@@ -2,6 +2,7 @@ package mcp_test
 
 import (
 	"context"
+	"encoding/json"
 	"log"
 	"net/http"
 	"net/http/httptest"
@@ -99,5 +100,50 @@ func TestASessionKillsOnlyWhatItCreated(t *testing.T) {
 	testbed.Eventually(t, "its own is killed", func() bool { return created() == 0 })
 	if _, err := foreign.Info(ctx); err != nil {
 		t.Error(err)
+	}
+}
+
+// page has the fields of the replies that the tests below read.
+type page struct {
+	Content, Output string
+	ProcessID       string `json:"process_id"`
+	NextOffset      int    `json:"next_offset"`
+}
+
+func newCaller(t *testing.T) func(tool string, args map[string]any) page {
+	server := must(mcp.New(mcp.Options{}))
+	web := httptest.NewServer(server.Handler(mcp.HTTPOptions{}))
+	session := must(sdk.NewClient(&sdk.Implementation{Name: "test"}, nil).Connect(t.Context(), &sdk.StreamableClientTransport{Endpoint: web.URL + "/mcp"}, nil))
+	t.Cleanup(func() {
+		session.Close()
+		server.Close()
+		web.Close()
+	})
+	return func(tool string, args map[string]any) (p page) {
+		result := must(session.CallTool(t.Context(), &sdk.CallToolParams{Name: tool, Arguments: args}))
+		text := result.Content[0].(*sdk.TextContent).Text
+		if err := json.Unmarshal([]byte(text), &p); err != nil || result.IsError {
+			t.Errorf("%s: %s, %v", tool, text, err)
+		}
+		return p
+	}
+}
+
+func TestPagesSplitNoCharacter(t *testing.T) {
+	call, text := newCaller(t), strings.Repeat("✓", 20_000)
+	call("write_file", map[string]any{"path": "f", "content": text})
+	first := call("read_file", map[string]any{"path": "f", "offset": 0})
+	if second := call("read_file", map[string]any{"path": "f", "offset": first.NextOffset}); first.Content+second.Content != text {
+		t.Errorf("the pages that meet at %d are not the file", first.NextOffset)
+	}
+
+	id := call("start_command", map[string]any{"command": `printf 'a\342'; read; printf '\234\223'`}).ProcessID
+	testbed.Eventually(t, "output", func() bool {
+		first = call("command_output", map[string]any{"process_id": id})
+		return first.Output != ""
+	})
+	call("send_input", map[string]any{"process_id": id, "input": "\n"})
+	if second := call("command_output", map[string]any{"process_id": id, "offset": first.NextOffset, "wait": 60}); first.Output+second.Output != "a✓" {
+		t.Errorf("got %q and %q", first.Output, second.Output)
 	}
 }

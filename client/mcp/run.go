@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -29,6 +30,16 @@ func clip(text []byte, omitted int64) string {
 		return string(text)
 	}
 	return fmt.Sprintf("%s\n[... %d bytes cut ...]\n%s", head, omitted, tail)
+}
+
+// wholeCharacters leaves out a last character that is cut short, so that the next page begins with it.
+func wholeCharacters(page []byte) []byte {
+	for i := len(page) - 1; i >= max(0, len(page)-utf8.UTFMax); i-- {
+		if utf8.RuneStart(page[i]) && !utf8.FullRune(page[i:]) {
+			return page[:i]
+		}
+	}
+	return page
 }
 
 func shellReply(result client.Result) reply {
