@@ -56,7 +56,12 @@ func (t target) which() target { return t }
 func (s *Server) addBackgroundTools() {
 	tool(s, "start_command", "Start a shell line in the background, such as a server or a long build.", inSandbox(startCommand))
 	tool(s, "command_output", "Read a background command's latest output, and whether it has finished.", commandOutput)
-	tool(s, "send_input", "Send text to a background command's standard input.", inSandbox(sendInput))
+	tool(s, "send_input", "Send text to a background command's standard input.",
+		func(ctx context.Context, s *session, in inputArgs) (reply, error) {
+			s.feeding.Lock()
+			defer s.feeding.Unlock()
+			return inSandbox(sendInput)(ctx, s, in)
+		})
 	tool(s, "stop_command", "Kill a background command and everything that it started.",
 		inSandbox(func(ctx context.Context, sb *client.Sandbox, in processArgs) (map[string]any, error) {
 			return map[string]any{"success": true}, sb.Signal(ctx, in.ProcessID, os.Kill)

@@ -147,3 +147,17 @@ func TestPagesSplitNoCharacter(t *testing.T) {
 		t.Errorf("got %q and %q", first.Output, second.Output)
 	}
 }
+
+func TestInputsSentAtOnceAllArrive(t *testing.T) {
+	call := newCaller(t)
+	id := call("start_command", map[string]any{"command": "wc -l"}).ProcessID
+	var calls sync.WaitGroup
+	for range 20 {
+		calls.Go(func() { call("send_input", map[string]any{"process_id": id, "input": "line\n"}) })
+	}
+	calls.Wait()
+	call("send_input", map[string]any{"process_id": id, "input": "", "close": true})
+	if got := call("command_output", map[string]any{"process_id": id, "wait": 60}).Output; got != "20\n" {
+		t.Errorf("%q lines arrived", got)
+	}
+}

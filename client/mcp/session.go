@@ -28,6 +28,9 @@ type session struct {
 	mu        sync.Mutex
 	sandboxes map[string]*sandbox
 	current   *sandbox
+
+	// feeding makes inputs take turns: of two sent at one offset, the second would pass for a repeat.
+	feeding sync.Mutex
 }
 
 type sandbox struct {
