@@ -194,3 +194,19 @@ func TestFacesShareProcesses(t *testing.T) {
 	terminal.enter("echo $((6*7))")
 	terminal.await("42")
 }
+
+func TestMalformedJSONIsRefusedOnEveryFace(t *testing.T) {
+	s := start(t, "")
+	s.write("file", "kept")
+	s.header.Set("Content-Type", "application/json")
+	const cutShort = `{"path":"file","source":"file","content_base64":"QUJD"`
+	for _, route := range []string{"POST /upload", "POST /files/move", "POST /shell"} {
+		s.want(route, cutShort, 400, `{"kind":"invalid_argument"}`)
+	}
+	for _, procedure := range []string{"/filesystem.Filesystem/Remove", abxv1connect.FileOpsServiceFilesDeleteProcedure} {
+		s.want("POST "+procedure, cutShort, 400, `{"code":"invalid_argument"}`)
+	}
+	if content, err := os.ReadFile(filepath.Join(s.dir, "file")); string(content) != "kept" {
+		t.Errorf("the file holds %q, %v", content, err)
+	}
+}
