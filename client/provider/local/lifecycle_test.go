@@ -251,7 +251,8 @@ func fillSmallDisk(ctx context.Context) error {
 	errs := []error{fillErr}
 	for call, err := range map[string]error{
 		"create": createErr, "snapshot": snapshotErr, "fork": forkErr, "pause": sb.Pause(ctx),
-		"write": sb.Files().Write(ctx, "file", strings.NewReader("new")), "extend": sb.SetLifetime(ctx, time.Hour),
+		"long write": sb.Files().Write(ctx, "file", strings.NewReader(strings.Repeat("x", 32<<20))),
+		"write":      sb.Files().Write(ctx, "file", strings.NewReader("new")), "extend": sb.SetLifetime(ctx, time.Hour),
 	} {
 		if !errors.Is(err, contract.ErrDiskFull) {
 			errs = append(errs, fmt.Errorf("%s: %w", call, err))
