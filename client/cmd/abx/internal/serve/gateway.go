@@ -67,6 +67,10 @@ func (s *Service) forward(w http.ResponseWriter, r *http.Request, id string, por
 		Transport: l.server, BufferPool: &buffers, ErrorLog: slog.NewLogLogger(s.Log.Handler(), slog.LevelDebug),
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
 			s.links.drop(id)
+			// The body may be half read. On HTTP/2 this header would end other requests too.
+			if r.ProtoMajor == 1 {
+				w.Header().Set("Connection", "close")
+			}
 			s.unreachable(w, err, id)
 		},
 	}
@@ -98,7 +102,6 @@ func (s *Service) unreachable(w http.ResponseWriter, err error, id string) {
 		// Our own client then asks the control plane for the cause.
 		err = contract.ErrConnection.Errorf("%w", err)
 	}
-	w.Header().Set("Connection", "close")
 	s.fail(w, http.StatusBadGateway, err, id)
 }
 
