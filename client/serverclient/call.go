@@ -128,7 +128,7 @@ func (x *call) roundTrip(request *http.Request) (*http.Response, error) {
 	if seconds, err := strconv.ParseUint(response.Header.Get("Retry-After"), 10, 31); err == nil && refused.RetryAfter == 0 {
 		refused.RetryAfter = time.Duration(seconds) * time.Second
 	}
-	return nil, refused
+	return nil, wire.NameReleases(refused, response.Header)
 }
 
 func (x *call) readReply(response *http.Response, reply proto.Message) error {
@@ -137,7 +137,9 @@ func (x *call) readReply(response *http.Response, reply proto.Message) error {
 	if len(body) > maxReply {
 		err = tooLarge()
 	} else if err == nil {
-		err = wire.UnmarshalReply(body, reply)
+		if err = wire.UnmarshalReply(body, reply); err != nil {
+			err = wire.NameReleases(contract.AsError(err), response.Header)
+		}
 	}
 	return x.fail(err)
 }

@@ -42,7 +42,10 @@ type Launch struct {
 	// A policy document in JSON or YAML. Absent for the image's, if it has one.
 	Policy []byte `protobuf:"bytes,7,opt,name=policy,proto3" json:"policy,omitempty"`
 	// An inherited listening socket to serve on as well. Absent for none.
-	ListenerFd    int32 `protobuf:"varint,8,opt,name=listener_fd,json=listenerFd,proto3" json:"listener_fd,omitempty"`
+	ListenerFd int32 `protobuf:"varint,8,opt,name=listener_fd,json=listenerFd,proto3" json:"listener_fd,omitempty"`
+	// The release of the client that wrote this, for the message of a server that
+	// cannot obey it.
+	Release       string `protobuf:"bytes,9,opt,name=release,proto3" json:"release,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -131,6 +134,13 @@ func (x *Launch) GetListenerFd() int32 {
 		return x.ListenerFd
 	}
 	return 0
+}
+
+func (x *Launch) GetRelease() string {
+	if x != nil {
+		return x.Release
+	}
+	return ""
 }
 
 // How a start went. A process that read its description from a socket answers
@@ -369,7 +379,7 @@ var File_abx_control_v1_control_proto protoreflect.FileDescriptor
 
 const file_abx_control_v1_control_proto_rawDesc = "" +
 	"\n" +
-	"\x1cabx/control/v1/control.proto\x12\x0eabx.control.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc2\x02\n" +
+	"\x1cabx/control/v1/control.proto\x12\x0eabx.control.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xdc\x02\n" +
 	"\x06Launch\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x14\n" +
 	"\x05token\x18\x02 \x01(\tR\x05token\x126\n" +
@@ -379,7 +389,8 @@ const file_abx_control_v1_control_proto_rawDesc = "" +
 	"\aworkdir\x18\x06 \x01(\tR\aworkdir\x12\x16\n" +
 	"\x06policy\x18\a \x01(\fR\x06policy\x12\x1f\n" +
 	"\vlistener_fd\x18\b \x01(\x05R\n" +
-	"listenerFd\x1a6\n" +
+	"listenerFd\x12\x18\n" +
+	"\arelease\x18\t \x01(\tR\arelease\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"x\n" +

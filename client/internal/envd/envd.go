@@ -86,7 +86,15 @@ func (s rpcSender) Do(request *http.Request) (*http.Response, error) {
 	if s.hosted.Dialect == provider.DialectLegacyJSON {
 		return s.sendLegacy(request)
 	}
-	return s.Link.RoundTrip(request)
+	response, err := s.Link.RoundTrip(request)
+	// A missing file is a 404 too, but in JSON.
+	if err == nil && response.StatusCode == http.StatusNotFound && response.Header.Get(wire.VersionHeader) != "" &&
+		strings.HasPrefix(response.Header.Get("Content-Type"), "text/plain") {
+		response.Body.Close()
+		unknown := contract.ErrNotSupported.Errorf("the server has no procedure %s", wire.EnvdPath(path[procedure:]))
+		return nil, wire.ToRPCError(wire.NameReleases(unknown, response.Header))
+	}
+	return response, err
 }
 
 // coded gives an RPC's error a kind. notFound is what a stock envd's not_found means for this call.

@@ -49,7 +49,7 @@ func Describe(spec provider.Spec) (*controlv1.Launch, error) {
 		return nil, err
 	}
 	return &controlv1.Launch{
-		Version: control.Version, Token: NewToken(), Deadline: deadline,
+		Version: control.Version, Release: contract.Version, Token: NewToken(), Deadline: deadline,
 		Env: spec.Env, User: spec.User, Workdir: spec.Workdir, Policy: spec.Policy,
 	}, nil
 }

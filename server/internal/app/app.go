@@ -13,6 +13,7 @@ import (
 
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/policy"
+	"github.com/agent-sandbox-go/abx/contract/wire"
 	"github.com/agent-sandbox-go/abx/server/internal/admission"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/account"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/code"
@@ -177,6 +178,7 @@ func (a *App) Close() {
 
 // ServeHTTP serves every face.
 func (a *App) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set(wire.VersionHeader, contract.Version)
 	if a.refusesPage(w, r) {
 		return
 	}

@@ -2,8 +2,10 @@
 package launch
 
 import (
+	"cmp"
 	"encoding/base64"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"os"
@@ -37,7 +39,7 @@ func Take() (*Description, error) {
 		d.Report(err)
 		return nil, err
 	}
-	if err := Check(d.Launch); err != nil {
+	if err := Check(d.Launch, d.Launch); err != nil {
 		d.Report(err)
 		return nil, err
 	}
@@ -92,11 +94,21 @@ func Read(r io.Reader, message proto.Message) error {
 	return proto.Unmarshal(encoded, message)
 }
 
-// Check refuses a description that this server cannot obey.
-func Check(launch *controlv1.Launch) error {
+// Check refuses a description that this server cannot obey. whole is the message that
+// holds launch, or launch itself.
+func Check(launch *controlv1.Launch, whole proto.Message) error {
+	refuse := func(cause string) error {
+		return contract.ErrConfig.Errorf("abx-server %s cannot start a sandbox for a client of release %s: %s",
+			contract.Version, cmp.Or(launch.GetRelease(), "unknown"), cause).Suggest("Use an abx-server of the same release as the client.")
+	}
 	if launch.GetVersion() != control.Version {
-		return contract.ErrConfig.Errorf("the launch description has version %d, and abx-server %s reads version %d",
-			launch.GetVersion(), contract.Version, control.Version).Suggest("Use an abx-server of the same release as the client.")
+		return refuse(fmt.Sprintf("the launch description has version %d, not %d", launch.GetVersion(), control.Version))
+	}
+	// A setting that went unread could be a restriction.
+	known := proto.CloneOf(whole)
+	encoded, err := proto.Marshal(whole)
+	if err != nil || (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(encoded, known) != nil || proto.Size(known) != len(encoded) {
+		return refuse("it asks for a setting that this server does not know")
 	}
 	if launch.GetToken() == "" {
 		return contract.ErrConfig.Errorf("the launch description has no token")

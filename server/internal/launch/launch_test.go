@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/agent-sandbox-go/abx/contract"
@@ -44,7 +45,10 @@ func TestTakeLeavesNothingBehind(t *testing.T) {
 }
 
 func TestTakeRefuses(t *testing.T) {
+	later := &controlv1.Launch{Version: control.Version, Release: "v1.9.0", Token: "secret"}
+	later.ProtoReflect().SetUnknown(protowire.AppendVarint(protowire.AppendTag(nil, 999, protowire.VarintType), 1))
 	for source, cause := range map[string]string{
+		inline(later): "abx-server " + contract.Version + " cannot start a sandbox for a client of release v1.9.0",
 		inline(&controlv1.Launch{Version: control.Version + 1, Token: "secret"}): "version 2",
 		inline(&controlv1.Launch{Version: control.Version}):                      "no token",
 		control.FromBase64 + "secret!!":                                          "base64",

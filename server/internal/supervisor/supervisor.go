@@ -64,7 +64,7 @@ type supervisor struct {
 func supervise([]string) error {
 	closeStrays()
 	s := &supervisor{LocalLaunch: &controlv1.LocalLaunch{}, exited: make(chan struct{}), gone: make(chan struct{})}
-	if err := errors.Join(launch.Read(os.Stdin, s.LocalLaunch), launch.Check(s.GetLaunch())); err != nil {
+	if err := errors.Join(launch.Read(os.Stdin, s.LocalLaunch), launch.Check(s.GetLaunch(), s.LocalLaunch)); err != nil {
 		launch.Answer(os.Stdin, err)
 		return err
 	}
