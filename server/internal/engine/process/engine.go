@@ -63,6 +63,9 @@ type Spec struct {
 	Path string
 	// Env is laid over the engine's environment.
 	Env map[string]string
+	// Inherit, if set, says which of the engine's variables the command gets.
+	Inherit func(name string) bool
+
 	Dir string
 	// Account is who the command runs as. Nil means the server's user.
 	Account *account.Account

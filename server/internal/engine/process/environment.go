@@ -87,7 +87,7 @@ func (e *Environment) forChild(spec *Spec) []string {
 	env := make([]string, 0, len(e.entries)+len(over)+1)
 	for _, entry := range e.entries {
 		name, _, _ := strings.Cut(entry, "=")
-		if _, replaced := over[name]; !replaced {
+		if _, replaced := over[name]; !replaced && (spec.Inherit == nil || spec.Inherit(name)) {
 			env = append(env, entry)
 		}
 	}
