@@ -31,10 +31,14 @@ const (
 // connection to that port of the sandbox's loopback. Either side may close its half.
 // A refusal has the error's kind in TunnelErrorHeader, and its message and its suggestion
 // as the two lines of the body.
+//
+// A client whose way to the server cannot carry a half-close sends TunnelChunksHeader.
+// If the reply has it too, the client writes HTTP chunks, and the last one closes its half.
 const (
-	TunnelPath        = "/abx.control.v1/tunnel/"
-	TunnelProtocol    = "abx-tunnel"
-	TunnelErrorHeader = "Abx-Error-Kind"
+	TunnelPath         = "/abx.control.v1/tunnel/"
+	TunnelProtocol     = "abx-tunnel"
+	TunnelErrorHeader  = "Abx-Error-Kind"
+	TunnelChunksHeader = "Abx-Tunnel-Chunks"
 )
 
 // NewOutcome describes a start that failed with err, or succeeded if it is nil.

@@ -9,6 +9,7 @@ import (
 
 	_ "github.com/agent-sandbox-go/abx/client/image" // lets local sandboxes run on images
 	_ "github.com/agent-sandbox-go/abx/client/provider/docker"
+	_ "github.com/agent-sandbox-go/abx/client/provider/kubernetes"
 )
 
 func main() {

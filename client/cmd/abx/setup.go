@@ -1,35 +1,87 @@
 package main
 
 import (
+	"context"
+	"errors"
 	"runtime"
 
 	"github.com/spf13/cobra"
 
+	"github.com/agent-sandbox-go/abx/client/internal/initimage"
 	"github.com/agent-sandbox-go/abx/client/internal/launch"
 	"github.com/agent-sandbox-go/abx/contract"
 )
 
+// setup is what `abx provider setup` has made.
+type setup struct {
+	// Servers are paths, by architecture.
+	Servers   map[string]string `json:"servers"`
+	InitImage string            `json:"init_image,omitempty"`
+}
+
 func (a *app) setupCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "setup",
-		Short: "Build the Linux server that goes into containers",
-		Args:  cobra.NoArgs,
+		Short: "Build the Linux server for containers, and the init image for Kubernetes",
+		Example: `  abx provider setup
+  abx provider setup --init-image registry.example.com/team/abx-init --arch amd64,arm64`,
+		Args: cobra.NoArgs,
 	}
-	architectures := command.Flags().StringSlice("arch", []string{runtime.GOARCH}, "the images' architectures")
+	architectures := command.Flags().StringSlice("arch", []string{runtime.GOARCH}, "the architectures of your images or nodes")
+	initImage := command.Flags().String("init-image", "", "also push the init image under this `name`")
+	output := command.Flags().StringP("output", "o", "", "write the init image to a `file` instead, for kind or ctr to load")
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		if a.configErr != nil {
-			return a.configErr
+		if len(*architectures) == 0 || *output != "" && (*initImage == "" || len(*architectures) > 1) {
+			return usageError(command, errors.New("--arch needs a value, and --output needs --init-image and one architecture"))
 		}
-		servers, rows := map[string]string{}, [][]string{}
+		made, err := a.setUp(command.Context(), *architectures, *initImage, *output)
+		if err != nil {
+			return err
+		}
+		if made.InitImage != "" {
+			a.note("to use it: abx config set kubernetes.init_image %s", made.InitImage)
+			return a.show(made, row(made.InitImage))
+		}
+		var rows [][]string
 		for _, arch := range *architectures {
-			a.note("building abx-server for linux/%s", arch)
-			path, err := launch.BuildServer(command.Context(), a.config.Get(contract.ConfigHome), arch)
-			if err != nil {
-				return err
-			}
-			servers[arch], rows = path, append(rows, row(path))
+			rows = append(rows, row(made.Servers[arch]))
 		}
-		return a.show(servers, rows...)
+		return a.show(made, rows...)
 	}
 	return command
+}
+
+func (a *app) setUp(ctx context.Context, architectures []string, initImage, output string) (made setup, err error) {
+	var name initimage.Name
+	if initImage != "" {
+		if name, err = initimage.ParseName(initImage); err != nil {
+			return made, err
+		}
+		made.InitImage = name.String()
+	}
+	made.Servers = map[string]string{}
+	for _, arch := range architectures {
+		if made.Servers[arch], err = a.linuxServer(ctx, arch); err != nil {
+			return made, err
+		}
+	}
+	if output != "" {
+		err = name.Save(output, architectures[0], made.Servers[architectures[0]])
+	} else if initImage != "" {
+		a.note("pushing %s", name)
+		err = name.Push(ctx, made.Servers)
+	}
+	return made, err
+}
+
+// linuxServer builds the server, unless the user has named one that fits.
+func (a *app) linuxServer(ctx context.Context, arch string) (string, error) {
+	if a.configErr != nil {
+		return "", a.configErr
+	}
+	if named := a.config.Get(contract.ConfigServerBinary); named != "" && launch.CheckStatic(named, arch) == nil {
+		return named, nil
+	}
+	a.note("building abx-server for linux/%s", arch)
+	return launch.BuildServer(ctx, a.config.Get(contract.ConfigHome), arch)
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -31,8 +32,11 @@ func (c Control) Dial(ctx context.Context, port int) (net.Conn, error) {
 	if err != nil {
 		return nil, CallError(ctx, err)
 	}
+	if _, can := conn.(halfCloser); !can {
+		request.Header.Set(control.TunnelChunksHeader, "1")
+	}
 	stop := context.AfterFunc(ctx, func() { conn.Close() })
-	ahead, err := upgrade(conn, request)
+	opened, err := upgrade(conn, request)
 	if !stop() {
 		err = ctx.Err()
 	}
@@ -40,7 +44,7 @@ func (c Control) Dial(ctx context.Context, port int) (net.Conn, error) {
 		conn.Close()
 		return nil, CallError(ctx, err)
 	}
-	return &tunnel{Conn: conn, ahead: ahead}, nil
+	return opened, nil
 }
 
 // connect does without http.Transport, whose upgraded body has no deadlines.
@@ -56,8 +60,7 @@ func (c Control) connect(ctx context.Context, to *url.URL) (conn net.Conn, err e
 	return conn, err
 }
 
-// upgrade returns the bytes of the tunnel that came with the reply.
-func upgrade(conn net.Conn, request *http.Request) ([]byte, error) {
+func upgrade(conn net.Conn, request *http.Request) (*tunnel, error) {
 	if err := request.Write(conn); err != nil {
 		return nil, err
 	}
@@ -67,7 +70,8 @@ func upgrade(conn net.Conn, request *http.Request) ([]byte, error) {
 		return nil, err
 	}
 	if response.StatusCode == http.StatusSwitchingProtocols {
-		return reader.Peek(reader.Buffered())
+		ahead, err := reader.Peek(reader.Buffered())
+		return &tunnel{Conn: conn, ahead: ahead, chunks: response.Header.Get(control.TunnelChunksHeader) != ""}, err
 	}
 	kind := response.Header.Get(control.TunnelErrorHeader)
 	if kind == "" {
@@ -79,9 +83,26 @@ func upgrade(conn net.Conn, request *http.Request) ([]byte, error) {
 	return nil, contract.ErrorKind(kind).Errorf("%s", message).Suggest(suggestion)
 }
 
+type halfCloser interface{ CloseWrite() error }
+
 type tunnel struct {
 	net.Conn
-	ahead []byte
+	ahead  []byte // came with the reply
+	chunks bool
+}
+
+func (t *tunnel) Write(p []byte) (int, error) {
+	if !t.chunks || len(p) == 0 {
+		return t.Conn.Write(p)
+	}
+	// One write for each chunk, so that those of several goroutines do not mix.
+	if n, err := t.Conn.Write(fmt.Appendf(nil, "%x\r\n%s\r\n", len(p), p)); err != nil {
+		if n > 0 {
+			t.Close() // nothing can follow half a chunk
+		}
+		return 0, err
+	}
+	return len(p), nil
 }
 
 func (t *tunnel) Read(p []byte) (int, error) {
@@ -95,7 +116,11 @@ func (t *tunnel) Read(p []byte) (int, error) {
 
 // CloseWrite gives the other side end of file, and leaves the connection open for reading.
 func (t *tunnel) CloseWrite() error {
-	if half, ok := t.Conn.(interface{ CloseWrite() error }); ok {
+	if t.chunks {
+		_, err := io.WriteString(t.Conn, "0\r\n")
+		return err
+	}
+	if half, ok := t.Conn.(halfCloser); ok {
 		return half.CloseWrite()
 	}
 	return errors.ErrUnsupported

@@ -1,10 +1,13 @@
 package control
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"io"
 	"net"
 	"net/http"
+	"net/http/httputil"
 	"strconv"
 	"strings"
 	"time"
@@ -37,10 +40,26 @@ func tunnel(w http.ResponseWriter, r *http.Request, port string) {
 	}
 	defer outer.Close()
 	_ = outer.SetDeadline(time.Time{})
-	if _, err := outer.Write([]byte("HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: " + control.TunnelProtocol + "\r\n\r\n")); err == nil {
-		relay.Join(relay.End{Conn: outer, Ahead: buffered.Reader}, relay.End{Conn: inner})
+	reply := "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: " + control.TunnelProtocol + "\r\n"
+	client := relay.End{Conn: outer, Ahead: buffered.Reader}
+	if r.Header.Get(control.TunnelChunksHeader) != "" {
+		reply += control.TunnelChunksHeader + ": 1\r\n"
+		ahead, _ := buffered.Peek(buffered.Reader.Buffered())
+		client = relay.End{Conn: chunked{outer, httputil.NewChunkedReader(io.MultiReader(bytes.NewReader(ahead), outer))}}
+	}
+	if _, err := io.WriteString(outer, reply+"\r\n"); err == nil {
+		relay.Join(client, relay.End{Conn: inner})
 	}
 }
+
+// chunked is the connection of a client that writes chunks. It has no CloseWrite, which
+// would not reach that client either.
+type chunked struct {
+	net.Conn
+	content io.Reader
+}
+
+func (c chunked) Read(p []byte) (int, error) { return c.content.Read(p) }
 
 // dialLoopback tries both families, since Node and others take "localhost" for ::1 alone.
 func dialLoopback(ctx context.Context, port string) (net.Conn, error) {

@@ -1,0 +1,148 @@
+package kubernetes
+
+import (
+	"cmp"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/agent-sandbox-go/abx/client/internal/launch"
+	"github.com/agent-sandbox-go/abx/client/provider"
+	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/contract/control"
+)
+
+const (
+	initContainer = "abx-install"
+	serverVolume  = "abx-server"
+	// Only the init container sees the Secret, at secretDir.
+	secretVolume = "abx-launch"
+	secretDir    = "/launch"
+	launchKey    = "launch"
+	tokenKey     = "token"
+	// maxLaunchBytes leaves room for the token in a Secret.
+	maxLaunchBytes = corev1.MaxSecretSize - 1<<10
+)
+
+// complete checks a spec and fills in the provider's defaults.
+func (p *Provider) complete(spec provider.Spec) (_ provider.Spec, err error) {
+	if err := spec.Check(p); err != nil {
+		return spec, err
+	}
+	r, usual := &spec.Resources, p.options.Resources
+	r.CPUs, r.MemoryMiB, r.DiskMiB = cmp.Or(r.CPUs, usual.CPUs), cmp.Or(r.MemoryMiB, usual.MemoryMiB), cmp.Or(r.DiskMiB, usual.DiskMiB)
+	switch spec.Lifetime = cmp.Or(spec.Lifetime, provider.DefaultLifetime); {
+	case p.options.InitImage == "":
+		return spec, contract.ErrConfig.Errorf("the %s provider has no init image, which brings abx-server into a Pod", Name).
+			Suggest("Run `abx provider setup --init-image REGISTRY/abx-init:TAG`, and put that name in ABX_KUBERNETES_INIT_IMAGE.")
+	case r.Processes != 0 || usual.Processes != 0:
+		return spec, contract.ErrFeatureNotSupported.Errorf("the %s provider cannot limit processes", Name).
+			Suggest("Leave it out. The kubelet's podPidsLimit limits every Pod of a node.")
+	case spec.Lifetime > p.options.MaxLifetime:
+		return spec, contract.ErrInvalidArgument.Errorf("the lifetime %v is above the maximum of %v", spec.Lifetime, p.options.MaxLifetime).
+			Suggest("Ask for less, or raise " + Name + ".max_lifetime.")
+	}
+	spec.Image, err = launch.ImageOf(spec)
+	return spec, cmp.Or(err, launch.CheckResources(*r))
+}
+
+func (p *Provider) startTimeout() time.Duration {
+	return launch.StartTimeout + p.options.ScheduleTimeout
+}
+
+// secretData returns what a sandbox's Secret holds.
+func (p *Provider) secretData(spec provider.Spec) (map[string][]byte, error) {
+	description, token, err := launch.ForContainer(spec, p.startTimeout())
+	if len(description) > maxLaunchBytes {
+		return nil, contract.ErrInvalidArgument.Errorf("the variables and the policy are larger than the 1 MiB of a Secret").
+			Suggest("Put large values in files, not in the environment.")
+	}
+	return map[string][]byte{launchKey: description, tokenKey: []byte(token)}, err
+}
+
+func (p *Provider) pod(id string, spec provider.Spec) *corev1.Pod {
+	server := container("sandbox", spec.Image, spec.Resources, "serve")
+	server.Env = []corev1.EnvVar{{Name: control.LaunchEnv, Value: launch.InjectedSource}}
+	for _, capability := range launch.Capabilities() {
+		server.SecurityContext.Capabilities.Add = append(server.SecurityContext.Capabilities.Add, corev1.Capability(capability))
+	}
+	if spec.User != "" {
+		// Only root can become that user. Otherwise the server is the image's user, whom we do not know.
+		server.SecurityContext.RunAsUser, server.SecurityContext.RunAsGroup = new(int64(0)), new(int64(0))
+	}
+	install := container(initContainer, p.options.InitImage, spec.Resources, control.InstallArg, secretDir+"/"+launchKey)
+	install.Command = nil // its own entrypoint
+	install.VolumeMounts = append(install.VolumeMounts, corev1.VolumeMount{Name: secretVolume, MountPath: secretDir, ReadOnly: true})
+
+	pod := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{
+			Name: namePrefix + id, Labels: map[string]string{idLabel: id},
+			Annotations: map[string]string{
+				recordAnnotation:  launch.NewRecord(spec).String(),
+				startByAnnotation: time.Now().Add(p.startTimeout()).UTC().Format(time.RFC3339Nano),
+			},
+		},
+		Spec: corev1.PodSpec{
+			InitContainers: []corev1.Container{install}, Containers: []corev1.Container{server},
+			Volumes: []corev1.Volume{
+				{Name: serverVolume, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}},
+				// The Secret of an earlier Pod with this id may not have been collected yet.
+				{Name: secretVolume, VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: namePrefix + id + "-" + launch.NewID("")}}},
+			},
+			RestartPolicy: corev1.RestartPolicyNever, TerminationGracePeriodSeconds: new(int64(1)),
+			ActiveDeadlineSeconds:        new(int64(p.options.MaxLifetime.Seconds())),
+			AutomountServiceAccountToken: new(false), EnableServiceLinks: new(false),
+			SecurityContext: &corev1.PodSecurityContext{SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault}},
+			NodeSelector:    p.options.NodeSelector,
+		},
+	}
+	if p.options.RuntimeClass != "" {
+		pod.Spec.RuntimeClassName = &p.options.RuntimeClass
+	}
+	for _, name := range p.options.PullSecrets {
+		pod.Spec.ImagePullSecrets = append(pod.Spec.ImagePullSecrets, corev1.LocalObjectReference{Name: name})
+	}
+	return pod
+}
+
+// container describes one that runs abx-server with args. Both have the limits, as a quota demands.
+func container(name, image string, r provider.Resources, args ...string) corev1.Container {
+	limits := corev1.ResourceList{}
+	for kind, amount := range map[corev1.ResourceName]*resource.Quantity{
+		corev1.ResourceCPU:              resource.NewMilliQuantity(int64(r.CPUs*1000), resource.DecimalSI),
+		corev1.ResourceMemory:           resource.NewQuantity(r.MemoryMiB<<20, resource.BinarySI),
+		corev1.ResourceEphemeralStorage: resource.NewQuantity(r.DiskMiB<<20, resource.BinarySI),
+	} {
+		if !amount.IsZero() {
+			limits[kind] = *amount
+		}
+	}
+	return corev1.Container{
+		Name: name, Image: image, Command: []string{control.InjectedServer}, Args: args,
+		Resources:                corev1.ResourceRequirements{Limits: limits, Requests: limits},
+		VolumeMounts:             []corev1.VolumeMount{{Name: serverVolume, MountPath: control.InjectedDir}},
+		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
+		SecurityContext: &corev1.SecurityContext{
+			AllowPrivilegeEscalation: new(false), Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+		},
+	}
+}
+
+func (s sandbox) secretName() string {
+	for _, volume := range s.Spec.Volumes {
+		if volume.Name == secretVolume && volume.Secret != nil {
+			return volume.Secret.SecretName
+		}
+	}
+	return s.Name
+}
+
+// secret describes the Secret of a Pod, which is collected with it.
+func (s sandbox) secret(data map[string][]byte) *corev1.Secret {
+	return &corev1.Secret{Immutable: new(true), Data: data, ObjectMeta: metav1.ObjectMeta{
+		Name: s.secretName(), Labels: map[string]string{idLabel: s.id()},
+		OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Pod", Name: s.Name, UID: s.UID}},
+	}}
+}

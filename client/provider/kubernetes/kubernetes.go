@@ -1,0 +1,136 @@
+// Package kubernetes runs sandboxes as plain Pods of any cluster, with nothing to install
+// there. Importing it makes the provider "kubernetes" available by name:
+//
+//	import _ "github.com/agent-sandbox-go/abx/client/provider/kubernetes"
+//
+// Any Linux image works as it is: an init container brings abx-server, from an image that
+// `abx provider setup --init-image NAME` builds and pushes. The directory manifests has the
+// permissions that the provider needs and a NetworkPolicy. docs/providers.md has the
+// settings and the limits.
+package kubernetes
+
+import (
+	"context"
+	"encoding/json"
+	"iter"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/agent-sandbox-go/abx/client/internal/launch"
+	"github.com/agent-sandbox-go/abx/client/provider"
+	"github.com/agent-sandbox-go/abx/contract"
+)
+
+// Name is the provider's name.
+const Name = "kubernetes"
+
+func init() {
+	provider.Register(Name, func(settings provider.Settings) (provider.Provider, error) {
+		options, err := readSettings(settings)
+		if err != nil {
+			return nil, err
+		}
+		return New(options)
+	})
+}
+
+// Provider is the provider of Pods in one namespace.
+type Provider struct {
+	options Options
+	api     *api
+}
+
+// New returns the provider. It does not reach the cluster yet.
+func New(options Options) (*Provider, error) {
+	if err := options.complete(); err != nil {
+		return nil, err
+	}
+	api, err := newAPI(options.Config, options.Namespace)
+	if err != nil {
+		return nil, err
+	}
+	return &Provider{options: options, api: api}, nil
+}
+
+// Name returns [Name].
+func (p *Provider) Name() string { return Name }
+
+// Features lists images, policies and limits. Nothing tells whether a cluster enforces a
+// NetworkPolicy, so the provider promises nothing about the network.
+func (p *Provider) Features() []provider.Feature {
+	return []provider.Feature{provider.FeatureImage, provider.FeaturePolicy, provider.FeatureLimits}
+}
+
+// Connect finds a sandbox.
+func (p *Provider) Connect(ctx context.Context, id string) (*provider.Handle, error) {
+	s, err := p.find(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	return p.handle(ctx, s)
+}
+
+// List yields the live sandboxes, and deletes the Pods of those that have ended.
+func (p *Provider) List(ctx context.Context) iter.Seq2[provider.Info, error] {
+	return func(yield func(provider.Info, error) bool) {
+		for s, err := range p.sweep(ctx, "") {
+			if err != nil {
+				yield(provider.Info{}, err)
+				return
+			}
+			if !yield(s.info()) {
+				return
+			}
+		}
+	}
+}
+
+// SetLifetime moves the deadline to this long from now. Past the maximum that the sandbox
+// was created with, that is contract.ErrInvalidArgument.
+func (p *Provider) SetLifetime(ctx context.Context, id string, lifetime time.Duration) error {
+	s, err := p.find(ctx, id)
+	if err != nil {
+		return err
+	}
+	if lifetime > time.Until(s.ceiling()) {
+		return contract.ErrInvalidArgument.Errorf("%s:%s cannot live past %s, the end of its maximum lifetime", Name, id, s.ceiling().UTC().Format(time.RFC3339)).
+			Suggest("Ask for less, or raise " + Name + ".max_lifetime for later sandboxes.")
+	}
+	handle, err := p.handle(ctx, s)
+	if err != nil {
+		return err
+	}
+	return p.setLifetime(ctx, s, handle, lifetime)
+}
+
+// setLifetime tells the server, which keeps the deadline, and then the cluster, which shows it.
+func (p *Provider) setLifetime(ctx context.Context, s sandbox, handle *provider.Handle, lifetime time.Duration) error {
+	if err := controlOf(handle).SetLifetime(ctx, lifetime); err != nil {
+		return err
+	}
+	handle.Info.State, handle.Info.Deadline = provider.StateRunning, time.Now().Add(lifetime).UTC()
+	// With the UID, the patch fails on a later Pod of the same name.
+	patch, err := json.Marshal(metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{
+		UID: s.UID, Annotations: map[string]string{deadlineAnnotation: handle.Info.Deadline.Format(time.RFC3339Nano)},
+	}})
+	if err == nil {
+		err = p.api.on(p.api.Patch(types.MergePatchType), corev1.ResourcePods).Name(s.Name).Body(patch).Do(ctx).Error()
+	}
+	return p.explainFor(ctx, s.id(), "record the deadline", err)
+}
+
+// Kill deletes the sandbox's Pod, and with it the Secret.
+func (p *Provider) Kill(ctx context.Context, id string) error {
+	s, err := p.find(ctx, id)
+	if err != nil {
+		return err
+	}
+	return p.remove(ctx, s)
+}
+
+func controlOf(handle *provider.Handle) launch.Control {
+	return launch.Control{Route: handle.Server, Token: handle.Token}
+}
