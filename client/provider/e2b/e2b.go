@@ -13,6 +13,7 @@ import (
 	"iter"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -84,15 +85,28 @@ func (cloud) Features() []provider.Feature {
 }
 
 func (c cloud) Create(ctx context.Context, spec provider.Spec) (*provider.Handle, error) {
-	if err := spec.Check(c); err != nil {
+	if err := cmp.Or(spec.Check(c), checkNetwork(spec.Network)); err != nil {
 		return nil, err
 	}
 	return c.Plane.Create(ctx, spec)
 }
 
 func (c cloud) SetNetwork(ctx context.Context, id string, network provider.Network) error {
+	if err := checkNetwork(network); err != nil {
+		return err
+	}
 	_, err := c.Do(ctx, e2bapi.Call{Method: http.MethodPut, Path: e2bapi.Path(id, "/network"), Body: e2bapi.Rules(network)})
 	return err
+}
+
+// checkNetwork refuses an exception to an allow list: in E2B's rules that list always wins.
+func checkNetwork(network provider.Network) error {
+	narrows := slices.ContainsFunc(network.Deny, func(entry string) bool { return entry != e2bapi.AllTraffic })
+	if narrows && len(network.Allow) > 0 && !network.Off {
+		return contract.ErrFeatureNotSupported.Errorf("the e2b provider cannot deny part of what it allows").
+			Suggest("Give only an allow list, which refuses all else, or only a deny list.")
+	}
+	return nil
 }
 
 func (c cloud) Fork(ctx context.Context, id string, count int) (handles []*provider.Handle, err error) {
