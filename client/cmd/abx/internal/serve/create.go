@@ -88,10 +88,6 @@ func (s *Service) specOf(r *request) (spec provider.Spec, err error) {
 	if err := cmp.Or(r.decode(&body), r.refuseUnsupported()); err != nil {
 		return spec, err
 	}
-	// A path or a repository would have this machine read or fetch what the caller names.
-	if name := body.TemplateID; name == "" || strings.ContainsAny(name, `/\`) || name[0] == '.' || name[0] == '~' || strings.Contains(name, ".y") {
-		return spec, contract.ErrTemplateNotFound.Errorf("template %q was not found", name).Suggest("Name base, code-interpreter-v1, an installed template or a snapshot.")
-	}
 	spec = provider.Spec{
 		Template: body.TemplateID, Env: map[string]string{"E2B_SANDBOX": "true"}, Metadata: e2bapi.Visible(body.Metadata),
 		User: body.Metadata[e2bapi.UserMetadata], Workdir: body.Metadata[e2bapi.WorkdirMetadata], Resources: s.Resources,
@@ -126,6 +122,11 @@ func (s *Service) create(r *request) error {
 		return err
 	}
 	defer done()
+	if spec.Snapshot == "" {
+		if err := s.checkTemplate(spec.Template); err != nil {
+			return err
+		}
+	}
 	// The client applies templates, and the provider has the token.
 	sb, err := s.client.Create(r.Context(), spec)
 	if err != nil {

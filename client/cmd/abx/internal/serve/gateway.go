@@ -129,11 +129,9 @@ func (s *Service) forwardSigned(w http.ResponseWriter, r *http.Request) {
 			if err != nil || info.Metadata[ownerMetadata] == "" {
 				continue
 			}
-			if l, err := s.link(r.Context(), info.ID); err == nil {
-				if s.links.put(l); signs(l.handle.Token) {
-					s.forward(w, r, info.ID, provider.EnvdPort)
-					return
-				}
+			if token, err := s.tokenOf(r.Context(), info); err == nil && signs(token) {
+				s.forward(w, r, info.ID, provider.EnvdPort)
+				return
 			}
 		}
 	}

@@ -68,6 +68,23 @@ func (s *Service) link(ctx context.Context, id string) (*link, error) {
 	return l, nil
 }
 
+// tokenOf returns a listed sandbox's token. That never changes, so a link of any age has it,
+// and a wrong signature does not cost the provider a call for each sandbox.
+func (s *Service) tokenOf(ctx context.Context, info provider.Info) (string, error) {
+	s.links.mu.Lock()
+	l := s.links.byID[info.ID]
+	s.links.mu.Unlock()
+	if l != nil && l.handle.Info.CreatedAt.Equal(info.CreatedAt) { // a retry key gives its id again
+		return l.handle.Token, nil
+	}
+	l, err := s.link(ctx, info.ID)
+	if err != nil {
+		return "", err
+	}
+	defer s.links.put(l)
+	return l.handle.Token, nil
+}
+
 // get takes the cached link if it was checked lately. Given one that was just
 // made, it takes the cached one if that leads to the same sandbox, and else that one.
 func (ls *links) get(id string, fresh *link) *link {

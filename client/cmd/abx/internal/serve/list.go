@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/agent-sandbox-go/abx/client/internal/e2bapi"
+	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
 )
 
@@ -32,7 +33,7 @@ func (s *Service) list(r *request) error {
 	sandboxes := []e2bapi.Sandbox{}
 	for _, info := range infos {
 		sandbox := s.describe(info)
-		if selects(metadata, sandbox) && !sandbox.StartedAt.Before(after) && cmp.Or(query.Get("template"), sandbox.TemplateID) == sandbox.TemplateID &&
+		if info.State != provider.StateCreating && selects(metadata, sandbox) && !sandbox.StartedAt.Before(after) && cmp.Or(query.Get("template"), sandbox.TemplateID) == sandbox.TemplateID &&
 			(states == "" || slices.Contains(strings.Split(states, ","), sandbox.State)) {
 			sandboxes = append(sandboxes, sandbox)
 		}

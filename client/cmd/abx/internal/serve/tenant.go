@@ -34,10 +34,12 @@ type tenant struct {
 	mu sync.Mutex
 	// pending counts the sandboxes that are being made, which a listing may not show yet.
 	pending int
+	// settled is closed, and replaced, whenever pending falls.
+	settled chan struct{}
 }
 
 func newTenant(owner string, createsPerMinute int) *tenant {
-	return &tenant{owner: owner, creates: rate.NewLimiter(rate.Limit(createsPerMinute)/60, createsPerMinute)}
+	return &tenant{owner: owner, creates: rate.NewLimiter(rate.Limit(createsPerMinute)/60, createsPerMinute), settled: make(chan struct{})}
 }
 
 func (s *Service) sandboxesOf(ctx context.Context, t *tenant) (infos []provider.Info, err error) {
@@ -45,7 +47,7 @@ func (s *Service) sandboxesOf(ctx context.Context, t *tenant) (infos []provider.
 		if err != nil {
 			return nil, err
 		}
-		if info.Metadata[ownerMetadata] == t.owner && info.State != provider.StateCreating {
+		if info.Metadata[ownerMetadata] == t.owner {
 			infos = append(infos, info)
 		}
 	}
@@ -54,16 +56,36 @@ func (s *Service) sandboxesOf(ctx context.Context, t *tenant) (infos []provider.
 
 // admit makes room for new sandboxes. Call done once they exist, or have failed to.
 func (s *Service) admit(ctx context.Context, t *tenant, count int) (done func(), err error) {
+	for {
+		settled, err := s.reserve(ctx, t, count)
+		if err != nil {
+			return nil, err
+		} else if settled == nil {
+			return func() { t.settle(count) }, nil
+		}
+		select {
+		case <-settled:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// reserve adds to the pending sandboxes. A listing may show some of those already, so near
+// the quota it cannot tell whether there is room, and returns when to ask again.
+func (s *Service) reserve(ctx context.Context, t *tenant, count int) (again <-chan struct{}, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	live, err := s.sandboxesOf(ctx, t)
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, err
-	}
-	if len(live)+t.pending+count > s.MaxSandboxes {
+	case len(live)+count > s.MaxSandboxes:
 		refusal := contract.ErrQuotaExceeded.Errorf("this key may have %d sandboxes at a time", s.MaxSandboxes)
 		refusal.RetryAfter = quotaRetry
 		return nil, refusal
+	case len(live)+t.pending+count > s.MaxSandboxes:
+		return t.settled, nil
 	}
 	now := time.Now()
 	if reservation := t.creates.ReserveN(now, count); reservation.DelayFrom(now) > 0 {
@@ -73,11 +95,15 @@ func (s *Service) admit(ctx context.Context, t *tenant, count int) (done func(),
 		return nil, refusal
 	}
 	t.pending += count
-	return func() {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.pending -= count
-	}, nil
+	return nil, nil
+}
+
+func (t *tenant) settle(count int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.pending -= count
+	close(t.settled)
+	t.settled = make(chan struct{})
 }
 
 func notFound(id string) error {
