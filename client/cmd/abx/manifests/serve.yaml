@@ -12,6 +12,10 @@ spec:
       labels: {app.kubernetes.io/name: abx-serve}
     spec:
       serviceAccountName: abx
+      enableServiceLinks: false # the Service's variables would begin with ABX_, as settings do
+      volumes:
+        - name: templates
+          configMap: {name: abx-templates, optional: true}
       containers:
         - name: serve
           image: abx:replace-me # an image that holds the abx program as /abx
@@ -19,12 +23,16 @@ spec:
           envFrom:
             - secretRef: {name: abx-serve} # ABX_SERVE_API_KEYS, and any ABX_KUBERNETES_ settings
           env:
-            - {name: ABX_HOME, value: /tmp/abx}
+            - {name: ABX_HOME, value: /home/abx}
+          volumeMounts:
+            - {name: templates, mountPath: /home/abx/templates/_built, readOnly: true}
           ports:
             - {name: http, containerPort: 3000}
           readinessProbe:
             httpGet: {path: /health, port: http}
             periodSeconds: 2
+          lifecycle:
+            preStop: {sleep: {seconds: 3}} # until the Service has stopped sending requests here
           resources:
             requests: {cpu: 50m, memory: 64Mi}
           securityContext:
@@ -33,6 +41,7 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
 ---
 apiVersion: v1
 kind: Service
