@@ -1,13 +1,9 @@
 package template
 
 import (
-	"cmp"
-	"os"
-	"strings"
 	"sync"
 
 	"github.com/agent-sandbox-go/abx/client/provider"
-	"github.com/agent-sandbox-go/abx/contract"
 )
 
 // Profile is what a provider expects of a template's image.
@@ -39,16 +35,5 @@ func ProfileOf(providerName string, settings provider.Settings) Profile {
 	if profile, ok := profiles.Load(providerName); ok {
 		return profile.(func(provider.Settings) Profile)(settings)
 	}
-	if providerName != "alicloud-express" {
-		return Profile{Workdir: "/app"}
-	}
-	return Profile{
-		Base: FillBase("fc-e2b-registry.<region>.cr.aliyuncs.com/runtime/base:<tag>", settings),
-		User: "user", Workdir: "/home/user/app", Platform: "linux/amd64", StartsByCommand: true, ReservedPorts: []int{5000, 49983, 49999},
-	}
-}
-
-// FillBase replaces <region> and <tag> in the name of a base image.
-func FillBase(base string, settings provider.Settings) string {
-	return strings.NewReplacer("<region>", settings(contract.ConfigRegion), "<tag>", cmp.Or(os.Getenv("ABX_BASE_IMAGE_TAG"), "v0.0.49")).Replace(base)
+	return Profile{Workdir: "/app"}
 }

@@ -121,7 +121,9 @@ failure there makes the status 1. Of the others only the settings are read.`,
 		}
 		var rows [][]string
 		for _, found := range findings {
-			if found.OK {
+			if found.OK && !slices.Contains(tried, found.Provider) {
+				rows = append(rows, row(found.Provider, found.Check, "ok, but not tried: run `abx provider doctor "+found.Provider+"`"))
+			} else if found.OK {
 				rows = append(rows, row(found.Provider, found.Check, "ok"))
 			} else {
 				rows = append(rows, row(found.Provider, found.Check, "fails: "+found.Problem), row("", "", found.Remedy))

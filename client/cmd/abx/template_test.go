@@ -198,6 +198,7 @@ func TestProviderCommands(t *testing.T) {
 	if found := decode[[]finding](t, abx(t, "provider", "doctor", "local", "--json")); len(found) != 3 || !found[1].OK {
 		t.Errorf("got %+v", found)
 	}
+	contains(t, abx(t, "provider", "doctor"), "not tried: run `abx provider doctor docker`")
 	t.Setenv("ABX_SERVER_BINARY", filepath.Join(t.TempDir(), "none"))
 	refused(t, exitFailure, "Correct ABX_SERVER_BINARY", "provider", "doctor", "local")
 }

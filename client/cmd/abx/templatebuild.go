@@ -126,8 +126,7 @@ func (a *app) buildTemplate(ctx context.Context, dir string, flags buildFlags, r
 		return err
 	}
 	if b.Dir, b.Template, b.Profile = dir, t, a.profile(); !strings.ContainsAny(b.Tag, ":/") {
-		version := strings.TrimLeft(regexp.MustCompile(`[^\w.-]`).ReplaceAllString(t.Version, "-"), ".-")
-		b.Tag = localRepository + strings.ToLower(t.Name) + ":" + cmp.Or(b.Tag, version, "latest")
+		b.Tag = localRepository + strings.ToLower(t.Name) + ":" + cmp.Or(b.Tag, tagOf(t))
 	}
 	entry, shown := catalog.Entry{Template: t}, b.Tag
 	if entry.Image, err = a.engine().Build(ctx, b); err != nil {
@@ -145,6 +144,11 @@ func (a *app) buildTemplate(ctx context.Context, dir string, flags buildFlags, r
 	}
 	defer a.noteNextStep(entry)
 	return a.show(entry, row(shown))
+}
+
+// tagOf returns a template's version as an image's tag.
+func tagOf(t *template.Template) string {
+	return cmp.Or(strings.TrimLeft(regexp.MustCompile(`[^\w.-]`).ReplaceAllString(t.Version, "-"), ".-"), "latest")
 }
 
 // loadForBuild takes a directory with only a Dockerfile for a template of its name.
@@ -193,7 +197,7 @@ func (a *app) pushCommand() *cobra.Command {
 			return err
 		}
 		if entry.Image != "" {
-			image, name = entry.Image, strings.ToLower(entry.Template.Name)
+			image, name, tag = entry.Image, strings.ToLower(entry.Template.Name), tagOf(entry.Template)
 		}
 		pushed, err := a.engine().Push(command.Context(), image, prefix+"/"+cmp.Or(registry.repository, name), tag)
 		if err == nil && entry.Image != "" {

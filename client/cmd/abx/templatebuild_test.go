@@ -7,10 +7,13 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/registry"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
 
 	"github.com/agent-sandbox-go/abx/client"
 	"github.com/agent-sandbox-go/abx/client/internal/testbed"
@@ -68,6 +71,12 @@ ready_cmd: test -e /tmp/started
 	contains(t, abx(t, "template", "info", "hi"), "deployed", prefix+"/greeter@sha256:")
 	works("--provider", "docker", "--template", "hi")
 	contains(t, abx(t, "template", "push", image, "--registry", prefix, "--acr-repo", "copy"), prefix+"/copy@sha256:")
+	abx(t, "template", "push", "greeter", "--registry", prefix, "--acr-repo", "named")
+	removeImage(t, prefix+"/named:0.1.0")
+	named, _ := name.NewRepository(prefix + "/named")
+	if tags, err := remote.List(named); !slices.Equal(tags, []string{"0.1.0"}) {
+		t.Errorf("a template was pushed with the tags %q: %v", tags, err)
+	}
 
 	t.Setenv("ABX_HOME", t.TempDir()) // as on another machine
 	works("--provider", "local", "--image", pushed)

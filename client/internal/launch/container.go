@@ -13,7 +13,7 @@ import (
 
 const (
 	// KeyPrefix begins the names of our labels and annotations.
-	KeyPrefix = "dev.agent-sandbox."
+	KeyPrefix = "dev.abx."
 	// StartTimeout bounds the start of a container whose image is there. It is also when
 	// one ends whose creator died before it was ready: a lifetime counts from readiness.
 	StartTimeout = 10 * time.Minute

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"encoding/json"
 	"maps"
+	"os"
+	"strings"
 
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/client/template"
@@ -64,6 +66,11 @@ func TemplateEnv(t *template.Template) map[string]string {
 	commands := map[string]string{control.StartEnv: t.StartCmd, control.ReadyEnv: t.ReadyCmd}
 	maps.DeleteFunc(commands, func(_, line string) bool { return line == "" })
 	return under(commands, t.Env)
+}
+
+// FillBase replaces <region> and <tag> in the name of a base image.
+func FillBase(base string, settings provider.Settings) string {
+	return strings.NewReplacer("<region>", settings(contract.ConfigRegion), "<tag>", cmp.Or(os.Getenv("ABX_BASE_IMAGE_TAG"), "v0.0.49")).Replace(base)
 }
 
 func under(env, defaults map[string]string) map[string]string {

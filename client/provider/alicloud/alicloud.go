@@ -18,12 +18,16 @@ import (
 	"github.com/agent-sandbox-go/abx/client/internal/config"
 	"github.com/agent-sandbox-go/abx/client/internal/e2bapi"
 	"github.com/agent-sandbox-go/abx/client/provider"
+	"github.com/agent-sandbox-go/abx/client/template"
 	"github.com/agent-sandbox-go/abx/contract"
 )
 
 const name = "alicloud-express"
 
-func init() { provider.Register(name, open) }
+func init() {
+	provider.Register(name, open)
+	template.RegisterProfile(name, profile)
+}
 
 // Options configure the provider. An empty field is taken from the user's configuration.
 type Options struct {

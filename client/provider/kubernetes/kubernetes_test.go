@@ -155,7 +155,7 @@ func TestRetryFinishesWhatADeadCreatorBegan(t *testing.T) {
 	check(t, sb.Kill(t.Context()))
 	n.awaitEmpty()
 	pod.ResourceVersion = ""
-	delete(pod.Annotations, "dev.agent-sandbox.deadline")
+	delete(pod.Annotations, "dev.abx.deadline")
 	create := exec.Command("kubectl", "create", "--validate=false", "-f", "-")
 	create.Stdin = bytes.NewReader(must(json.Marshal(pod)))
 	check(t, create.Run())

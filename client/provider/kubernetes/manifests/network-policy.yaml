@@ -10,7 +10,7 @@ metadata:
 spec:
   podSelector:
     matchExpressions:
-      - {key: dev.agent-sandbox.id, operator: Exists}
+      - {key: dev.abx.id, operator: Exists}
   policyTypes: [Ingress, Egress]
   ingress:
     # The server's port, for Pods that are not sandboxes. A port-forward needs no rule.
@@ -18,7 +18,7 @@ spec:
         - namespaceSelector: {}
           podSelector:
             matchExpressions:
-              - {key: dev.agent-sandbox.id, operator: DoesNotExist}
+              - {key: dev.abx.id, operator: DoesNotExist}
       ports:
         - {protocol: TCP, port: 9000}
   egress:
