@@ -12,7 +12,8 @@ import (
 )
 
 const (
-	serverPackage = "github.com/agent-sandbox-go/abx/server/cmd/abx-server"
+	// ServerPackage is the import path of abx-server.
+	ServerPackage = "github.com/agent-sandbox-go/abx/server/cmd/abx-server"
 	// preparedEnv tells a test binary that runs as another's child to use what its parent prepared.
 	preparedEnv = "TESTBED_PREPARED"
 )
@@ -42,7 +43,7 @@ func run(m *testing.M) (int, error) {
 		return 0, err
 	}
 	server := filepath.Join(dir, "abx-server")
-	if err := Build(serverPackage, server); err != nil {
+	if err := Build(ServerPackage, server); err != nil {
 		return 0, err
 	}
 	for name, value := range map[string]string{

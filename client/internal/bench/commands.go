@@ -1,0 +1,108 @@
+//go:build linux
+
+package main
+
+import (
+	"errors"
+	"io"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"sync"
+)
+
+const (
+	envd = "envd"
+
+	clients       = 16
+	runsPerClient = 16
+	outputMiB     = 64
+)
+
+func runTrue(d *daemon) error { return d.run(protobuf, digest{}, "true") }
+
+// runHere is the floor of a command: the same work without a server.
+func runHere(want digest, argv ...string) error {
+	var stdout, stderr digest
+	cmd := exec.Command(argv[0], argv[1:]...)
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	return errors.Join(cmd.Run(), want.expect(stdout))
+}
+
+func trueHere() error { return runHere(digest{}, "true") }
+
+func (b *bench) runTrue() ([]row, error) {
+	t, err := b.contest(10, on(b.abx, runTrue), on(b.abx, (*daemon).shellTrue), on(b.peer, runTrue), timed(trueHere))
+	if err != nil {
+		return nil, err
+	}
+	var rows []row
+	for i, face := range []string{"envd face", "`/shell`"} {
+		at := func(name string, q, mark float64) row {
+			return row{
+				work: "Run `true`, " + face + ", " + name, unit: milliseconds, markRatio: mark,
+				abx: t[i].quantile(q), rivalName: envd, rival: t[2].quantile(q), floor: t[3].quantile(q),
+			}
+		}
+		rows = append(rows, at("median", 0.5, 0.45), at("p99", 0.99, 0.5))
+	}
+	return rows, nil
+}
+
+func crowd(work func() error) error {
+	errs := make([]error, clients)
+	var all sync.WaitGroup
+	for i := range errs {
+		all.Go(func() {
+			for n := 0; n < runsPerClient && errs[i] == nil; n++ {
+				errs[i] = work()
+			}
+		})
+	}
+	all.Wait()
+	return errors.Join(errs...)
+}
+
+func crowdTrue(d *daemon) error { return crowd(func() error { return runTrue(d) }) }
+
+func (b *bench) runRate() ([]row, error) {
+	t, err := b.contest(1, on(b.abx, crowdTrue), on(b.peer, crowdTrue), timed(func() error { return crowd(trueHere) }))
+	if err != nil {
+		return nil, err
+	}
+	return []row{rateRow("Run `true`, 16 clients", runs, clients*runsPerClient, 2.2, t)}, nil
+}
+
+// rateRow takes the times of abx, of envd and of the floor.
+func rateRow(work string, u unit, amount, mark float64, t []times) row {
+	return row{work: work, unit: u, markRatio: mark, abx: t[0].rate(amount), rivalName: envd, rival: t[1].rate(amount), floor: t[2].rate(amount)}
+}
+
+// noise writes a file of random bytes.
+func noise(path string, mib int64) (d digest, err error) {
+	file, err := os.Create(path)
+	if err != nil {
+		return d, err
+	}
+	err = copyBuffered(io.MultiWriter(file, &d), io.LimitReader(rand.NewChaCha8([32]byte{}), mib<<20))
+	return d, errors.Join(err, file.Close())
+}
+
+func (b *bench) stdout() ([]row, error) {
+	file := b.path("output")
+	defer os.Remove(file)
+	want, err := noise(file, outputMiB)
+	if err != nil {
+		return nil, err
+	}
+	cat := func(c codec) func(*daemon) error {
+		return func(d *daemon) error { return d.run(c, want, "cat", file) }
+	}
+	t, err := b.contest(1,
+		on(b.abx, cat(protobuf)), on(b.peer, cat(protobuf)), timed(func() error { return runHere(want, "cat", file) }),
+		on(b.abx, cat(jsonText)), on(b.peer, cat(jsonText)), nil)
+	if err != nil {
+		return nil, err
+	}
+	return []row{rateRow("Stdout, protobuf", bandwidth, outputMiB, 1.7, t), rateRow("Stdout, JSON", bandwidth, outputMiB, 2.5, t[3:])}, nil
+}

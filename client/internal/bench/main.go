@@ -1,0 +1,110 @@
+//go:build linux
+
+// Command bench measures abx beside its rivals, and prints the table of docs/performance.md.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/agent-sandbox-go/abx/client/internal/testbed"
+)
+
+// bench is one run.
+type bench struct {
+	ctx  context.Context
+	dir  string
+	span time.Duration
+
+	peerURL, peerCommand, dockerImage string
+
+	abx, peer, bare *daemon
+}
+
+// A measurement gives rows of the table.
+type measurement struct {
+	name string
+	run  func(*bench) ([]row, error)
+}
+
+var measurements = []measurement{
+	{"true", (*bench).runTrue}, {"rate", (*bench).runRate}, {"stdout", (*bench).stdout},
+	{"transfer", (*bench).transfer}, {"small", (*bench).smallFile}, {"echo", (*bench).echo},
+	{"start", (*bench).start}, {"memory", (*bench).memory},
+	{"create", (*bench).create}, {"client", (*bench).roundTrip}, {"gateway", (*bench).gateway},
+	{"cell", (*bench).cell}, {"gibibyte", (*bench).gibibyte},
+}
+
+func main() {
+	log.SetFlags(0)
+	b := &bench{}
+	flag.StringVar(&b.peerURL, "peer", "", "`URL` of an envd that runs on this machine, as this user")
+	flag.StringVar(&b.peerCommand, "peer-command", "", "`words` that start another envd on {port}, for the rows on start and memory")
+	flag.StringVar(&b.dockerImage, "docker-image", "", "`image` for docker run, which the engine has already")
+	flag.DurationVar(&b.span, "span", 5*time.Second, "`time` for which the contestants of one measurement take turns")
+	only := flag.String("only", "", "`pattern` for the names of the measurements to run")
+	bare := flag.String("serve-bare", "", "be the bare handler on this `port`; for the benchmark's own use")
+	flag.Parse()
+	if *bare != "" {
+		log.Fatal(serveBare(*bare))
+	}
+	wanted, err := regexp.Compile(*only)
+	if err == nil {
+		b.ctx, _ = signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+		err = b.run(wanted)
+	}
+	if err != nil {
+		log.Fatal("bench: ", err)
+	}
+}
+
+func (b *bench) run(wanted *regexp.Regexp) (err error) {
+	if b.dir, err = os.MkdirTemp("", "abx-bench"); err != nil {
+		return err
+	}
+	defer os.RemoveAll(b.dir)
+	err = errors.Join(
+		testbed.Build(testbed.ServerPackage, b.path("abx-server")),
+		os.Setenv("ABX_SERVER_BINARY", b.path("abx-server")), os.Setenv("ABX_HOME", b.path("home")), os.Setenv("ABX_PROVIDER", "local"))
+	if err != nil {
+		return err
+	}
+	if b.abx, err = b.launch(b.abxCommand()); err != nil {
+		return err
+	}
+	defer b.abx.stop()
+	if b.bare, err = b.launch([]string{"/proc/self/exe", "-serve-bare", "{port}"}); err != nil {
+		return err
+	}
+	defer b.bare.stop()
+	if b.peerURL != "" {
+		b.peer = newDaemon(b.ctx, strings.TrimSuffix(b.peerURL, "/"))
+	}
+
+	printHead(os.Stdout)
+	for _, m := range measurements {
+		if !wanted.MatchString(m.name) {
+			continue
+		}
+		rows, err := m.run(b)
+		if err != nil {
+			return fmt.Errorf("%s: %w", m.name, err)
+		}
+		for _, r := range rows {
+			fmt.Println(r)
+		}
+	}
+	return nil
+}
+
+func (b *bench) path(name string) string { return filepath.Join(b.dir, name) }

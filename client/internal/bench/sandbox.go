@@ -1,0 +1,128 @@
+//go:build linux
+
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"runtime/debug"
+	"strings"
+
+	"github.com/agent-sandbox-go/abx/client"
+	"github.com/agent-sandbox-go/abx/client/internal/testbed"
+	"github.com/agent-sandbox-go/abx/client/provider/e2b"
+)
+
+func (b *bench) trueIn(sb *client.Sandbox) contestant {
+	return timed(func() error { return sb.Command(b.ctx, "true").Run() })
+}
+
+func (b *bench) roundTrip() ([]row, error) {
+	sb, err := client.Create(b.ctx, client.Spec{})
+	if err != nil {
+		return nil, err
+	}
+	defer sb.Kill(b.ctx)
+	t, err := b.contest(10, b.trueIn(sb), timed(trueHere))
+	if err != nil {
+		return nil, err
+	}
+	return []row{{work: "Run `true` in a local sandbox", unit: milliseconds, markRatio: 2.5, abx: t[0].median(), rivalName: "`os/exec`", rival: t[1].median()}}, nil
+}
+
+func (b *bench) gateway() ([]row, error) {
+	const key = "bench"
+	if err := testbed.Build("github.com/agent-sandbox-go/abx/client/cmd/abx", b.path("abx")); err != nil {
+		return nil, err
+	}
+	cmd := exec.Command(b.path("abx"), "serve", "--listen", "127.0.0.1:{port}")
+	cmd.Env = append(os.Environ(), "ABX_SERVE_API_KEYS="+key)
+	serve, err := testbed.StartDaemon(cmd)
+	if err != nil {
+		return nil, err
+	}
+	defer serve.Stop()
+	cloud, err := e2b.New(e2b.Options{APIKey: key, BaseURL: serve.URL()})
+	if err != nil {
+		return nil, err
+	}
+	c, err := client.New(client.Options{Provider: cloud})
+	if err != nil {
+		return nil, err
+	}
+	through, err := c.Create(b.ctx, client.Spec{})
+	if err != nil {
+		return nil, err
+	}
+	defer through.Kill(b.ctx)
+	direct, err := client.Connect(b.ctx, strings.TrimPrefix(through.ID(), "e2b:"))
+	if err != nil {
+		return nil, err
+	}
+	defer direct.Close()
+	t, err := b.contest(10, b.trueIn(through), b.trueIn(direct))
+	if err != nil {
+		return nil, err
+	}
+	return []row{{work: "The same, through `abx serve`", unit: milliseconds, markRatio: 1.5, abx: t[0].median(), rivalName: "direct", rival: t[1].median()}}, nil
+}
+
+func (b *bench) cell() ([]row, error) {
+	sb, err := client.Create(b.ctx, client.Spec{Env: map[string]string{"PYTHONPATH": "/tmp/shadow"}})
+	if err != nil {
+		return nil, err
+	}
+	defer sb.Kill(b.ctx)
+	if err := sb.Command(b.ctx, "python3", "-V").Run(); errors.Is(err, client.ErrProgramNotFound) {
+		return []row{{work: "Warm Python cell", unit: milliseconds, markRatio: 1, rivalName: "python3"}}, nil
+	}
+	if err := sb.Files().Write(b.ctx, "/tmp/shadow/IPython.py", strings.NewReader("raise ImportError")); err != nil {
+		return nil, err
+	}
+	t, err := b.contest(10, timed(func() error {
+		cell, err := sb.RunCode(b.ctx, client.Code{Source: "1+1"})
+		if err == nil && cell.Text() != "2" {
+			return fmt.Errorf("1+1 gave %q", cell.Text())
+		}
+		return err
+	}))
+	if err != nil {
+		return nil, err
+	}
+	return []row{{work: "Warm cell, `1+1` on plain Python", unit: milliseconds, markFigure: 3, abx: t[0].median()}}, nil
+}
+
+// gibibyte moves 1 GiB up, down and out of a command.
+func (b *bench) gibibyte() ([]row, error) {
+	sb, err := client.Create(b.ctx, client.Spec{})
+	if err != nil {
+		return nil, err
+	}
+	defer sb.Kill(b.ctx)
+	debug.FreeOSMemory()
+	if err := os.WriteFile("/proc/self/clear_refs", []byte("5"), 0); err != nil { // forgets this process's peak so far
+		return nil, err
+	}
+	var sent, printed digest
+	if err := sb.Files().Write(b.ctx, "big", io.TeeReader(io.LimitReader(rand.NewChaCha8([32]byte{}), 1<<30), &sent)); err != nil {
+		return nil, err
+	}
+	file, err := sb.Files().Open(b.ctx, "big")
+	if err != nil {
+		return nil, err
+	}
+	cat := sb.Command(b.ctx, "cat", "big")
+	cat.Stdout = &printed
+	err = errors.Join(sent.expectFrom(file), file.Close(), cat.Run(), sent.expect(printed))
+	status, statusErr := sb.Command(b.ctx, "cat", "/proc/1/status").Output()
+	there, thereErr := testbed.MiB(status, "VmHWM")
+	here, hereErr := testbed.ProcessMiB(os.Getpid(), "status", "VmHWM")
+	return []row{
+		{work: "Peak memory for 1 GiB up, down and printed: client", unit: mebibytes, markFigure: 64, abx: here},
+		{work: "The same: server", unit: mebibytes, markFigure: 64, abx: there},
+	}, errors.Join(err, statusErr, thereErr, hereErr)
+}

@@ -1,0 +1,89 @@
+package testbed
+
+import (
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Daemon is a program that serves HTTP on loopback.
+type Daemon struct {
+	*exec.Cmd
+	Address string
+	// Startup is the time from its start to the first answer of /health.
+	Startup time.Duration
+}
+
+// StartDaemon starts cmd, with a free port in place of each {port} among its
+// arguments, and returns when /health answers.
+func StartDaemon(cmd *exec.Cmd) (*Daemon, error) {
+	free, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, err
+	}
+	free.Close()
+	for i, arg := range cmd.Args {
+		cmd.Args[i] = strings.ReplaceAll(arg, "{port}", strconv.Itoa(free.Addr().(*net.TCPAddr).Port))
+	}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	d, began := &Daemon{Cmd: cmd, Address: free.Addr().String()}, time.Now()
+	if err := cmd.Start(); err != nil {
+		return nil, err
+	}
+	for !d.healthy() {
+		if time.Since(began) > time.Minute {
+			d.Stop()
+			return nil, fmt.Errorf("%s never answered on %s", cmd.Path, d.Address)
+		}
+		// An idle Go program's time.Sleep takes a millisecond at least.
+		_ = unix.Nanosleep(&unix.Timespec{Nsec: 100_000}, nil)
+	}
+	d.Startup = time.Since(began)
+	return d, nil
+}
+
+func (d *Daemon) healthy() bool {
+	once := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: time.Minute}
+	reply, err := once.Get(d.URL() + "/health")
+	if err != nil {
+		return false
+	}
+	reply.Body.Close()
+	return reply.StatusCode < http.StatusMultipleChoices
+}
+
+// URL is the daemon's base URL.
+func (d *Daemon) URL() string { return "http://" + d.Address }
+
+// Stop kills the daemon, unless it has ended, and waits for it.
+func (d *Daemon) Stop() {
+	_ = d.Process.Kill()
+	_ = d.Wait()
+}
+
+// MiB returns a field, such as VmHWM, from the text of a file of /proc that counts in kB.
+func MiB(text []byte, field string) (float64, error) {
+	_, value, _ := strings.Cut("\n"+string(text), "\n"+field+":")
+	var kib float64
+	if _, err := fmt.Sscan(value, &kib); err != nil {
+		return 0, fmt.Errorf("read %s from /proc: %w", field, err)
+	}
+	return kib / 1024, nil
+}
+
+// ProcessMiB is [MiB] for one of a process's files.
+func ProcessMiB(pid int, file, field string) (float64, error) {
+	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, file))
+	if err != nil {
+		return 0, err
+	}
+	return MiB(text, field)
+}
