@@ -6,7 +6,7 @@ PROGRAMS = ./client/cmd/abx ./server/cmd/abx-server
 STATIC = CGO_ENABLED=0 go
 tool = $(shell GOWORK=off go -C $(1) tool -n $(2))
 
-.PHONY: js build cross install demo test race bench generate check-generated tidy lint lint-go lint-proto lint-python lint-js lint-shell
+.PHONY: js build cross install demo test race bench soak generate check-generated tidy lint lint-go lint-proto lint-python lint-js lint-shell
 
 build:
 	$(STATIC) build -trimpath -o bin/ $(PROGRAMS)
@@ -28,8 +28,12 @@ test:
 race:
 	CGO_ENABLED=1 go test -race $(TESTFLAGS) $(PACKAGES)
 
+# docs/performance.md describes these two. make test runs the soak's short forms.
 bench:
-	$(STATIC) test -p 1 -run '^$$' -bench . $(TESTFLAGS) $(PACKAGES) | grep -v -e 'no test files' -e '^PASS' -e '^ok'
+	$(STATIC) run ./client/internal/bench $(BENCHFLAGS)
+
+soak:
+	$(STATIC) test -C client/internal/soak -v -timeout 30m -full $(TESTFLAGS)
 
 generate:
 	scripts/generate

@@ -1,7 +1,6 @@
 package client_test
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"fmt"
@@ -9,11 +8,9 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
-	"os/exec"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/agent-sandbox-go/abx/client"
 	"github.com/agent-sandbox-go/abx/client/internal/testbed"
@@ -218,40 +215,6 @@ func TestACellWhoseStreamBreaksIsAnError(t *testing.T) {
 		if expectError(t, err, kind); string(run.Stdout) != "a" || run.Stateless {
 			t.Errorf("got %+v", run)
 		}
-	}
-}
-
-// BenchmarkWarmCell sets 1+1 beside the same through the pipes of a bare Python loop.
-func BenchmarkWarmCell(b *testing.B) {
-	for _, c := range []struct {
-		name    string
-		modules []string
-	}{{"plain", nil}, {"IPython", []string{"IPython"}}} {
-		b.Run(c.name, func(b *testing.B) {
-			sb, code := withPython(b, c.modules...), client.Code{Source: "1+1"}
-			bare := exec.CommandContext(b.Context(), testbed.Need(b, "python3"), "-uc", "import sys\nfor line in sys.stdin: print(eval(line))")
-			questions, answers := must(bare.StdinPipe()), bufio.NewReader(must(bare.StdoutPipe()))
-			check(b, bare.Start())
-			defer func() { questions.Close(); check(b, bare.Wait()) }()
-			ask := func() string {
-				must(io.WriteString(questions, "1+1\n"))
-				return must(answers.ReadString('\n'))
-			}
-			cell(b, sb, code)
-			ask()
-			var ours, floor time.Duration
-			for b.Loop() {
-				began := time.Now()
-				text := cell(b, sb, code).Text()
-				middle := time.Now()
-				if answer := ask(); text != "2" || answer != "2\n" {
-					b.Fatalf("got %q and %q", text, answer)
-				}
-				ours, floor = ours+middle.Sub(began), floor+time.Since(middle)
-			}
-			b.ReportMetric(float64(ours)/float64(b.N), "ns/op")
-			b.ReportMetric(float64(ours)/float64(floor), "x-bare-pipe")
-		})
 	}
 }
 

@@ -255,19 +255,3 @@ func TestInputJustBeforeCloseArrives(t *testing.T) {
 		return stat.GetExists()
 	})
 }
-
-func BenchmarkShell(b *testing.B) {
-	c := connect(b, serve(b), serverclient.Options{Token: token})
-	b.Run("os/exec", func(b *testing.B) {
-		for b.Loop() {
-			_, err := exec.Command("true").Output()
-			check(b, err)
-		}
-	})
-	b.Run("REST", func(b *testing.B) {
-		for b.Loop() {
-			_, err := c.Shell(b.Context(), &abxv1.ShellRequest{Command: "true"})
-			check(b, err)
-		}
-	})
-}

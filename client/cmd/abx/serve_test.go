@@ -16,7 +16,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/gorilla/websocket"
 
@@ -184,22 +183,4 @@ func TestServeCarriesWebSockets(t *testing.T) {
 	if _, _, err := socket.ReadMessage(); !websocket.IsCloseError(err, 4001) {
 		t.Errorf("the close frame of the server inside did not come through: %v", err)
 	}
-}
-
-// BenchmarkGateway takes turns between `true` through abx serve and in the same sandbox directly.
-func BenchmarkGateway(b *testing.B) {
-	url, _ := startServe(b)
-	through := createThrough(b, clientOf(url, "ann"), client.Spec{})
-	direct := orFail(client.Connect(b.Context(), "local:"+through.ID()[len("e2b:"):]))
-	var times [2][]time.Duration
-	for b.Loop() {
-		for i, sb := range []*client.Sandbox{through, direct} {
-			began := time.Now()
-			orFail(0, sb.Command(b.Context(), "true").Run())
-			times[i] = append(times[i], time.Since(began))
-		}
-	}
-	median := func(i int) float64 { return slices.Sorted(slices.Values(times[i]))[len(times[i])/2].Seconds() }
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(median(0)/median(1), "gateway/direct")
 }
