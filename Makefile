@@ -4,9 +4,11 @@ MODULES ?= $(shell go list -m -f '{{.Dir}}' | sed 's|^$(CURDIR)/||')
 PACKAGES = $(MODULES:%=./%/...)
 PROGRAMS = ./client/cmd/abx ./server/cmd/abx-server
 STATIC = CGO_ENABLED=0 go
+SCRIPTS = CGO_ENABLED=0 GOWORK=off go -C scripts
 tool = $(shell GOWORK=off go -C $(1) tool -n $(2))
 
-.PHONY: js build cross install demo test race bench soak generate check-generated tidy lint lint-go lint-proto lint-python lint-js lint-shell
+.PHONY: js build cross install demo test race bench soak generate check-generated tidy
+.PHONY: release dist acceptance secrets hooks lint lint-go lint-scripts lint-proto lint-python lint-js lint-shell
 
 build:
 	$(STATIC) build -trimpath -o bin/ $(PROGRAMS)
@@ -42,18 +44,39 @@ check-generated:
 	scripts/check-generated
 
 tidy:
-	scripts/tidy
+	scripts/tidy $(TIDY)
 
-lint: lint-go lint-proto lint-python lint-js lint-shell
+# docs/releasing.md describes these three.
+release:
+	$(SCRIPTS) run ./release $(VERSION)
+
+dist:
+	$(SCRIPTS) run ./dist $(PLATFORMS)
+
+acceptance:
+	$(SCRIPTS) test -count=1 -timeout 30m $(TESTFLAGS) ./acceptance
+
+# Scans the whole history. After `make hooks`, each commit is scanned before it is made.
+secrets:
+	@$(call tool,scripts/secrets,gitleaks) git --no-banner --redact --verbose --log-level warn $(SCAN)
+
+hooks:
+	git config core.hooksPath .githooks
+
+lint: lint-go lint-scripts lint-proto lint-python lint-js lint-shell
 
 lint-go:
 	$(STATIC) vet $(PACKAGES)
 	CGO_ENABLED=0 $(call tool,scripts/lint,golangci-lint) run $(PACKAGES)
 
+lint-scripts:
+	$(SCRIPTS) vet ./...
+	cd scripts && CGO_ENABLED=0 GOWORK=off $(call tool,scripts/lint,golangci-lint) run
+
 lint-proto:
 	$(call tool,scripts/buf,buf) lint
 
-# The last three need ruff, mypy, npm and shellcheck on PATH.
+# The last three need ruff, mypy, npm, shellcheck and actionlint on PATH.
 lint-python:
 	ruff check --no-cache .
 	ruff format --no-cache --check $$(git ls-files '*.py')
@@ -70,4 +93,5 @@ scripts/js/node_modules: scripts/js/package-lock.json
 	cd scripts/js && npm ci --no-audit --no-fund
 
 lint-shell:
-	shellcheck $$(git ls-files '*.sh') $$(git grep -lE '^#!.*(/| )(ba)?sh$$' -- scripts .ci)
+	shellcheck $$(git ls-files '*.sh') $$(git grep -lE '^#!.*(/| )(ba)?sh$$' -- scripts .ci .githooks)
+	actionlint

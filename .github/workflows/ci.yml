@@ -1,0 +1,53 @@
+name: CI
+on:
+  push:
+    branches: [main]
+  pull_request:
+permissions:
+  contents: read
+jobs:
+  # Linters, the secret scan, the tests and a trial release.
+  checks:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    container:
+      image: golang:1.26-bookworm
+      # The tests make namespaces, and overlays that cannot lie on the container's own.
+      options: --privileged --init --volume /tmp
+    steps:
+      - uses: actions/checkout@v4
+        with: {fetch-depth: 0} # the secret scan reads the whole history
+      - uses: actions/setup-node@v4
+        with: {node-version: 20}
+      - uses: mamba-org/setup-micromamba@v2
+        with: {init-shell: none}
+      - uses: actions/cache@v4
+        with:
+          path: |
+            ~/.cache
+            /go/pkg/mod
+          key: checks-${{ hashFiles('**/go.sum') }}
+          restore-keys: checks-
+      - run: git config --system --add safe.directory '*'
+      - run: .ci/run --standalone
+
+  # What --standalone leaves out, on the runner's Docker and a kind cluster.
+  engines:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    env:
+      CGO_ENABLED: 0
+      ABX_TEST_DOCKER_IMAGE: busybox:1.37
+      ABX_TEST_KUBERNETES_IMAGE: busybox:1.37
+      ABX_KUBERNETES_INIT_IMAGE: localhost/abx-init:test
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-go@v5
+        with: {go-version: '1.26', cache-dependency-path: '**/go.sum'}
+      - uses: helm/kind-action@v1
+        with: {cluster_name: kind}
+      - run: docker pull "$ABX_TEST_DOCKER_IMAGE"
+      - run: go run ./client/cmd/abx provider setup --init-image "$ABX_KUBERNETES_INIT_IMAGE" --output "$RUNNER_TEMP/init.tar"
+      - run: kind load image-archive "$RUNNER_TEMP/init.tar"
+      - run: go test ./client/provider/docker ./client/provider/kubernetes
+      - run: go test ./client/cmd/abx -run '^TestOn(Docker|Kubernetes)'
