@@ -17,12 +17,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/agent-sandbox-go/abx/client"
-	"github.com/agent-sandbox-go/abx/client/internal/imagebuild"
-	"github.com/agent-sandbox-go/abx/client/internal/launch"
-	"github.com/agent-sandbox-go/abx/client/internal/localstate"
 	"github.com/agent-sandbox-go/abx/client/provider"
-	"github.com/agent-sandbox-go/abx/client/provider/local"
-	"github.com/agent-sandbox-go/abx/client/template"
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/conformance"
 )
@@ -32,7 +27,6 @@ const (
 	exitUnreachable = 7
 	// conformanceLifetime ends a sandbox that an interrupted run could not kill.
 	conformanceLifetime = 30 * time.Minute
-	hostedServerPort    = 9000
 	tokenVariable       = "ABX_SERVER_TOKEN"
 )
 
@@ -135,11 +129,11 @@ func (r *conformanceRun) checkSandbox(ctx context.Context, sb *client.Sandbox) e
 	}
 	route := handle.Server
 	if handle.Hosted != nil {
-		route = handle.Hosted.Port(hostedServerPort)
+		route = handle.Hosted.Port(provider.ServerPort)
 		// Elsewhere a sandbox is ready when it is created.
 		waiting, cancel := context.WithTimeout(ctx, cmp.Or(r.target.Timeout, 2*time.Minute))
 		defer cancel()
-		if err := sb.WaitForPort(waiting, hostedServerPort); err != nil {
+		if err := sb.WaitForPort(waiting, provider.ServerPort); err != nil {
 			return err
 		}
 	}
@@ -155,44 +149,6 @@ func (r *conformanceRun) checkSandbox(ctx context.Context, sb *client.Sandbox) e
 		}
 	}
 	return r.check(ctx)
-}
-
-// templateOf finds a sandbox's template by its name or in its image's label, or returns nil.
-func (r *conformanceRun) templateOf(ctx context.Context, providerName string, info provider.Info) (*template.Template, error) {
-	if name := cmp.Or(r.spec.Template, info.Template); name != "" {
-		if entry, err := r.templates().Resolve(name); err != nil || entry.Path != "" {
-			return entry.Template, err
-		}
-	}
-	if info.Image == "" {
-		return nil, nil
-	}
-	var labels map[string]string
-	var err error
-	if providerName == local.Name {
-		labels, err = r.cachedLabels(ctx, info.Image)
-	} else {
-		var inspected imagebuild.Image
-		inspected, err = r.engine().Inspect(ctx, info.Image)
-		labels = inspected.Config.Labels
-	}
-	if err != nil {
-		r.note("warning: no smoke list is run, since the image's label cannot be read: %s", contract.AsError(err).Message)
-	}
-	return launch.TemplateOf(labels)
-}
-
-func (r *conformanceRun) cachedLabels(ctx context.Context, reference string) (map[string]string, error) {
-	root, err := localstate.At(r.config.Get(contract.ConfigHome))
-	if err != nil {
-		return nil, err
-	}
-	image, err := localstate.OpenImage(ctx, root, reference, nil)
-	if err != nil {
-		return nil, err
-	}
-	localstate.Release(image.Hold)
-	return image.Labels, nil
 }
 
 func (r *conformanceRun) check(ctx context.Context) error {

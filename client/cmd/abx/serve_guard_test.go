@@ -38,7 +38,9 @@ func createAsAnn(url, templateID string) (int, string) {
 func ownHome(t *testing.T) string {
 	home := t.TempDir()
 	t.Setenv("ABX_HOME", home)
-	t.Cleanup(func() { run(context.Background(), []string{"kill", "--all", "--yes"}, strings.NewReader(""), io.Discard, io.Discard) })
+	t.Cleanup(func() {
+		run(context.Background(), []string{"kill", "--all", "--yes"}, strings.NewReader(""), io.Discard, io.Discard)
+	})
 	return home
 }
 

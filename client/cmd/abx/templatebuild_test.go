@@ -1,22 +1,30 @@
 package main
 
 import (
+	"cmp"
 	"io"
 	"log"
 	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/registry"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
 	"github.com/agent-sandbox-go/abx/client"
+	"github.com/agent-sandbox-go/abx/client/internal/launch"
 	"github.com/agent-sandbox-go/abx/client/internal/testbed"
+	"github.com/agent-sandbox-go/abx/client/template"
+	"github.com/agent-sandbox-go/abx/contract/control"
 )
 
 // awkwardText would break a Dockerfile that it was pasted into.
@@ -110,4 +118,33 @@ func TestOnDockerPythonTemplate(t *testing.T) {
 
 	putFile(t, dir+"/Dockerfile", strings.Replace(fileText(dir+"/Dockerfile"), "COPY . .", "COPY missing-file .", 1))
 	refused(t, exitFailure, "missing-file", "template", "build", dir, "--build-arg", "BASE="+base, "--quiet")
+}
+
+func TestOnDockerBuildUsesTheProvidersEngine(t *testing.T) {
+	base, dir := testbed.Image(t, testbed.DockerImageEnv), filepath.Join(t.TempDir(), "plain")
+	removeImage(t, "abx-template/plain:0.1.0")
+	t.Setenv("ABX_HOME", t.TempDir())
+	t.Setenv("ABX_DOCKER_HOST", cmp.Or(os.Getenv("DOCKER_HOST"), "unix:///var/run/docker.sock"))
+	t.Setenv("DOCKER_HOST", "unix://"+filepath.Join(t.TempDir(), "none"))
+	abx(t, "template", "init", dir, "-t", "minimal")
+	abx(t, "template", "build", dir, "--build-arg", "BASE="+base)
+	abx(t, "exec", newSandbox(t, "--provider", "docker", "--template", "plain"), "--", "true")
+}
+
+func TestSmokeListOfAClustersImageComesFromItsRegistry(t *testing.T) {
+	t.Parallel()
+	hub := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
+	defer hub.Close()
+	want := template.New("greeter")
+	want.Smoke = []template.Smoke{{Command: "hello"}}
+	label, _ := launch.Label(want)
+	image, _ := mutate.Config(empty.Image, v1.Config{Labels: map[string]string{control.TemplateLabel: label}})
+	tag, _ := name.NewTag(hub.Listener.Addr().String() + "/greeter:1")
+	if err := remote.Write(tag, image); err != nil {
+		t.Fatal(err)
+	}
+	r := conformanceRun{app: &app{stderr: t.Output()}}
+	if got, err := r.templateOf(t.Context(), "kubernetes", client.Info{Image: tag.String()}); !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v: %v", got, err)
+	}
 }

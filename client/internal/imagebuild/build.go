@@ -122,8 +122,8 @@ func (e Engine) implicitDockerfile(b Build) []byte {
 // build passes the arguments' values in the environment, which keeps them out of the
 // list of processes.
 func (e Engine) build(ctx context.Context, b Build, tag string, args map[string]string, stdin io.Reader, rest ...string) error {
-	cmd := exec.CommandContext(ctx, "docker", "build", "--force-rm", "--tag", tag)
-	cmd.Stdin, cmd.Env = stdin, os.Environ()
+	cmd := e.docker(ctx, "build", "--force-rm", "--tag", tag)
+	cmd.Stdin = stdin
 	if b.Platform != "" {
 		cmd.Args = append(cmd.Args, "--platform", b.Platform)
 	}
@@ -158,7 +158,7 @@ func (e Engine) Push(ctx context.Context, image, repository, tag string) (string
 	if _, err := e.query(ctx, "tag", "--", image, target); err != nil {
 		return "", err
 	}
-	if err := e.run(ctx, exec.CommandContext(ctx, "docker", "push", "--", target), "Check the registry's name, and run `docker login`."); err != nil {
+	if err := e.run(ctx, e.docker(ctx, "push", "--", target), "Check the registry's name, and run `docker login`."); err != nil {
 		return "", err
 	}
 	pushed, err := e.Inspect(ctx, target)
@@ -170,9 +170,19 @@ func (e Engine) Push(ctx context.Context, image, repository, tag string) (string
 	return target, err
 }
 
+// docker returns a command for the engine on which the docker provider will look for the image.
+func (e Engine) docker(ctx context.Context, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, "docker", args...)
+	cmd.Env = os.Environ()
+	if host := e.Settings("docker.host"); host != "" {
+		cmd.Env = append(cmd.Env, "DOCKER_HOST="+host, "DOCKER_CONTEXT=")
+	}
+	return cmd
+}
+
 func (e Engine) query(ctx context.Context, args ...string) ([]byte, error) {
 	var output bytes.Buffer
-	cmd := exec.CommandContext(ctx, "docker", args...)
+	cmd := e.docker(ctx, args...)
 	cmd.Stdout = &output
 	err := Engine{}.run(ctx, cmd, "Check that the engine runs, and that `docker images` lists the image.")
 	return output.Bytes(), err
