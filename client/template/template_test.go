@@ -98,7 +98,7 @@ func TestRefusals(t *testing.T) {
 func TestPublishedTemplates(t *testing.T) {
 	const variable = "ABX_TEST_TEMPLATE_SAMPLES"
 	if os.Getenv(variable) == "" {
-		testbed.Missing(t, "set %s to a directory of other people's template files", variable)
+		t.Skipf("set %s to a directory of other people's template files", variable)
 	}
 	files, _ := filepath.Glob(filepath.Join(os.Getenv(variable), "*.yaml"))
 	if len(files) == 0 {
