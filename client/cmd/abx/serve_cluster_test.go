@@ -4,6 +4,7 @@ package main
 
 import (
 	"errors"
+	"net/http"
 	"os"
 	"os/exec"
 	"strings"
@@ -63,6 +64,13 @@ func TestOnKubernetesServe(t *testing.T) {
 	found := orFail(second.Connect(ctx, created.ID()))
 	if got := string(orFail(found.Shell(ctx, "echo $FROM $(cat /tmp/note)")).Stdout); got != "template by the first\n" {
 		t.Errorf("the second copy gave %q", got)
+	}
+
+	metrics := orFail(http.NewRequest(http.MethodGet, "http://"+addresses[1]+":3000/sandboxes/"+strings.TrimPrefix(found.ID(), "e2b:")+"/metrics", nil))
+	metrics.Header.Set("X-API-Key", "ann")
+	reply := orFail(http.DefaultClient.Do(metrics))
+	if reply.Body.Close(); reply.StatusCode != http.StatusNotImplemented {
+		t.Errorf("metrics, which would be the node's: %s", reply.Status)
 	}
 
 	service := at(kubectl("get", "service/abx-serve", "-o", "jsonpath={.spec.clusterIP}"), "ann")

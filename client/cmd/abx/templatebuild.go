@@ -66,6 +66,9 @@ func (f *registryFlags) prefix() (string, error) {
 		prefix = path.Join(host, namespace)
 	}
 	prefix = strings.Trim(strings.TrimSpace(prefix), "/")
+	if prefix == "" {
+		return "", contract.ErrInvalidArgument.Errorf("no registry is named").Suggest("Add --registry HOST/NAMESPACE, or set ABX_REGISTRY.")
+	}
 	if first, _, _ := strings.Cut(prefix, "/"); !strings.ContainsAny(first, ".:") || strings.Contains(prefix, "://") {
 		return "", contract.ErrInvalidArgument.Errorf("a registry must be named by its host, and %q is none", prefix).
 			Suggest("Add --registry HOST/NAMESPACE, without a scheme, or --acr-registry and --acr-namespace.")

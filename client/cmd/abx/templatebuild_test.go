@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"reflect"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -127,8 +128,19 @@ func TestOnDockerBuildUsesTheProvidersEngine(t *testing.T) {
 	t.Setenv("ABX_DOCKER_HOST", cmp.Or(os.Getenv("DOCKER_HOST"), "unix:///var/run/docker.sock"))
 	t.Setenv("DOCKER_HOST", "unix://"+filepath.Join(t.TempDir(), "none"))
 	abx(t, "template", "init", dir, "-t", "minimal")
-	abx(t, "template", "build", dir, "--build-arg", "BASE="+base)
+	abx(t, "template", "build", dir, "--build-arg", "BASE="+base, "--platform", "linux/"+runtime.GOARCH)
 	abx(t, "exec", newSandbox(t, "--provider", "docker", "--template", "plain"), "--", "true")
+}
+
+func TestOnDockerBuildNeverGivesAnotherPlatform(t *testing.T) {
+	base, dir := testbed.Image(t, testbed.DockerImageEnv), filepath.Join(t.TempDir(), "foreign")
+	t.Setenv("ABX_HOME", t.TempDir())
+	abx(t, "template", "init", dir, "-t", "minimal")
+	// Either the base lacks that platform, or this machine has no server for it.
+	got := abxWithInput(t, "", "template", "build", dir, "--build-arg", "BASE="+base, "--platform", "linux/s390x", "--quiet")
+	if contains(t, got.stderr, "s390x"); got.status == 0 {
+		t.Errorf("got %+v", got)
+	}
 }
 
 func TestSmokeListOfAClustersImageComesFromItsRegistry(t *testing.T) {

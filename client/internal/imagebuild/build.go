@@ -89,6 +89,11 @@ func (e Engine) Build(ctx context.Context, b Build) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	// Docker's classic builder ignores the platform when it has the base already.
+	if b.Platform != "" && architectureOf(b.Platform) != base.Architecture {
+		return "", contract.ErrInvalidArgument.Errorf("the Dockerfile gave an image for linux/%s, and not for %s", base.Architecture, b.Platform).
+			Suggest("Name a base that has this platform, and get it with `docker pull --platform " + b.Platform + "`.")
+	}
 	server, err := e.server(ctx, b, base.Architecture, scratch)
 	if err != nil {
 		return "", err
@@ -102,6 +107,12 @@ func (e Engine) Build(ctx context.Context, b Build) (string, error) {
 	}
 	built, err := e.Inspect(ctx, b.Tag)
 	return built.ID, err
+}
+
+// architectureOf takes the other names that Docker takes.
+func architectureOf(platform string) string {
+	name := strings.ToLower(strings.Split(platform, "/")[1])
+	return cmp.Or(map[string]string{"x86_64": "amd64", "aarch64": "arm64"}[name], name)
 }
 
 func (b Build) has(name string) bool {

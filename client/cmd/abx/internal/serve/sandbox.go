@@ -147,6 +147,11 @@ type metric struct {
 
 // usage gives one sample, taken now: no history is kept.
 func (s *Service) usage(r *request, sandbox *provider.Handle) error {
+	// What the sandbox sees of itself is the whole machine's. Only the provider knows its share.
+	meter, err := able[provider.Meter](s, "measure a sandbox")
+	if err != nil {
+		return err
+	}
 	now := time.Now()
 	start, _ := strconv.ParseInt(r.URL.Query().Get("start"), 10, 64)
 	end, err := strconv.ParseInt(r.URL.Query().Get("end"), 10, 64)
@@ -158,15 +163,12 @@ func (s *Service) usage(r *request, sandbox *provider.Handle) error {
 		return err
 	}
 	sample.Timestamp, sample.TimestampUnix = now.UTC().Truncate(time.Second), now.Unix()
-	// What the sandbox sees of itself is the whole machine's. The provider knows its share.
-	if meter, ok := s.Provider.(provider.Meter); ok {
-		usage, err := meter.Usage(r.Context(), sandbox.Info.ID)
-		if err != nil {
-			return err
-		}
-		sample.MemUsed, sample.DiskUsed = usage.MemoryBytes, usage.DiskBytes
-		sample.CPUUsedPct = min(100, 100*usage.CPUSeconds/now.Sub(sandbox.Info.CreatedAt).Seconds()/float64(max(sample.CPUCount, 1)))
+	usage, err := meter.Usage(r.Context(), sandbox.Info.ID)
+	if err != nil {
+		return err
 	}
+	sample.MemUsed, sample.DiskUsed = usage.MemoryBytes, usage.DiskBytes
+	sample.CPUUsedPct = min(100, 100*usage.CPUSeconds/now.Sub(sandbox.Info.CreatedAt).Seconds()/float64(max(sample.CPUCount, 1)))
 	sample.MemTotal = cmp.Or(sandbox.Info.Resources.MemoryMiB<<20, sample.MemTotal)
 	return r.reply(http.StatusOK, []metric{sample})
 }
