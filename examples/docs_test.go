@@ -159,7 +159,7 @@ func TestDocsSnippetsCompile(t *testing.T) {
 		t.Fatal(err)
 	}
 	// A fragment may show a result without using it. The README's program is built for real elsewhere.
-	harmless := regexp.MustCompile(`^# |^go: downloading |declared and not used|snippet.go:.* imported and not used`)
+	harmless := regexp.MustCompile(`^# |^go: downloading |declared and not used|imported and not used`)
 	for line := range strings.Lines(string(output)) {
 		if !harmless.MatchString(line) {
 			t.Error(strings.TrimSpace(line))

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/agent-sandbox-go/abx/client/internal/testbed"
 	"github.com/agent-sandbox-go/abx/client/template"
 	"github.com/agent-sandbox-go/abx/contract"
 )

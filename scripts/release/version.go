@@ -114,13 +114,21 @@ func checksums(draft repo.Checkout, m repo.Module, version string) ([]string, er
 	if err != nil {
 		return nil, err
 	}
-	archive, err := os.CreateTemp("", "abx-module")
+	// The packer takes a clone, but not a second working tree.
+	clone, err := os.MkdirTemp("", "abx-module")
 	if err != nil {
 		return nil, err
 	}
-	defer os.Remove(archive.Name())
+	defer os.RemoveAll(clone)
+	if _, err := draft.Git("clone", "--shared", "--no-checkout", ".", clone); err != nil {
+		return nil, err
+	}
+	archive, err := os.CreateTemp(clone, "zip")
+	if err != nil {
+		return nil, err
+	}
 	defer archive.Close()
-	if err := modzip.CreateFromVCS(archive, module.Version{Path: m.Path(), Version: version}, string(draft), snapshot, m.Dir); err != nil {
+	if err := modzip.CreateFromVCS(archive, module.Version{Path: m.Path(), Version: version}, clone, snapshot, m.Dir); err != nil {
 		return nil, err
 	}
 	content, err := dirhash.HashZip(archive.Name(), dirhash.Hash1)
