@@ -32,7 +32,10 @@ func (p *Provider) Create(ctx context.Context, spec provider.Spec) (*provider.Ha
 	var sweeping sync.WaitGroup
 	defer sweeping.Wait()
 	sweeping.Go(func() {
-		for range p.sweep(ctx, endedPods) {
+		for _, err := range p.sweep(ctx, endedPods) {
+			if err != nil {
+				return // the next sweep tries again
+			}
 		}
 	})
 
