@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"net/http"
 	"testing"
 	"time"
 	"unicode/utf8"
@@ -68,5 +69,58 @@ func TestBehavesLikeE2B(t *testing.T) {
 	}
 	if err := again.Kill(ctx); err != nil || must(sb.IsRunning(ctx)) {
 		t.Errorf("killed: %v", err)
+	}
+}
+
+func TestBackgroundCommands(t *testing.T) {
+	ctx := t.Context()
+	sb := must(compat.Create(ctx, compat.SandboxOpts{}))
+	defer sb.Native.Kill(ctx)
+
+	heard := make(chan string, 1)
+	echo := must(sb.Commands.Start(ctx, "cat", compat.CommandOpts{Stdin: true, OnStdout: func(s string) { heard <- s }}))
+	if err := echo.SendStdin("a"); err != nil || <-heard != "a" {
+		t.Fatalf("no echo: %v", err)
+	}
+	if err := echo.Kill(); err != nil {
+		t.Fatal(err)
+	}
+	if result, err := echo.Wait(); result.ExitCode != 137 || err == nil {
+		t.Errorf("killed: %+v, %v", result, err)
+	}
+
+	left := must(sb.Commands.Start(ctx, "until [ -e go ]; do sleep 0.01; done; echo on", compat.CommandOpts{}))
+	if err := left.SendStdin("a"); err == nil {
+		t.Error("a command without input took some")
+	}
+	if err := errors.Join(left.Disconnect(), sb.Files.Write(ctx, "go", "12")); err != nil {
+		t.Fatal(err)
+	}
+	if output, err := sb.Native.Attach(ctx, left.ID(), 0).Output(); string(output) != "on\n" || err != nil {
+		t.Errorf("after Disconnect: %q, %v", output, err)
+	}
+	if info := must(sb.Files.GetInfo(ctx, "go")); info.Size != 2 || sb.Files.Remove(ctx, "go") != nil || must(sb.Files.Exists(ctx, "go")) {
+		t.Errorf("GetInfo or Remove is wrong: %+v", info)
+	}
+}
+
+func TestCodeLifetimeAndHost(t *testing.T) {
+	ctx := t.Context()
+	sb := must(compat.Create(ctx, compat.SandboxOpts{}))
+	defer sb.Native.Kill(ctx)
+
+	var streamed string
+	run := must(sb.RunCode(ctx, "echo $A", compat.RunCodeOpts{Language: "bash", Envs: map[string]string{"A": "1"}, OnStdout: func(s string) { streamed += s }}))
+	if string(run.Stdout) != "1\n" || streamed != "1\n" {
+		t.Errorf("got %q, streamed %q", run.Stdout, streamed)
+	}
+	if err := sb.SetTimeout(ctx, 2*time.Hour); err != nil || time.Until(must(sb.GetInfo(ctx)).Deadline) < time.Hour {
+		t.Errorf("the deadline did not move: %v", err)
+	}
+	const serverPort = 9000
+	reply := must(http.Get("http://" + must(sb.GetHost(ctx, serverPort)) + "/health"))
+	defer reply.Body.Close()
+	if reply.StatusCode != http.StatusOK {
+		t.Errorf("got %s", reply.Status)
 	}
 }
