@@ -6,8 +6,11 @@ import (
 	"github.com/agent-sandbox-go/abx/contract"
 )
 
+const maxWords = 1 << 16
+
 // SplitCommand splits a command line into words as a POSIX shell would, but
-// expands nothing: $, *, > and | are ordinary text.
+// expands nothing: $, *, > and | are ordinary text. A line of more than
+// 65,536 words is contract.ErrCommandInvalid.
 func SplitCommand(line string) ([]string, error) {
 	var (
 		words  []string
@@ -15,7 +18,7 @@ func SplitCommand(line string) ([]string, error) {
 		inWord bool
 		quote  byte
 	)
-	for i := 0; i < len(line); i++ {
+	for i := 0; i < len(line) && len(words) <= maxWords; i++ {
 		c := line[i]
 		switch {
 		case quote != 0 && c == quote:
@@ -49,6 +52,9 @@ func SplitCommand(line string) ([]string, error) {
 	}
 	if inWord {
 		words = append(words, word.String())
+	}
+	if len(words) > maxWords {
+		return nil, contract.ErrCommandInvalid.Errorf("the command has more than %d words", maxWords)
 	}
 	return words, nil
 }

@@ -2,6 +2,7 @@ package admission
 
 import (
 	"cmp"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -28,10 +29,10 @@ type Command struct {
 // CommandLine splits a line and admits it, within the REST routes' limits on words.
 func (c *Call) CommandLine(line string, env map[string]string, cwd string) (Command, error) {
 	argv, err := policy.SplitCommand(line)
-	if err != nil {
+	if err != nil && !errors.Is(err, contract.ErrCommandInvalid) {
 		return Command{}, err
 	}
-	if len(argv) > maxCommandWords || slices.ContainsFunc(argv, func(word string) bool { return utf8.RuneCountInString(word) > maxWordLength }) {
+	if err != nil || len(argv) > maxCommandWords || slices.ContainsFunc(argv, func(word string) bool { return utf8.RuneCountInString(word) > maxWordLength }) {
 		return Command{}, c.label(contract.ErrCommandInvalid.Errorf("a command may have %d words of %d characters each", maxCommandWords, maxWordLength))
 	}
 	return c.Command(argv, env, cwd)

@@ -21,6 +21,7 @@ import (
 	"github.com/agent-sandbox-go/abx/contract/wire"
 	"github.com/agent-sandbox-go/abx/server/internal/admission"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/process"
+	"github.com/agent-sandbox-go/abx/server/internal/face/oversize"
 )
 
 const (
@@ -28,6 +29,9 @@ const (
 	metricsPath = "/metrics"
 
 	maxMessageBytes = 16 << 20
+	// maxStartBytes is twice what Linux usually lets a program have. It is lower
+	// because short arguments take many times their size once they are decoded.
+	maxStartBytes = 4 << 20
 )
 
 var (
@@ -62,7 +66,12 @@ func New(config Config) *Face {
 	f.services = sync.OnceValue(func() (s services) {
 		options := []connect.HandlerOption{
 			connect.WithCodec(jsonCodec{}),
-			connect.WithReadMaxBytes(maxMessageBytes),
+			connect.WithConditionalHandlerOptions(func(spec connect.Spec) []connect.HandlerOption {
+				if spec.Procedure == envdv1connect.ProcessStartProcedure {
+					return []connect.HandlerOption{oversize.Limit(maxStartBytes)}
+				}
+				return []connect.HandlerOption{oversize.Limit(maxMessageBytes)}
+			}),
 			connect.WithCompressMinBytes(math.MaxInt32), // Compressing would cost more than it saves.
 		}
 		_, s.process = envdv1connect.NewProcessHandler(processService{f}, options...)
@@ -154,6 +163,7 @@ func (f *Face) serveRPC(w http.ResponseWriter, r *http.Request, handler http.Han
 	}
 	c := &caller{face: f, identity: identity, request: r, user: basicUser(r.Header), writer: corkWriter{ResponseWriter: w}}
 	routed := r.WithContext(context.WithValue(r.Context(), callerKey{}, c))
+	routed.Body = oversize.Guard(r, maxMessageBytes)
 	routed.URL = new(*r.URL)
 	routed.URL.Path = "/" + service + r.URL.Path[1+strings.IndexByte(r.URL.Path[1:], '/'):]
 	handler.ServeHTTP(&c.writer, routed)

@@ -17,7 +17,10 @@ import (
 	"github.com/agent-sandbox-go/abx/server/internal/engine/process"
 )
 
-const maxCommandID = 64
+const (
+	maxCommandID = 64
+	maxArguments = 500_000
+)
 
 func (s processService) Start(ctx context.Context, req *envdv1.StartRequest, stream *connect.ServerStream[envdv1.StartResponse]) error {
 	out := &eventStream{caller: callerOf(ctx), named: req.GetCommandId() != ""}
@@ -94,6 +97,9 @@ func (c *caller) started(p *process.Process) bool {
 }
 
 func (c *caller) command(call *admission.Call, config *envdv1.ProcessConfig) (admission.Command, error) {
+	if len(config.GetArgs()) > maxArguments {
+		return admission.Command{}, contract.ErrCommandInvalid.Errorf("a command may have %d arguments", maxArguments).Suggest("Pass them through xargs.")
+	}
 	cwd := config.GetCwd()
 	if cwd != "" {
 		var err error

@@ -13,6 +13,7 @@ import (
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/wire"
 	"github.com/agent-sandbox-go/abx/server/internal/admission"
+	"github.com/agent-sandbox-go/abx/server/internal/face/oversize"
 	"github.com/agent-sandbox-go/abx/server/internal/route"
 )
 
@@ -60,8 +61,13 @@ func (f *face) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	}
 	defer call.Finish(errUndelivered)
 	limit := int64(call.Limit("max_request_bytes"))
-	p.build.Do(func() { p.handler = p.newHandler(limit) })
+	message := limit
+	if p.Upload != nil && (limit <= 0 || limit > maxPiece) {
+		message = maxPiece
+	}
+	p.build.Do(func() { p.handler = p.newHandler(int(message)) })
 	request = request.WithContext(admission.WithCall(request.Context(), call))
+	request.Body = oversize.Guard(request, int(message))
 	if p.Upload != nil && limit > 0 {
 		request.Body = http.MaxBytesReader(w, request.Body, limit)
 	}
@@ -71,12 +77,9 @@ func (f *face) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 // envelope lets one instance of Connect's generic handlers carry every message type.
 type envelope struct{ proto.Message }
 
-func (p *procedure) newHandler(limit int64) http.Handler {
-	if p.Upload != nil && (limit <= 0 || limit > maxPiece) {
-		limit = maxPiece
-	}
+func (p *procedure) newHandler(limit int) http.Handler {
 	options := connect.WithHandlerOptions(
-		connect.WithReadMaxBytes(int(limit)),
+		oversize.Limit(limit),
 		// Compressing costs more than it saves between a sandbox and its client.
 		connect.WithCompressMinBytes(1<<31-1),
 		connect.WithRequestInitializer(func(_ connect.Spec, message any) error {
