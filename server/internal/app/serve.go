@@ -8,7 +8,10 @@ import (
 )
 
 const (
-	headerLimit = time.Minute
+	headerTime     = 20 * time.Second
+	maxHeaderBytes = 256 << 10
+	// idleTime is above that of the proxies in front, so that they close a connection first.
+	idleTime = 11 * time.Minute
 	// shutdownGrace is how long calls in flight have to send their last bytes.
 	shutdownGrace = time.Second
 )
@@ -31,10 +34,12 @@ func (a *App) Serve(ctx context.Context, listeners ...Listener) error {
 	protocols.SetUnencryptedHTTP2(true)
 
 	failed := make(chan error, len(listeners))
+	open := &connections{limit: maxConnections}
 	var servers []*http.Server
 	for _, l := range listeners {
 		server := &http.Server{
-			Handler: a, Protocols: &protocols, ReadHeaderTimeout: headerLimit,
+			Handler: a, Protocols: &protocols, ConnState: open.track,
+			ReadHeaderTimeout: headerTime, MaxHeaderBytes: maxHeaderBytes, IdleTimeout: idleTime,
 			BaseContext: func(l net.Listener) context.Context { return context.WithValue(calls, listenAddress{}, l.Addr()) },
 		}
 		if l.Handler != nil {
