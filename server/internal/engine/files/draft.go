@@ -1,6 +1,7 @@
 package files
 
 import (
+	"hash/crc32"
 	"io"
 	"math/rand/v2"
 	"os"
@@ -118,11 +119,40 @@ func (d *draft) link(dir int, name string) error {
 	return err
 }
 
+// swapName returns a name in dir that is the caller's until release. While the directory's
+// lock is free it follows from the target's, so that the next write finds what a crash left.
+func swapName(dir int, target string) (name string, release func()) {
+	lock, err := openAt(dir, ".", unix.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return tempName(swapPrefix), func() {}
+	}
+	if name = usualSwapName(target); unix.Flock(lock, unix.LOCK_EX|unix.LOCK_NB) != nil {
+		name = tempName(swapPrefix)
+	}
+	return name, func() {
+		_ = unix.Flock(lock, unix.LOCK_UN) // A child that is starting has a copy of the descriptor.
+		unix.Close(lock)
+	}
+}
+
+func usualSwapName(target string) string {
+	return swapPrefix + strconv.FormatUint(uint64(crc32.ChecksumIEEE([]byte(target))), 36)
+}
+
 // replace puts the draft in the place of what has this name, in one step.
 func (d *draft) replace(dir int, name string) error {
 	if d.name == "" {
-		temp := tempName(swapPrefix)
-		if err := d.link(dir, temp); err != nil {
+		temp, release := swapName(dir, name)
+		defer release()
+		defer d.unname()
+		err := d.link(dir, temp)
+		if is(err, unix.EEXIST) { // A server was killed in the middle of this.
+			if unix.Unlinkat(dir, temp, 0) != nil {
+				temp = tempName(swapPrefix)
+			}
+			err = d.link(dir, temp)
+		}
+		if err != nil {
 			return err
 		}
 		d.dir, d.name = dir, temp

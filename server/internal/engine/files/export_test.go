@@ -7,3 +7,5 @@ func OpenStepwise(t *testing.T, on bool) {
 	was := noOpenat2.Swap(on)
 	t.Cleanup(func() { noOpenat2.Store(was) })
 }
+
+var UsualSwapName = usualSwapName

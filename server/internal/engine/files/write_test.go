@@ -227,3 +227,17 @@ func TestConcurrentWritesAreEachWhole(t *testing.T) {
 		t.Errorf("left %.30q", left)
 	}
 }
+
+func TestWriteClearsWhatAKilledServerLeft(t *testing.T) {
+	dir := tempDir(t)
+	left := files.UsualSwapName("file")
+	check(t, os.WriteFile(dir+"/file", []byte("old"), 0o644), os.WriteFile(dir+"/"+left, []byte("left"), 0o644))
+
+	// While the lock is held, the name may be that of a write in progress.
+	lock, err := os.Open(dir)
+	check(t, err, unix.Flock(int(lock.Fd()), unix.LOCK_EX), write(t, dir+"/file", "second", files.WriteOptions{}))
+	expectTree(t, dir, left+" -rw-r--r-- left", "file -rw-r--r-- second")
+
+	check(t, unix.Flock(int(lock.Fd()), unix.LOCK_UN), lock.Close(), write(t, dir+"/file", "third", files.WriteOptions{}))
+	expectTree(t, dir, "file -rw-r--r-- third")
+}
