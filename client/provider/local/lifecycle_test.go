@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agent-sandbox-go/abx/client"
+	"github.com/agent-sandbox-go/abx/client/internal/localstate"
 	"github.com/agent-sandbox-go/abx/client/internal/testbed"
 	"github.com/agent-sandbox-go/abx/contract"
 )
@@ -293,5 +294,20 @@ func TestUsage(t *testing.T) {
 	was, is := before.Usage, after.Usage
 	if disk := is.DiskBytes - was.DiskBytes; is.CPUSeconds-was.CPUSeconds < 0.19 || is.MemoryBytes < 64<<20 || was.MemoryBytes > 60<<20 || disk < 8<<20 || disk > 9<<20 {
 		t.Errorf("from %+v to %+v", was, is)
+	}
+}
+
+func TestCallDuringASupervisorsDeathSaysThatTheSandboxEnded(t *testing.T) {
+	h := newHost(t)
+	sb := h.create(client.Spec{})
+	pids := h.processes()
+	check(t, syscall.Kill(pids[0], syscall.SIGKILL))
+	testbed.Eventually(t, "the supervisor's end", func() bool { return !anyAlive(pids) })
+	// This draws out the moment in which its sockets have closed and its lock is still held.
+	held, err := localstate.Seize(h.state("sandboxes")[0])
+	check(t, err)
+	time.AfterFunc(50*time.Millisecond, func() { localstate.Release(held) })
+	if err := sb.SetLifetime(t.Context(), time.Hour); !errors.Is(err, contract.ErrSandboxNotFound) {
+		t.Error(err)
 	}
 }

@@ -4,14 +4,20 @@ import (
 	"context"
 	"errors"
 	"net"
+	"time"
 
 	"github.com/agent-sandbox-go/abx/client/internal/launch"
+	"github.com/agent-sandbox-go/abx/client/internal/localstate"
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/control"
 	"github.com/agent-sandbox-go/abx/contract/controlv1"
 	"github.com/agent-sandbox-go/abx/contract/controlv1/controlv1connect"
 )
+
+// dyingTime bounds how long a sandbox looks alive after its sockets have closed: a killed
+// supervisor lets go of its lock last.
+const dyingTime = 5 * time.Second
 
 // socketURL stands for whatever a route's Dial leads to.
 const socketURL = "http://localhost"
@@ -33,9 +39,13 @@ func (p *Provider) dialSupervisor(ctx context.Context, id string) (net.Conn, err
 
 // callError tells a sandbox that ended during a call from one that does not answer.
 func (p *Provider) callError(ctx context.Context, id string, err error) error {
-	if err = launch.CallError(ctx, err); errors.Is(err, contract.ErrConnection) {
+	err = launch.CallError(ctx, err)
+	for began := time.Now(); errors.Is(err, contract.ErrConnection) && time.Since(began) < dyingTime; {
 		if _, err := p.find(ctx, id); err != nil {
 			return err
+		}
+		if localstate.Wait(ctx) != nil {
+			break
 		}
 	}
 	return err

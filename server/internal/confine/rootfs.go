@@ -219,7 +219,7 @@ func makeTempDir(dir string) error {
 	if _, err := os.Lstat(dir); err == nil {
 		return nil
 	}
-	return errors.Join(os.MkdirAll(dir, 0o755), os.Chmod(dir, 0o777|fs.ModeSticky))
+	return cmp.Or(os.MkdirAll(dir, 0o755), os.Chmod(dir, 0o777|fs.ModeSticky))
 }
 
 func (r *rootFS) mountSystem() error {

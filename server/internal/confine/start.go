@@ -1,6 +1,7 @@
 package confine
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -115,7 +116,7 @@ func Start(plan Plan, files Files, admit func(pid int) error) (*Sandbox, error) 
 func makeDirs(plan Plan) error {
 	for _, name := range []string{ChangesDir, workDir, rootDir} {
 		dir := filepath.Join(plan.Dir, name)
-		if err := errors.Join(os.Mkdir(dir, 0o755), os.Chown(dir, plan.HostUID, plan.HostGID)); err != nil {
+		if err := cmp.Or(os.Mkdir(dir, 0o755), os.Chown(dir, plan.HostUID, plan.HostGID)); err != nil {
 			return err
 		}
 	}

@@ -6,6 +6,7 @@
 package layer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -57,7 +58,7 @@ func init() {
 // Save makes the directory target a layer that has, over image, the effect of changes
 // lying over below. below and image may be "". It copies changes, and shares the files of below.
 func Save(ctx context.Context, owner Owner, target, changes, below, image string) error {
-	if err := errors.Join(os.Mkdir(target, 0o755), os.Chown(target, owner.UID, owner.GID)); err != nil {
+	if err := cmp.Or(os.Mkdir(target, 0o755), os.Chown(target, owner.UID, owner.GID)); err != nil {
 		return err
 	}
 	_, err := runAsOwner(ctx, owner, saveStage, target, changes, below, image)

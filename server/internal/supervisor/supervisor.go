@@ -7,6 +7,7 @@ package supervisor
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"os"
@@ -19,7 +20,6 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/control"
 	"github.com/agent-sandbox-go/abx/contract/controlv1"
 	"github.com/agent-sandbox-go/abx/contract/controlv1/controlv1connect"
@@ -118,7 +118,7 @@ func closeStrays() {
 func (s *supervisor) listen(name string) (*net.UnixListener, error) {
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: confine.FDPath(dirFD) + "/" + name})
 	if err != nil {
-		return nil, contract.ErrSandboxCreation.Errorf("make a socket in %s: %w", s.GetDir(), err)
+		return nil, explain(fmt.Errorf("make a socket in %s: %w", s.GetDir(), err))
 	}
 	listener.SetUnlinkOnClose(false)
 	return listener, nil
