@@ -33,7 +33,7 @@ func cutAtRandom(proxy *testbed.Proxy, n int) (cuts func() int) {
 			return testbed.Pass
 		}
 		count++
-		return []testbed.Verdict{testbed.Cut, testbed.CutHalf}[count%2]
+		return []testbed.Verdict{testbed.Cut, testbed.CutInside}[count%2]
 	})
 	return func() int {
 		proxy.Judge(nil)

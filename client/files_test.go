@@ -67,7 +67,7 @@ func TestInterruptedWriteLeavesTheOldFile(t *testing.T) {
 		sent := 0
 		proxy.Judge(func(_ bool, chunk []byte) testbed.Verdict {
 			if sent += len(chunk); sent-len(chunk) < 2<<20 && sent >= 2<<20 {
-				return testbed.CutHalf
+				return testbed.CutInside
 			}
 			return testbed.Pass
 		})

@@ -2,6 +2,7 @@ package testbed
 
 import (
 	"context"
+	"math/rand/v2"
 	"net"
 	"sync"
 	"testing"
@@ -14,10 +15,10 @@ type Verdict int
 
 // The verdicts.
 const (
-	Pass    Verdict = iota
-	Cut             // close both sides without passing the chunk
-	CutHalf         // pass half of the chunk, then close both sides
-	Swallow         // pass nothing, and close nothing
+	Pass      Verdict = iota
+	Cut               // close both sides without passing the chunk
+	CutInside         // pass the chunk up to a random offset, then close both sides
+	Swallow           // pass nothing, and close nothing
 )
 
 // Proxy is a provider whose sandboxes are reached through a TCP proxy on loopback.
@@ -92,8 +93,13 @@ func (p *Proxy) serve(listener net.Listener, dial func(context.Context) (net.Con
 }
 
 func (p *Proxy) carry(to, from net.Conn, toServer bool) {
-	defer to.Close()
-	defer from.Close()
+	defer func() {
+		to.Close()
+		from.Close()
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		delete(p.conns, from)
+	}()
 	buffer := make([]byte, 32<<10)
 	for {
 		n, err := from.Read(buffer)
@@ -111,8 +117,8 @@ func (p *Proxy) carry(to, from net.Conn, toServer bool) {
 			if _, err := to.Write(buffer[:n]); err != nil {
 				return
 			}
-		case CutHalf:
-			_, _ = to.Write(buffer[:n/2])
+		case CutInside:
+			_, _ = to.Write(buffer[:rand.IntN(n+1)])
 			return
 		case Cut:
 			return

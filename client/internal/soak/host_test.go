@@ -1,0 +1,156 @@
+//go:build linux && !race
+
+package soak
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/agent-sandbox-go/abx/client"
+	"github.com/agent-sandbox-go/abx/client/internal/testbed"
+	"github.com/agent-sandbox-go/abx/client/provider/local"
+)
+
+// host runs local sandboxes. When its test ends, nothing of them may be left.
+type host struct {
+	*client.Client
+	t        *testing.T
+	home     string
+	provider *local.Provider
+}
+
+func newHost(t *testing.T, home string) *host {
+	needNamespaces(t)
+	p := must(local.New(local.Options{Home: home}))
+	h := &host{must(client.New(client.Options{Provider: p})), t, home, p}
+	sb, err := h.Create(t.Context(), client.Spec{})
+	if err != nil && strings.Contains(err.Error(), "the kernel refused") {
+		testbed.Missing(t, "this machine cannot run local sandboxes: %v", err)
+	}
+	check(t, err)
+	check(t, sb.Kill(t.Context()))
+	settle(t, func() error { return none(others()) })
+	before := h.traces()
+	t.Cleanup(func() {
+		if t.Failed() {
+			h.killAll()
+			return
+		}
+		settle(t, func() error { return h.traces().beyond(before) })
+	})
+	return h
+}
+
+func (h *host) killAll() {
+	ctx := context.Background()
+	for info, err := range h.List(ctx, client.Filter{}) {
+		if err = errors.Join(err, h.Kill(ctx, info.ID)); !errors.Is(err, client.ErrSandboxNotFound) {
+			check(h.t, err)
+		}
+	}
+	for snapshot, err := range h.Snapshots(ctx) {
+		check(h.t, errors.Join(err, h.DeleteSnapshot(ctx, snapshot.ID)))
+	}
+}
+
+func (h *host) count() (n int) {
+	for _, err := range h.List(context.Background(), client.Filter{}) {
+		check(h.t, err)
+		n++
+	}
+	return n
+}
+
+func (h *host) state() []string { return must(filepath.Glob(filepath.Join(h.home, "local/*/*"))) }
+
+// traces are what sandboxes could leave, on the host and in this process.
+type traces struct {
+	processes, files, mounts string
+	descriptors, goroutines  int
+}
+
+func (h *host) traces() traces {
+	return traces{
+		processes: fmt.Sprint(others()), files: fmt.Sprint(h.state()), mounts: string(must(os.ReadFile("/proc/self/mountinfo"))),
+		descriptors: len(must(os.ReadDir("/proc/self/fd"))), goroutines: runtime.NumGoroutine(),
+	}
+}
+
+func (now traces) beyond(before traces) error {
+	if now.descriptors <= before.descriptors && now.goroutines <= before.goroutines {
+		now.descriptors, now.goroutines = before.descriptors, before.goroutines
+	}
+	if now == before {
+		return nil
+	}
+	if now.mounts == before.mounts {
+		now.mounts, before.mounts = "", ""
+	}
+	stacks := make([]byte, 16<<10)
+	return fmt.Errorf("left: %+v\nbefore: %+v\n%s", now, before, stacks[:runtime.Stack(stacks, true)])
+}
+
+// others are the processes of this namespace, zombies too, but for its init and the tests.
+func others() (pids []int) {
+	for _, entry := range must(os.ReadDir("/proc")) {
+		if pid, _ := strconv.Atoi(entry.Name()); pid > 1 && pid != os.Getpid() {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+// settle waits until there is no complaint, and otherwise fails with the last.
+func settle(t *testing.T, complaint func() error) {
+	t.Helper()
+	err := complaint()
+	for deadline := time.Now().Add(30 * time.Second); err != nil && time.Now().Before(deadline); err = complaint() {
+		time.Sleep(2 * time.Millisecond)
+	}
+	check(t, err)
+}
+
+// together has 8 clients do the work count times in all, and stops at the first error.
+func together(t *testing.T, count int, work func(n int) error) {
+	t.Helper()
+	var next atomic.Int64
+	var clients sync.WaitGroup
+	for range 8 {
+		clients.Go(func() {
+			for n := int(next.Add(1)); n <= count && !t.Failed(); n = int(next.Add(1)) {
+				if err := work(n); err != nil {
+					t.Errorf("number %d: %v", n, err)
+				}
+			}
+		})
+	}
+	if clients.Wait(); t.Failed() {
+		t.FailNow()
+	}
+}
+
+// echo demands that a command says a number back.
+func echo(ctx context.Context, sb *client.Sandbox, n int) error {
+	said, err := sb.Command(ctx, "echo", strconv.Itoa(n)).Output()
+	if err == nil && string(said) != fmt.Sprintln(n) {
+		return fmt.Errorf("echo said %q", said)
+	}
+	return err
+}
+
+func none[T any](left []T) error {
+	if len(left) > 0 {
+		return fmt.Errorf("%v is left", left)
+	}
+	return nil
+}
