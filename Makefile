@@ -18,17 +18,18 @@ install:
 
 # The client and the CLI also run on macOS and Windows.
 cross:
-	GOOS=darwin $(STATIC) build ./client/... ./client/cmd/abx/...
-	GOOS=windows $(STATIC) build ./client/... ./client/cmd/abx/...
+	GOOS=darwin $(STATIC) build -trimpath ./client/... ./client/provider/kubernetes/... ./client/cmd/abx/...
+	GOOS=windows $(STATIC) build -trimpath ./client/... ./client/provider/kubernetes/... ./client/cmd/abx/...
 
 demo:
 	$(STATIC) run ./examples/quickstart
 
+# Tests build and run other modules' programs, so a cached result could be stale.
 test:
-	$(STATIC) test $(TESTFLAGS) $(PACKAGES)
+	$(STATIC) test -count=1 $(TESTFLAGS) $(PACKAGES)
 
 race:
-	CGO_ENABLED=1 go test -race $(TESTFLAGS) $(PACKAGES)
+	CGO_ENABLED=1 go test -count=1 -race $(TESTFLAGS) $(PACKAGES)
 
 # docs/performance.md describes these two. make test runs the soak's short forms.
 bench:
