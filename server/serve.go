@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"log/slog"
 	"net"
 	"net/http"
@@ -54,6 +55,9 @@ func (s *Server) serve(cmd *cobra.Command, _ []string) (err error) {
 		return err
 	}
 	defer assembled.Close()
+	if s.launch != nil {
+		go assembled.Envd.Warm()
+	}
 	log := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 	listeners, err := listen(assembled, from, log)
 	if err != nil {
@@ -78,7 +82,9 @@ func listen(assembled *app.App, from settings, log *slog.Logger) ([]app.Listener
 		log.Info("there is no token, so only this machine can connect: set " + settingVariables[tokenKey] + ", or pass --host")
 	}
 	open := func(port int64) (net.Listener, error) {
-		listener, err := net.Listen("tcp", net.JoinHostPort(host, strconv.FormatInt(port, 10)))
+		var config net.ListenConfig
+		config.SetMultipathTCP(false) // No client asks for it, and it is slower to set up.
+		listener, err := config.Listen(context.Background(), "tcp", net.JoinHostPort(host, strconv.FormatInt(port, 10)))
 		if err != nil {
 			return nil, contract.ErrConfig.Errorf("%w", err).Suggest("Stop what uses the port, or choose another address or port.")
 		}

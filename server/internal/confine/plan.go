@@ -71,6 +71,8 @@ const (
 type order struct {
 	Plan
 	Binary string
+	// SharedEtc are the paths in the host's /etc to show, if it has them.
+	SharedEtc []string
 	// Trees are mounts that the outside half has cloned, as descriptors by their place inside.
 	Trees map[string]int
 	// Inherited is the number of descriptors, from 3, that the server keeps.

@@ -77,7 +77,7 @@ func gather(o *order) (*rootFS, error) {
 	system := []string{processorsDir}
 	if o.HostSystem {
 		system = append(system, systemDirs...)
-		etc, err := r.takePresent(sharedEtc(), os.Stat)
+		etc, err := r.takePresent(o.SharedEtc, os.Stat)
 		r.etc, errs = etc, append(errs, err)
 	}
 	var err error

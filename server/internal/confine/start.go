@@ -59,9 +59,6 @@ func Start(plan Plan, files Files, admit func(pid int) error) (*Sandbox, error) 
 		return nil, err
 	}
 	o := order{Plan: plan, Binary: binary, Trees: map[string]int{}, Shifted: plan.HostUID != os.Geteuid()}
-	if err := makeDirs(plan); err != nil {
-		return nil, err
-	}
 	extra := slices.Concat(files.Inherited, files.Cgroups)
 	o.Env = append(slices.Clone(plan.Env), confinedEnv+"="+describeCgroups(3+len(files.Inherited), files))
 	if files.OOMEvents != nil {
@@ -102,7 +99,11 @@ func Start(plan Plan, files Files, admit func(pid int) error) (*Sandbox, error) 
 		return nil, fmt.Errorf("%w to create the namespaces: %w", ErrRefused, errors.Unwrap(err))
 	}
 	sandbox := &Sandbox{Init: cmd.Process}
-	if err = admit(cmd.Process.Pid); err == nil {
+	// All this is done while the first process is starting up.
+	if plan.HostSystem {
+		o.SharedEtc = sharedEtc()
+	}
+	if err = cmp.Or(makeDirs(plan), admit(cmd.Process.Pid)); err == nil {
 		err = sandbox.converse(link, o)
 	}
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"net/http"
 	"os"
@@ -17,6 +18,7 @@ import (
 	"sync"
 	"time"
 
+	"connectrpc.com/connect"
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 
@@ -80,7 +82,8 @@ func supervise([]string) error {
 		return err
 	}
 	api := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		_, service := controlv1connect.NewSupervisorServiceHandler(s) // most sandboxes get one call
+		// Most sandboxes get one call, and a compressor takes a megabyte.
+		_, service := controlv1connect.NewSupervisorServiceHandler(s, connect.WithCompressMinBytes(math.MaxInt32))
 		service.ServeHTTP(w, r)
 	})}
 	go func() { _ = api.Serve(listener) }()

@@ -14,12 +14,15 @@ import (
 	"sync"
 
 	"connectrpc.com/connect"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/contract/envdv1"
 	"github.com/agent-sandbox-go/abx/contract/envdv1/envdv1connect"
 	"github.com/agent-sandbox-go/abx/contract/policy"
 	"github.com/agent-sandbox-go/abx/contract/wire"
 	"github.com/agent-sandbox-go/abx/server/internal/admission"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/account"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/process"
 	"github.com/agent-sandbox-go/abx/server/internal/face/oversize"
 )
@@ -50,36 +53,46 @@ type Config struct {
 // Face is the http.Handler of the envd protocol.
 type Face struct {
 	Config
-	services func() services
-	watchers watchers
-	load     cpuLoad
-}
-
-type services struct {
-	process, filesystem http.Handler
-	errors              *connect.ErrorWriter
+	process, filesystem func() http.Handler
+	watchers            watchers
+	load                cpuLoad
 }
 
 // New returns a Face.
 func New(config Config) *Face {
 	f := &Face{Config: config}
-	f.services = sync.OnceValue(func() (s services) {
-		options := []connect.HandlerOption{
-			connect.WithCodec(jsonCodec{}),
-			connect.WithConditionalHandlerOptions(func(spec connect.Spec) []connect.HandlerOption {
-				if spec.Procedure == envdv1connect.ProcessStartProcedure {
-					return []connect.HandlerOption{oversize.Limit(maxStartBytes)}
-				}
-				return []connect.HandlerOption{oversize.Limit(maxMessageBytes)}
-			}),
-			connect.WithCompressMinBytes(math.MaxInt32), // Compressing would cost more than it saves.
-		}
-		_, s.process = envdv1connect.NewProcessHandler(processService{f}, options...)
-		_, s.filesystem = envdv1connect.NewFilesystemHandler(filesystemService{f}, options...)
-		s.errors = connect.NewErrorWriter()
-		return s
+	f.process = sync.OnceValue(func() http.Handler {
+		_, handler := envdv1connect.NewProcessHandler(processService{f}, connect.WithConditionalHandlerOptions(handlerOptions))
+		return handler
+	})
+	f.filesystem = sync.OnceValue(func() http.Handler {
+		_, handler := envdv1connect.NewFilesystemHandler(filesystemService{f}, connect.WithConditionalHandlerOptions(handlerOptions))
+		return handler
 	})
 	return f
+}
+
+func handlerOptions(spec connect.Spec) []connect.HandlerOption {
+	most := maxMessageBytes
+	if spec.Procedure == envdv1connect.ProcessStartProcedure {
+		most = maxStartBytes
+	}
+	return []connect.HandlerOption{
+		connect.WithCodec(jsonCodec{}), oversize.Limit(most),
+		connect.WithCompressMinBytes(math.MaxInt32), // Compressing would cost more than it saves.
+	}
+}
+
+// Warm builds what the first command would otherwise wait for.
+func (f *Face) Warm() {
+	f.process()
+	for _, message := range []proto.Message{
+		&envdv1.StartRequest{}, &envdv1.ProcessConfig{}, &envdv1.StartResponse{}, &envdv1.ProcessEvent{},
+		&envdv1.ProcessEvent_StartEvent{}, &envdv1.ProcessEvent_DataEvent{}, &envdv1.ProcessEvent_EndEvent{},
+	} {
+		proto.Size(message)
+	}
+	account.Own()
 }
 
 // Close ends the polling watchers.
@@ -105,9 +118,9 @@ func (f *Face) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	var err error
 	switch path, read := r.URL.Path, r.Method == http.MethodGet || r.Method == http.MethodHead; {
 	case strings.HasPrefix(path, processPrefix):
-		f.serveRPC(w, r, f.services().process, envdv1connect.ProcessName, contract.EndpointShell)
+		f.serveRPC(w, r, f.process(), envdv1connect.ProcessName, contract.EndpointShell)
 	case strings.HasPrefix(path, filesystemPrefix):
-		f.serveRPC(w, r, f.services().filesystem, envdv1connect.FilesystemName, contract.EndpointFilesStat)
+		f.serveRPC(w, r, f.filesystem(), envdv1connect.FilesystemName, contract.EndpointFilesStat)
 	case path == wire.FilesPath && read:
 		err = f.download(w, r)
 	case path == wire.FilesPath && r.Method == http.MethodPost:
@@ -158,7 +171,7 @@ func AllowOrigin(gate *admission.Gate, w http.ResponseWriter, r *http.Request) (
 func (f *Face) serveRPC(w http.ResponseWriter, r *http.Request, handler http.Handler, service string, typical contract.EndpointID) {
 	identity, err := f.authenticate(r, typical)
 	if err != nil {
-		_ = f.services().errors.Write(w, r, wire.ToRPCError(err))
+		_ = connect.NewErrorWriter().Write(w, r, wire.ToRPCError(err))
 		return
 	}
 	c := &caller{face: f, identity: identity, request: r, user: basicUser(r.Header), writer: corkWriter{ResponseWriter: w}}
