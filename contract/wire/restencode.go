@@ -3,6 +3,7 @@ package wire
 import (
 	"encoding/base64"
 	"encoding/json"
+	"io"
 	"math"
 	"slices"
 	"strconv"
@@ -29,7 +30,61 @@ func AppendRequest(dst []byte, request proto.Message) []byte {
 	return encoder{sparse: true}.message(dst, request.ProtoReflect())
 }
 
-type encoder struct{ sparse bool }
+// WriteReply writes what [AppendReply] gives, a piece at a time. Escaped, a
+// command's output can take six times its own size.
+func WriteReply(w io.Writer, reply proto.Message) (err error) {
+	write := func(piece []byte) {
+		if err == nil {
+			_, err = w.Write(piece)
+		}
+	}
+	write(encoder{spill: write}.message(nil, reply.ProtoReflect()))
+	return err
+}
+
+// pieceSize is a multiple of 3, so that pieces of base64 need no padding.
+const pieceSize = 48 << 10
+
+type encoder struct {
+	sparse bool
+	// spill, if set, takes what has been encoded so far.
+	spill func([]byte)
+}
+
+// quoted appends a string whose inside comes from encode.
+func (e encoder) quoted(dst []byte, text string, encode func(dst []byte, text string) []byte, cut func(text string) int) []byte {
+	dst = append(dst, '"')
+	for e.spill != nil && len(dst)+len(text) > pieceSize && text != "" {
+		size := len(text)
+		if size > pieceSize {
+			size = cut(text)
+		}
+		dst, text = encode(dst, text[:size]), text[size:]
+		e.spill(dst)
+		dst = dst[:0]
+	}
+	return append(encode(dst, text), '"')
+}
+
+func (e encoder) text(dst []byte, text string) []byte {
+	return e.quoted(dst, text, appendEscaped, func(text string) int {
+		for size := pieceSize; size > pieceSize-utf8.UTFMax; size-- {
+			if utf8.RuneStart(text[size]) {
+				return size
+			}
+		}
+		return pieceSize
+	})
+}
+
+func (e encoder) base64(dst, data []byte) []byte {
+	return e.quoted(dst, view(data), func(dst []byte, text string) []byte {
+		return base64.StdEncoding.AppendEncode(dst, []byte(text))
+	}, func(string) int { return pieceSize })
+}
+
+// view spares a copy of output, which may be many megabytes and is only read here.
+func view(data []byte) string { return unsafe.String(unsafe.SliceData(data), len(data)) }
 
 func (e encoder) message(dst []byte, m protoreflect.Message) []byte {
 	if f := findField(m, (*field).GetBody); f != nil {
@@ -64,7 +119,7 @@ func (e encoder) members(dst []byte, m protoreflect.Message) []byte {
 		default:
 			dst = e.scalar(dst, f, f.Kind(), value)
 			if f.is(abxv1.Encoding_ENCODING_TEXT) && !utf8.Valid(value.Bytes()) {
-				dst = appendBase64(appendKey(append(dst, ','), f.key+exactSuffix), value.Bytes())
+				dst = e.base64(appendKey(append(dst, ','), f.key+exactSuffix), value.Bytes())
 			}
 		}
 		dst = append(dst, ',')
@@ -96,7 +151,7 @@ func (e encoder) scalar(dst []byte, f *field, kind protoreflect.Kind, value prot
 		return strconv.AppendFloat(dst, value.Float(), 'f', -1, 64)
 	case protoreflect.StringKind:
 		if !f.is(abxv1.Encoding_ENCODING_JSON) {
-			return appendString(dst, value.String())
+			return e.text(dst, value.String())
 		}
 		if value.String() == "" {
 			return append(dst, "null"...)
@@ -104,10 +159,9 @@ func (e encoder) scalar(dst []byte, f *field, kind protoreflect.Kind, value prot
 		return append(dst, value.String()...)
 	case protoreflect.BytesKind:
 		if f.is(abxv1.Encoding_ENCODING_TEXT) {
-			// Output may be many megabytes, and is only read here.
-			return appendString(dst, unsafe.String(unsafe.SliceData(value.Bytes()), len(value.Bytes())))
+			return e.text(dst, view(value.Bytes()))
 		}
-		return appendBase64(dst, value.Bytes())
+		return e.base64(dst, value.Bytes())
 	case protoreflect.MessageKind:
 		if object, ok := value.Message().Interface().(*structpb.Struct); ok {
 			text, _ := json.Marshal(object.AsMap()) // AsMap gives only what JSON can hold.
@@ -129,17 +183,15 @@ func closeWith(dst []byte, bracket byte) []byte {
 
 func appendKey(dst []byte, key string) []byte { return append(appendString(dst, key), ':') }
 
-func appendBase64(dst, data []byte) []byte {
-	return append(base64.StdEncoding.AppendEncode(append(dst, '"'), data), '"')
-}
+func appendString(dst []byte, text string) []byte { return encoder{}.text(dst, text) }
 
-// appendString replaces invalid UTF-8. It escapes the Unicode line breaks,
+// appendEscaped replaces invalid UTF-8. It escapes the Unicode line breaks,
 // at which some readers of event streams split.
-func appendString(dst []byte, text string) []byte {
+func appendEscaped(dst []byte, text string) []byte {
 	const hex = "0123456789abcdef"
 	// With room for the usual escapes and for what follows, a long text is copied once.
 	room := len(text) + len(text)/16 + strings.Count(text, "\n") + strings.Count(text, `"`) + 2
-	dst = append(slices.Grow(dst, room), '"')
+	dst = slices.Grow(dst, room)
 	start := 0
 	for i, r := range text {
 		if r >= ' ' && r != '"' && r != '\\' && r != utf8.RuneError && r != '\u0085' && r != '\u2028' && r != '\u2029' {
@@ -153,5 +205,5 @@ func appendString(dst []byte, text string) []byte {
 			dst = append(dst, '\\', 'u', hex[r>>12], hex[r>>8&15], hex[r>>4&15], hex[r&15])
 		}
 	}
-	return append(append(dst, text[start:]...), '"')
+	return append(dst, text[start:]...)
 }

@@ -144,6 +144,18 @@ func frame(message string) string {
 	return string(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(message)))) + message
 }
 
+// The reply to this is 192 MiB of escapes.
+func TestOutputLimit(t *testing.T) {
+	s := newServer(t, t.TempDir())
+	s.refusal("output of /shell", 5*time.Second, func() string {
+		reply := must(http.Post(s.daemon.URL()+"/shell", "application/json",
+			strings.NewReader(`{"command":"sh -c 'head -c 20000000 /dev/zero; head -c 20000000 /dev/zero >&2'"}`)))
+		defer reply.Body.Close()
+		must(io.CopyN(io.Discard, reply.Body, 192<<20))
+		return string(must(io.ReadAll(reply.Body)))
+	}, `"truncated":true`)
+}
+
 func TestEntryLimits(t *testing.T) {
 	if !*full {
 		t.Skip("these limits are reached only by make soak")

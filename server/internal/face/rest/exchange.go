@@ -132,8 +132,13 @@ func (b codedBody) Read(p []byte) (int, error) {
 }
 
 func (x *exchange) reply(out proto.Message, err error) error {
-	if err == nil {
+	switch {
+	case err != nil:
+	case proto.Size(out) <= replyBuffer:
 		writeJSON(x.w, http.StatusOK, wire.AppendReply(make([]byte, 0, 256), out))
+	default:
+		x.w.Header().Set("Content-Type", jsonType)
+		_ = wire.WriteReply(x.w, out) // A caller who has gone needs no reply.
 	}
 	return err
 }
