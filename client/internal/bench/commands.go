@@ -7,7 +7,6 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
-	"os/exec"
 	"sync"
 )
 
@@ -20,14 +19,6 @@ const (
 )
 
 func runTrue(d *daemon) error { return d.run(protobuf, digest{}, "true") }
-
-// runHere is the floor of a command: the same work without a server.
-func runHere(want digest, argv ...string) error {
-	var stdout, stderr digest
-	cmd := exec.Command(argv[0], argv[1:]...)
-	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	return errors.Join(cmd.Run(), want.expect(stdout))
-}
 
 func trueHere() error { return runHere(digest{}, "true") }
 

@@ -5,35 +5,11 @@ package main
 import (
 	"bytes"
 	"errors"
-	"net/http"
 	"os"
 	"time"
-
-	"github.com/agent-sandbox-go/abx/contract/wire"
 )
 
 const transferMiB = 256
-
-// serveBare is the floor of a transfer. It checks nothing, and its upload is not atomic.
-func serveBare(port string) error {
-	http.HandleFunc("GET /health", func(http.ResponseWriter, *http.Request) {})
-	http.HandleFunc("GET "+wire.FilesPath, func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("Content-Type", "application/octet-stream")
-		http.ServeFile(w, r, r.FormValue("path"))
-	})
-	http.HandleFunc("POST "+wire.FilesPath, func(w http.ResponseWriter, r *http.Request) {
-		path := r.URL.Query().Get("path")
-		_ = os.Remove(path) // ext4 flushes a file that was truncated
-		file, err := os.Create(path)
-		if err == nil {
-			err = errors.Join(copyBuffered(file, r.Body), file.Close())
-		}
-		if err != nil {
-			http.Error(w, err.Error(), http.StatusInternalServerError)
-		}
-	})
-	return http.ListenAndServe("127.0.0.1:"+port, nil)
-}
 
 // each makes contestants of abx, envd and the bare handler.
 func (b *bench) each(work func(*daemon) (time.Duration, error)) []contestant {

@@ -7,12 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"os/exec"
-	"strconv"
-	"syscall"
+	"net"
+	"net/http"
+	"strings"
 
-	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/agent-sandbox-go/abx/contract/envdv1"
@@ -38,8 +36,16 @@ func keystrokes(press func(key []byte) error, screen func() ([]byte, error)) con
 	})
 }
 
+func reading(screen io.Reader) func() ([]byte, error) {
+	shown := make([]byte, 16)
+	return func() ([]byte, error) {
+		n, err := screen.Read(shown)
+		return shown[:n], err
+	}
+}
+
 func (b *bench) echo() (_ []row, err error) {
-	contestants := make([]contestant, 5)
+	contestants := make([]contestant, 6)
 	for i, d := range []*daemon{b.abx, b.peer} {
 		if d == nil {
 			continue
@@ -56,22 +62,27 @@ func (b *bench) echo() (_ []row, err error) {
 		return nil, err
 	}
 	defer stop()
-	shown := make([]byte, 16)
-	screen := func() ([]byte, error) {
-		n, err := master.Read(shown)
-		return shown[:n], err
-	}
-	if _, err := screen(); err != nil {
+	contestants[4] = keystrokes(func(key []byte) error { _, err := master.Write(key); return err }, reading(master))
+	shown, err := b.bare.send(http.MethodGet, bareTerminalPath, "", nil)
+	if err != nil {
 		return nil, err
 	}
-	contestants[4] = keystrokes(func(key []byte) error { _, err := master.Write(key); return err }, screen)
+	defer shown.Close()
+	keys, err := b.bare.hold(bareTerminalPath)
+	if err != nil {
+		return nil, err
+	}
+	defer keys.Close()
+	contestants[5] = keystrokes(keys.send, reading(shown))
 	t, err := b.contest(50, contestants...)
 	if err != nil {
 		return nil, err
 	}
 	return []row{
-		timeRow("Terminal echo, held stream", 0.5, t[0], t[1], t[4]),
-		timeRow("Terminal echo, a call for each key", 0, t[2], t[3], t[4]),
+		timeRow("Terminal echo over a held stream; envd with a call for each key", 0.5, t[0], t[3], t[4]),
+		timeRow("The same; envd over a held stream too", 0.5, t[0], t[1], t[4]),
+		{work: "The same, beside a bare handler", unit: milliseconds, abx: t[0].median(), rivalName: "`net/http`", rival: t[5].median()},
+		timeRow("Terminal echo, both with a call for each key", 0, t[2], t[3], t[4]),
 	}, nil
 }
 
@@ -79,7 +90,7 @@ type terminal struct {
 	*daemon
 	selector *envdv1.ProcessSelector
 	output   *events
-	input    *io.PipeWriter
+	input    *heldRequest
 }
 
 func (d *daemon) openTerminal() (*terminal, error) {
@@ -90,22 +101,19 @@ func (d *daemon) openTerminal() (*terminal, error) {
 		return nil, err
 	}
 	_, first, err := output.next()
-	keys, input := io.Pipe()
-	t := &terminal{d, &envdv1.ProcessSelector{Selector: &envdv1.ProcessSelector_Pid{Pid: first.GetStart().GetPid()}}, output, input}
+	t := &terminal{d, &envdv1.ProcessSelector{Selector: &envdv1.ProcessSelector_Pid{Pid: first.GetStart().GetPid()}}, output, nil}
 	if err == nil {
 		_, err = t.screen()
+	}
+	if err == nil {
+		t.input, err = d.hold(processService + "StreamInput")
 	}
 	if err != nil {
 		return nil, errors.Join(err, output.Close())
 	}
-	go func() {
-		_, err := d.post(processService+"StreamInput", "application/connect+proto", keys)
-		keys.CloseWithError(err)
-	}()
-	_, err = input.Write(protobuf.frame(&envdv1.StreamInputRequest{
+	return t, t.input.send(protobuf.frame(&envdv1.StreamInputRequest{
 		Event: &envdv1.StreamInputRequest_Start{Start: &envdv1.StreamInputRequest_StartEvent{Process: t.selector}},
 	}))
-	return t, err
 }
 
 func typed(key []byte) *envdv1.ProcessInput {
@@ -113,10 +121,9 @@ func typed(key []byte) *envdv1.ProcessInput {
 }
 
 func (t *terminal) streamKey(key []byte) error {
-	_, err := t.input.Write(protobuf.frame(&envdv1.StreamInputRequest{
+	return t.input.send(protobuf.frame(&envdv1.StreamInputRequest{
 		Event: &envdv1.StreamInputRequest_Data{Data: &envdv1.StreamInputRequest_DataEvent{Input: typed(key)}},
 	}))
-	return err
 }
 
 func (t *terminal) sendKey(key []byte) error {
@@ -145,21 +152,20 @@ func (t *terminal) close() {
 	t.output.Close()
 }
 
-// terminalHere is the floor: the same program on a terminal of this process.
-func terminalHere() (master *os.File, stop func(), err error) {
-	if master, err = os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0); err != nil {
-		return nil, nil, err
+// heldRequest is a request whose body never ends. Each piece is sent by the caller
+// itself, where net/http would add a switch of threads to every key.
+type heldRequest struct{ net.Conn }
+
+func (d *daemon) hold(path string) (*heldRequest, error) {
+	host := strings.TrimPrefix(d.url, "http://")
+	conn, err := net.Dial("tcp", host)
+	if err == nil {
+		_, err = fmt.Fprintf(conn, "POST %s HTTP/1.1\r\nHost: %s\r\nContent-Type: application/connect+proto\r\nTransfer-Encoding: chunked\r\n\r\n", path, host)
 	}
-	number, err := unix.IoctlGetInt(int(master.Fd()), unix.TIOCGPTN)
-	if err = errors.Join(err, unix.IoctlSetPointerInt(int(master.Fd()), unix.TIOCSPTLCK, 0)); err != nil {
-		return nil, nil, err
-	}
-	slave, err := os.OpenFile("/dev/pts/"+strconv.Itoa(number), os.O_RDWR|unix.O_NOCTTY, 0)
-	if err != nil {
-		return nil, nil, err
-	}
-	defer slave.Close()
-	cmd := exec.Command(echoProgram[0], echoProgram[1:]...)
-	cmd.Stdin, cmd.Stdout, cmd.SysProcAttr = slave, slave, &syscall.SysProcAttr{Setsid: true, Setctty: true}
-	return master, func() { master.Close(); _ = cmd.Wait() }, cmd.Start()
+	return &heldRequest{conn}, err
+}
+
+func (r *heldRequest) send(piece []byte) error {
+	_, err := fmt.Fprintf(r, "%x\r\n%s\r\n", len(piece), piece)
+	return err
 }
