@@ -117,6 +117,146 @@ const (
 	EndpointBrowserPDF EndpointID = "browser_pdf"
 	// EndpointBrowserConsole returns the console messages since the last call.
 	EndpointBrowserConsole EndpointID = "browser_console"
+	// EndpointAgentsSessionsCreate makes a session, and starts a turn if there is input.
+	EndpointAgentsSessionsCreate EndpointID = "agents_sessions_create"
+	// EndpointAgentsSessionsList lists the caller's sessions.
+	EndpointAgentsSessionsList EndpointID = "agents_sessions_list"
+	// EndpointAgentsSessionsGet describes a session.
+	EndpointAgentsSessionsGet EndpointID = "agents_sessions_get"
+	// EndpointAgentsSessionsUpdate replaces a session's metadata.
+	EndpointAgentsSessionsUpdate EndpointID = "agents_sessions_update"
+	// EndpointAgentsSessionsDelete cancels a session's turns, and removes it with its artifacts.
+	EndpointAgentsSessionsDelete EndpointID = "agents_sessions_delete"
+	// EndpointAgentsSessionsEventsCreate queues a turn, or cancels the running one.
+	EndpointAgentsSessionsEventsCreate EndpointID = "agents_sessions_events_create"
+	// EndpointAgentsSessionsEventsStream streams a session's events until it is next idle.
+	EndpointAgentsSessionsEventsStream EndpointID = "agents_sessions_events_stream"
+	// EndpointAgentsSessionsItemsList lists the items of all of a session's turns.
+	EndpointAgentsSessionsItemsList EndpointID = "agents_sessions_items_list"
+	// EndpointAgentsSessionsTurnsList lists a session's turns.
+	EndpointAgentsSessionsTurnsList EndpointID = "agents_sessions_turns_list"
+	// EndpointAgentsSessionsTurnsGet describes a turn.
+	EndpointAgentsSessionsTurnsGet EndpointID = "agents_sessions_turns_get"
+	// EndpointAgentsSessionsTurnsItemsList lists a turn's items.
+	EndpointAgentsSessionsTurnsItemsList EndpointID = "agents_sessions_turns_items_list"
+	// EndpointAgentsArtifactsList lists the copies of the files that a session's turns wrote.
+	EndpointAgentsArtifactsList EndpointID = "agents_artifacts_list"
+	// EndpointAgentsArtifactsGet describes an artifact.
+	EndpointAgentsArtifactsGet EndpointID = "agents_artifacts_get"
+	// EndpointAgentsArtifactsDelete removes an artifact, and leaves the file in the workspace.
+	EndpointAgentsArtifactsDelete EndpointID = "agents_artifacts_delete"
+	// EndpointAgentsArtifactsContent reads an artifact.
+	EndpointAgentsArtifactsContent EndpointID = "agents_artifacts_content"
+	// EndpointAgentsTracesList lists a trace of each finished turn, if traces are on.
+	EndpointAgentsTracesList EndpointID = "agents_traces_list"
+	// EndpointAgentsSubagentsList lists the helpers that a session's agent announced.
+	EndpointAgentsSubagentsList EndpointID = "agents_subagents_list"
+	// EndpointAgentsSubagentsGet describes a subagent.
+	EndpointAgentsSubagentsGet EndpointID = "agents_subagents_get"
+	// EndpointAgentsSubagentsItemsList lists the items of all of a subagent's turns.
+	EndpointAgentsSubagentsItemsList EndpointID = "agents_subagents_items_list"
+	// EndpointAgentsSubagentsTurnsList lists a subagent's turns.
+	EndpointAgentsSubagentsTurnsList EndpointID = "agents_subagents_turns_list"
+	// EndpointAgentsSubagentsTurnsGet describes a subagent's turn.
+	EndpointAgentsSubagentsTurnsGet EndpointID = "agents_subagents_turns_get"
+	// EndpointAgentsSubagentsTurnsItemsList lists the items of a subagent's turn.
+	EndpointAgentsSubagentsTurnsItemsList EndpointID = "agents_subagents_turns_items_list"
+	// EndpointAgentsRuntimesList lists the coding agents that the server knows, and whether each is installed.
+	EndpointAgentsRuntimesList EndpointID = "agents_runtimes_list"
+	// EndpointAgentsEnvironmentsCreate binds a directory and variables, and writes files there.
+	EndpointAgentsEnvironmentsCreate EndpointID = "agents_environments_create"
+	// EndpointAgentsEnvironmentsList lists the caller's environments.
+	EndpointAgentsEnvironmentsList EndpointID = "agents_environments_list"
+	// EndpointAgentsEnvironmentTemplatesCreate saves variables and files for later environments.
+	EndpointAgentsEnvironmentTemplatesCreate EndpointID = "agents_environment_templates_create"
+	// EndpointAgentsEnvironmentTemplatesList lists the caller's environment templates.
+	EndpointAgentsEnvironmentTemplatesList EndpointID = "agents_environment_templates_list"
+	// EndpointAgentsEnvironmentTemplatesGet describes an environment template, without its values and content.
+	EndpointAgentsEnvironmentTemplatesGet EndpointID = "agents_environment_templates_get"
+	// EndpointAgentsEnvironmentTemplatesUpdate replaces the given fields of an environment template.
+	EndpointAgentsEnvironmentTemplatesUpdate EndpointID = "agents_environment_templates_update"
+	// EndpointAgentsEnvironmentTemplatesDelete removes an environment template.
+	EndpointAgentsEnvironmentTemplatesDelete EndpointID = "agents_environment_templates_delete"
+	// EndpointAgentsEnvironmentsGet describes an environment.
+	EndpointAgentsEnvironmentsGet EndpointID = "agents_environments_get"
+	// EndpointAgentsEnvironmentFilesCreate writes a new file in an environment's directory.
+	EndpointAgentsEnvironmentFilesCreate EndpointID = "agents_environment_files_create"
+	// EndpointAgentsEnvironmentFilesList lists the regular files in an environment's directory.
+	EndpointAgentsEnvironmentFilesList EndpointID = "agents_environment_files_list"
+	// EndpointAgentsCannotExecutorRegistration refuses, since a sandbox has no remote executor to register.
+	EndpointAgentsCannotExecutorRegistration EndpointID = "agents_cannot_executor_registration"
+	// EndpointAgentsCannotExecutorChannel refuses, since a sandbox has no remote executor to connect.
+	EndpointAgentsCannotExecutorChannel EndpointID = "agents_cannot_executor_channel"
+	// EndpointAgentsDefinitionsCreate saves an agent.
+	EndpointAgentsDefinitionsCreate EndpointID = "agents_definitions_create"
+	// EndpointAgentsDefinitionsList lists the caller's saved agents.
+	EndpointAgentsDefinitionsList EndpointID = "agents_definitions_list"
+	// EndpointAgentsDefinitionsGet describes a saved agent.
+	EndpointAgentsDefinitionsGet EndpointID = "agents_definitions_get"
+	// EndpointAgentsDefinitionsUpdate replaces the given fields of a saved agent.
+	EndpointAgentsDefinitionsUpdate EndpointID = "agents_definitions_update"
+	// EndpointAgentsDefinitionsDelete removes a saved agent, of which its sessions keep a copy.
+	EndpointAgentsDefinitionsDelete EndpointID = "agents_definitions_delete"
+	// EndpointAgentsVaultsCreate makes a vault.
+	EndpointAgentsVaultsCreate EndpointID = "agents_vaults_create"
+	// EndpointAgentsVaultsList lists the caller's vaults.
+	EndpointAgentsVaultsList EndpointID = "agents_vaults_list"
+	// EndpointAgentsVaultsGet describes a vault.
+	EndpointAgentsVaultsGet EndpointID = "agents_vaults_get"
+	// EndpointAgentsVaultsUpdate replaces the given fields of a vault.
+	EndpointAgentsVaultsUpdate EndpointID = "agents_vaults_update"
+	// EndpointAgentsVaultsDelete removes a vault and its credentials.
+	EndpointAgentsVaultsDelete EndpointID = "agents_vaults_delete"
+	// EndpointAgentsVaultCredentialsCreate stores a token for an MCP server.
+	EndpointAgentsVaultCredentialsCreate EndpointID = "agents_vault_credentials_create"
+	// EndpointAgentsVaultCredentialsList lists a vault's credentials.
+	EndpointAgentsVaultCredentialsList EndpointID = "agents_vault_credentials_list"
+	// EndpointAgentsVaultCredentialsGet describes a credential, without its token.
+	EndpointAgentsVaultCredentialsGet EndpointID = "agents_vault_credentials_get"
+	// EndpointAgentsVaultCredentialsUpdate replaces a credential's token or metadata, from the next turn on.
+	EndpointAgentsVaultCredentialsUpdate EndpointID = "agents_vault_credentials_update"
+	// EndpointAgentsVaultCredentialsDelete removes a credential.
+	EndpointAgentsVaultCredentialsDelete EndpointID = "agents_vault_credentials_delete"
+	// EndpointAgentsResponsesCreate runs one turn, and waits for it unless it is in the background.
+	EndpointAgentsResponsesCreate EndpointID = "agents_responses_create"
+	// EndpointAgentsResponsesConnect opens a WebSocket on which responses are asked for and streamed.
+	EndpointAgentsResponsesConnect EndpointID = "agents_responses_connect"
+	// EndpointAgentsCannotResponsesInputTokens refuses, since only the agent knows what it sends to its model.
+	EndpointAgentsCannotResponsesInputTokens EndpointID = "agents_cannot_responses_input_tokens"
+	// EndpointAgentsResponsesCompact has the agent shorten a conversation.
+	EndpointAgentsResponsesCompact EndpointID = "agents_responses_compact"
+	// EndpointAgentsResponsesGet describes a response.
+	EndpointAgentsResponsesGet EndpointID = "agents_responses_get"
+	// EndpointAgentsResponsesDelete removes a response, and with the last one its conversation.
+	EndpointAgentsResponsesDelete EndpointID = "agents_responses_delete"
+	// EndpointAgentsResponsesCancel stops a response, and waits until its processes are gone.
+	EndpointAgentsResponsesCancel EndpointID = "agents_responses_cancel"
+	// EndpointAgentsResponsesInputItems lists the messages that a response was given.
+	EndpointAgentsResponsesInputItems EndpointID = "agents_responses_input_items"
+	// EndpointAgentsModelsList lists the caller's saved agents, and then the installed runtimes.
+	EndpointAgentsModelsList EndpointID = "agents_models_list"
+	// EndpointAgentsModelsGet describes a saved agent or an installed runtime as a model.
+	EndpointAgentsModelsGet EndpointID = "agents_models_get"
+	// EndpointAgentsCannotModelsDelete refuses, since a sandbox has no fine-tuned models.
+	EndpointAgentsCannotModelsDelete EndpointID = "agents_cannot_models_delete"
+	// EndpointAgentsFilesCreate keeps content that environments and templates can name by its id.
+	EndpointAgentsFilesCreate EndpointID = "agents_files_create"
+	// EndpointAgentsWebhooksCreate registers a webhook, and shows its signing secret.
+	EndpointAgentsWebhooksCreate EndpointID = "agents_webhooks_create"
+	// EndpointAgentsWebhooksList lists the caller's webhooks.
+	EndpointAgentsWebhooksList EndpointID = "agents_webhooks_list"
+	// EndpointAgentsWebhooksGet describes a webhook, without its secret.
+	EndpointAgentsWebhooksGet EndpointID = "agents_webhooks_get"
+	// EndpointAgentsWebhooksUpdate replaces the given fields of a webhook.
+	EndpointAgentsWebhooksUpdate EndpointID = "agents_webhooks_update"
+	// EndpointAgentsWebhooksDelete removes a webhook, and the deliveries that wait for it.
+	EndpointAgentsWebhooksDelete EndpointID = "agents_webhooks_delete"
+	// EndpointAgentsWebhooksRotateSecret gives a webhook a new signing secret, and shows it.
+	EndpointAgentsWebhooksRotateSecret EndpointID = "agents_webhooks_rotate_secret"
+	// EndpointAgentsWebhooksTest sends a webhook one event now.
+	EndpointAgentsWebhooksTest EndpointID = "agents_webhooks_test"
+	// EndpointAgentsWebhookEventTypes lists the events that a webhook can ask for.
+	EndpointAgentsWebhookEventTypes EndpointID = "agents_webhook_event_types"
 )
 
 var endpoints = []Endpoint{
@@ -409,5 +549,373 @@ var endpoints = []Endpoint{
 		ID: EndpointBrowserConsole, Method: "GET", Path: "/browser/console", Group: GroupBrowser,
 		Summary: "Returns the console messages since the last call.",
 		Scopes:  []string{"browser:use"},
+	},
+	{
+		ID: EndpointAgentsSessionsCreate, Method: "POST", Path: "/v1/agents/sessions", Group: GroupAgents,
+		Summary:      "Makes a session, and starts a turn if there is input.",
+		Scopes:       []string{"agents:use"},
+		PathOp:       "exec",
+		RunsPrograms: true,
+	},
+	{
+		ID: EndpointAgentsSessionsList, Method: "GET", Path: "/v1/agents/sessions", Group: GroupAgents,
+		Summary: "Lists the caller's sessions.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsSessionsGet, Method: "GET", Path: "/v1/agents/sessions/{id}", Group: GroupAgents,
+		Summary: "Describes a session.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsSessionsUpdate, Method: "POST", Path: "/v1/agents/sessions/{id}", Group: GroupAgents,
+		Summary: "Replaces a session's metadata.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsSessionsDelete, Method: "DELETE", Path: "/v1/agents/sessions/{id}", Group: GroupAgents,
+		Summary: "Cancels a session's turns, and removes it with its artifacts.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsSessionsEventsCreate, Method: "POST", Path: "/v1/agents/sessions/{id}/events", Group: GroupAgents,
+		Summary:      "Queues a turn, or cancels the running one.",
+		Scopes:       []string{"agents:use"},
+		RunsPrograms: true,
+	},
+	{
+		ID: EndpointAgentsSessionsEventsStream, Method: "GET", Path: "/v1/agents/sessions/{id}/events", Group: GroupAgents,
+		Summary:   "Streams a session's events until it is next idle.",
+		Scopes:    []string{"agents:use"},
+		Streaming: true,
+	},
+	{
+		ID: EndpointAgentsSessionsItemsList, Method: "GET", Path: "/v1/agents/sessions/{id}/items", Group: GroupAgents,
+		Summary: "Lists the items of all of a session's turns.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsSessionsTurnsList, Method: "GET", Path: "/v1/agents/sessions/{id}/turns", Group: GroupAgents,
+		Summary: "Lists a session's turns.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsSessionsTurnsGet, Method: "GET", Path: "/v1/agents/sessions/{id}/turns/{turn_id}", Group: GroupAgents,
+		Summary: "Describes a turn.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsSessionsTurnsItemsList, Method: "GET", Path: "/v1/agents/sessions/{id}/turns/{turn_id}/items", Group: GroupAgents,
+		Summary: "Lists a turn's items.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsArtifactsList, Method: "GET", Path: "/v1/agents/sessions/{id}/artifacts", Group: GroupAgents,
+		Summary: "Lists the copies of the files that a session's turns wrote.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsArtifactsGet, Method: "GET", Path: "/v1/agents/sessions/{id}/artifacts/{artifact_id}", Group: GroupAgents,
+		Summary: "Describes an artifact.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsArtifactsDelete, Method: "DELETE", Path: "/v1/agents/sessions/{id}/artifacts/{artifact_id}", Group: GroupAgents,
+		Summary: "Removes an artifact, and leaves the file in the workspace.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsArtifactsContent, Method: "GET", Path: "/v1/agents/sessions/{id}/artifacts/{artifact_id}/content", Group: GroupAgents,
+		Summary: "Reads an artifact.",
+		Scopes:  []string{"agents:use"},
+		PathOp:  "read",
+	},
+	{
+		ID: EndpointAgentsTracesList, Method: "GET", Path: "/v1/agents/sessions/{id}/traces", Group: GroupAgents,
+		Summary: "Lists a trace of each finished turn, if traces are on.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsSubagentsList, Method: "GET", Path: "/v1/agents/sessions/{id}/subagents", Group: GroupAgents,
+		Summary: "Lists the helpers that a session's agent announced.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsSubagentsGet, Method: "GET", Path: "/v1/agents/sessions/{id}/subagents/{subagent_id}", Group: GroupAgents,
+		Summary: "Describes a subagent.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsSubagentsItemsList, Method: "GET", Path: "/v1/agents/sessions/{id}/subagents/{subagent_id}/items", Group: GroupAgents,
+		Summary: "Lists the items of all of a subagent's turns.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsSubagentsTurnsList, Method: "GET", Path: "/v1/agents/sessions/{id}/subagents/{subagent_id}/turns", Group: GroupAgents,
+		Summary: "Lists a subagent's turns.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsSubagentsTurnsGet, Method: "GET", Path: "/v1/agents/sessions/{id}/subagents/{subagent_id}/turns/{turn_id}", Group: GroupAgents,
+		Summary: "Describes a subagent's turn.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsSubagentsTurnsItemsList, Method: "GET", Path: "/v1/agents/sessions/{id}/subagents/{subagent_id}/turns/{turn_id}/items", Group: GroupAgents,
+		Summary: "Lists the items of a subagent's turn.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsRuntimesList, Method: "GET", Path: "/v1/agents/runtimes", Group: GroupAgents,
+		Summary: "Lists the coding agents that the server knows, and whether each is installed.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsEnvironmentsCreate, Method: "POST", Path: "/v1/agents/environments", Group: GroupAgents,
+		Summary: "Binds a directory and variables, and writes files there.",
+		Scopes:  []string{"agents:use"},
+		PathOp:  "write",
+		Limits:  []Limit{{"max_request_bytes", 67108864}},
+	},
+	{
+		ID: EndpointAgentsEnvironmentsList, Method: "GET", Path: "/v1/agents/environments", Group: GroupAgents,
+		Summary: "Lists the caller's environments.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsEnvironmentTemplatesCreate, Method: "POST", Path: "/v1/agents/environments/templates", Group: GroupAgents,
+		Summary: "Saves variables and files for later environments.",
+		Scopes:  []string{"agents:use"},
+		Limits:  []Limit{{"max_request_bytes", 67108864}},
+	},
+	{
+		ID: EndpointAgentsEnvironmentTemplatesList, Method: "GET", Path: "/v1/agents/environments/templates", Group: GroupAgents,
+		Summary: "Lists the caller's environment templates.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsEnvironmentTemplatesGet, Method: "GET", Path: "/v1/agents/environments/templates/{environment_template_id}", Group: GroupAgents,
+		Summary: "Describes an environment template, without its values and content.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsEnvironmentTemplatesUpdate, Method: "POST", Path: "/v1/agents/environments/templates/{environment_template_id}", Group: GroupAgents,
+		Summary: "Replaces the given fields of an environment template.",
+		Scopes:  []string{"agents:use"},
+		Limits:  []Limit{{"max_request_bytes", 67108864}},
+	},
+	{
+		ID: EndpointAgentsEnvironmentTemplatesDelete, Method: "DELETE", Path: "/v1/agents/environments/templates/{environment_template_id}", Group: GroupAgents,
+		Summary: "Removes an environment template.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsEnvironmentsGet, Method: "GET", Path: "/v1/agents/environments/{environment_id}", Group: GroupAgents,
+		Summary: "Describes an environment.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsEnvironmentFilesCreate, Method: "POST", Path: "/v1/agents/environments/{environment_id}/files", Group: GroupAgents,
+		Summary: "Writes a new file in an environment's directory.",
+		Scopes:  []string{"agents:use"},
+		PathOp:  "write",
+		Limits:  []Limit{{"max_request_bytes", 67108864}},
+	},
+	{
+		ID: EndpointAgentsEnvironmentFilesList, Method: "GET", Path: "/v1/agents/environments/{environment_id}/files", Group: GroupAgents,
+		Summary: "Lists the regular files in an environment's directory.",
+		Scopes:  []string{"agents:use"},
+		PathOp:  "read",
+	},
+	{
+		ID: EndpointAgentsCannotExecutorRegistration, Method: "POST", Path: "/v1/agents/environments/{environment_id}/register", Group: GroupAgents,
+		Summary: "Refuses, since a sandbox has no remote executor to register.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsCannotExecutorChannel, Method: "GET", Path: "/v1/agents/environments/{environment_id}/connect", Group: GroupAgents,
+		Summary: "Refuses, since a sandbox has no remote executor to connect.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsDefinitionsCreate, Method: "POST", Path: "/v1/agents", Group: GroupAgents,
+		Summary: "Saves an agent.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsDefinitionsList, Method: "GET", Path: "/v1/agents", Group: GroupAgents,
+		Summary: "Lists the caller's saved agents.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsDefinitionsGet, Method: "GET", Path: "/v1/agents/{agent_id}", Group: GroupAgents,
+		Summary: "Describes a saved agent.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsDefinitionsUpdate, Method: "POST", Path: "/v1/agents/{agent_id}", Group: GroupAgents,
+		Summary: "Replaces the given fields of a saved agent.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsDefinitionsDelete, Method: "DELETE", Path: "/v1/agents/{agent_id}", Group: GroupAgents,
+		Summary: "Removes a saved agent, of which its sessions keep a copy.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsVaultsCreate, Method: "POST", Path: "/v1/vaults", Group: GroupAgents,
+		Summary: "Makes a vault.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsVaultsList, Method: "GET", Path: "/v1/vaults", Group: GroupAgents,
+		Summary: "Lists the caller's vaults.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsVaultsGet, Method: "GET", Path: "/v1/vaults/{vault_id}", Group: GroupAgents,
+		Summary: "Describes a vault.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsVaultsUpdate, Method: "POST", Path: "/v1/vaults/{vault_id}", Group: GroupAgents,
+		Summary: "Replaces the given fields of a vault.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsVaultsDelete, Method: "DELETE", Path: "/v1/vaults/{vault_id}", Group: GroupAgents,
+		Summary: "Removes a vault and its credentials.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsVaultCredentialsCreate, Method: "POST", Path: "/v1/vaults/{vault_id}/credentials", Group: GroupAgents,
+		Summary: "Stores a token for an MCP server.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsVaultCredentialsList, Method: "GET", Path: "/v1/vaults/{vault_id}/credentials", Group: GroupAgents,
+		Summary: "Lists a vault's credentials.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsVaultCredentialsGet, Method: "GET", Path: "/v1/vaults/{vault_id}/credentials/{credential_id}", Group: GroupAgents,
+		Summary: "Describes a credential, without its token.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsVaultCredentialsUpdate, Method: "POST", Path: "/v1/vaults/{vault_id}/credentials/{credential_id}", Group: GroupAgents,
+		Summary: "Replaces a credential's token or metadata, from the next turn on.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsVaultCredentialsDelete, Method: "DELETE", Path: "/v1/vaults/{vault_id}/credentials/{credential_id}", Group: GroupAgents,
+		Summary: "Removes a credential.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsResponsesCreate, Method: "POST", Path: "/v1/responses", Group: GroupAgents,
+		Summary:      "Runs one turn, and waits for it unless it is in the background.",
+		Scopes:       []string{"agents:use"},
+		PathOp:       "exec",
+		RunsPrograms: true,
+	},
+	{
+		ID: EndpointAgentsResponsesConnect, Method: "GET", Path: "/v1/responses", Group: GroupAgents,
+		Summary:      "Opens a WebSocket on which responses are asked for and streamed.",
+		Scopes:       []string{"agents:use"},
+		RunsPrograms: true,
+		Streaming:    true,
+	},
+	{
+		ID: EndpointAgentsCannotResponsesInputTokens, Method: "POST", Path: "/v1/responses/input_tokens", Group: GroupAgents,
+		Summary: "Refuses, since only the agent knows what it sends to its model.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsResponsesCompact, Method: "POST", Path: "/v1/responses/compact", Group: GroupAgents,
+		Summary:      "Has the agent shorten a conversation.",
+		Scopes:       []string{"agents:use"},
+		RunsPrograms: true,
+	},
+	{
+		ID: EndpointAgentsResponsesGet, Method: "GET", Path: "/v1/responses/{response_id}", Group: GroupAgents,
+		Summary: "Describes a response.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsResponsesDelete, Method: "DELETE", Path: "/v1/responses/{response_id}", Group: GroupAgents,
+		Summary: "Removes a response, and with the last one its conversation.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsResponsesCancel, Method: "POST", Path: "/v1/responses/{response_id}/cancel", Group: GroupAgents,
+		Summary: "Stops a response, and waits until its processes are gone.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsResponsesInputItems, Method: "GET", Path: "/v1/responses/{response_id}/input_items", Group: GroupAgents,
+		Summary: "Lists the messages that a response was given.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsModelsList, Method: "GET", Path: "/v1/models", Group: GroupAgents,
+		Summary: "Lists the caller's saved agents, and then the installed runtimes.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsModelsGet, Method: "GET", Path: "/v1/models/{model}", Group: GroupAgents,
+		Summary: "Describes a saved agent or an installed runtime as a model.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsCannotModelsDelete, Method: "DELETE", Path: "/v1/models/{model}", Group: GroupAgents,
+		Summary: "Refuses, since a sandbox has no fine-tuned models.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsFilesCreate, Method: "POST", Path: "/v1/files", Group: GroupAgents,
+		Summary: "Keeps content that environments and templates can name by its id.",
+		Scopes:  []string{"agents:use"},
+		Limits:  []Limit{{"max_request_bytes", 67108864}},
+	},
+	{
+		ID: EndpointAgentsWebhooksCreate, Method: "POST", Path: "/v1/webhook_endpoints", Group: GroupAgents,
+		Summary: "Registers a webhook, and shows its signing secret.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsWebhooksList, Method: "GET", Path: "/v1/webhook_endpoints", Group: GroupAgents,
+		Summary: "Lists the caller's webhooks.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsWebhooksGet, Method: "GET", Path: "/v1/webhook_endpoints/{webhook_endpoint_id}", Group: GroupAgents,
+		Summary: "Describes a webhook, without its secret.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsWebhooksUpdate, Method: "POST", Path: "/v1/webhook_endpoints/{webhook_endpoint_id}", Group: GroupAgents,
+		Summary: "Replaces the given fields of a webhook.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsWebhooksDelete, Method: "DELETE", Path: "/v1/webhook_endpoints/{webhook_endpoint_id}", Group: GroupAgents,
+		Summary: "Removes a webhook, and the deliveries that wait for it.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsWebhooksRotateSecret, Method: "POST", Path: "/v1/webhook_endpoints/{webhook_endpoint_id}/rotate_secret", Group: GroupAgents,
+		Summary: "Gives a webhook a new signing secret, and shows it.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsWebhooksTest, Method: "POST", Path: "/v1/webhook_endpoints/{webhook_endpoint_id}/test", Group: GroupAgents,
+		Summary: "Sends a webhook one event now.",
+		Scopes:  []string{"agents:use"},
+	},
+	{
+		ID: EndpointAgentsWebhookEventTypes, Method: "GET", Path: "/v1/webhook_event_types", Group: GroupAgents,
+		Summary: "Lists the events that a webhook can ask for.",
+		Scopes:  []string{"agents:use"},
 	},
 }

@@ -105,6 +105,7 @@ type Error struct {
 
 	// The rest are zero unless they apply.
 	Endpoint   EndpointID
+	Param      string        // the field of the request that was refused, in the agents group
 	Rule       string        // the policy rule that turned the endpoint off
 	Scope      string        // the first scope that the caller lacks
 	Identity   string        // who lacks it

@@ -192,6 +192,54 @@ const (
 	ErrForeignOrigin ErrorKind = "foreign_origin"
 	// ErrRedirect is E3006. The reply is a redirect, which is never followed.
 	ErrRedirect ErrorKind = "redirect"
+	// ErrObjectNotFound is E9000. The caller has no session, agent or other object of this id.
+	ErrObjectNotFound ErrorKind = "object_not_found"
+	// ErrModelNotFound is E9000. No saved agent or installed runtime has this name.
+	ErrModelNotFound ErrorKind = "model_not_found"
+	// ErrCursorNotFound is E9000. The list has no entry of the id that a page is to follow.
+	ErrCursorNotFound ErrorKind = "cursor_not_found"
+	// ErrNotLocal is E9000. The route or the runtime has no meaning in a sandbox.
+	ErrNotLocal ErrorKind = "not_local"
+	// ErrIdempotencyMismatch is E9000. The Idempotency-Key was used with another body.
+	ErrIdempotencyMismatch ErrorKind = "idempotency_mismatch"
+	// ErrAgentsLimit is E9000. The caller has as many of these objects as the server allows.
+	ErrAgentsLimit ErrorKind = "agents_limit"
+	// ErrAgentsLocked is E9002. The server lets nobody change saved agents.
+	ErrAgentsLocked ErrorKind = "agents_locked"
+	// ErrEventsExpired is E9000. The events that a stream is to go on with are no longer kept.
+	ErrEventsExpired ErrorKind = "events_expired"
+	// ErrToolResultUnsupported is E9000. A session was sent the result of a tool, which the agent runs itself.
+	ErrToolResultUnsupported ErrorKind = "tool_result_unsupported"
+	// ErrWorkspaceFileExists is E9000. The workspace has a file of other content at this path.
+	ErrWorkspaceFileExists ErrorKind = "workspace_file_exists"
+	// ErrWorkspaceFileTooLarge is E9000. A file for a workspace is above the limit.
+	ErrWorkspaceFileTooLarge ErrorKind = "workspace_file_too_large"
+	// ErrUploadNotFound is E9000. The caller has no upload of this id.
+	ErrUploadNotFound ErrorKind = "upload_not_found"
+	// ErrWorkspacePathRefused is E9000. The path leaves the workspace, crosses a link or would configure an agent.
+	ErrWorkspacePathRefused ErrorKind = "workspace_path_refused"
+	// ErrCredentialAmbiguous is E9000. Several credentials fit a tool's server.
+	ErrCredentialAmbiguous ErrorKind = "credential_ambiguous"
+	// ErrCredentialNotFound is E9000. No attached vault has the tool's credential.
+	ErrCredentialNotFound ErrorKind = "credential_not_found"
+	// ErrCredentialMismatch is E9000. The tool's credential is for another server.
+	ErrCredentialMismatch ErrorKind = "credential_mismatch"
+	// ErrCredentialUnavailable is E9000. A secret was deleted, or was stored under another token of the server.
+	ErrCredentialUnavailable ErrorKind = "credential_unavailable"
+	// ErrCredentialExpired is E9000. A credential has passed its expires_at.
+	ErrCredentialExpired ErrorKind = "credential_expired"
+	// ErrWebhookDelivery is E9000. A webhook's address cannot be reached, or is not public.
+	ErrWebhookDelivery ErrorKind = "webhook_delivery"
+	// ErrWebSocketRequired is E9000. The route takes only WebSocket connections.
+	ErrWebSocketRequired ErrorKind = "websocket_required"
+	// ErrResponseNotLatest is E9000. A conversation can go on only from its newest response.
+	ErrResponseNotLatest ErrorKind = "response_not_latest"
+	// ErrNotCancellable is E9000. The response is over.
+	ErrNotCancellable ErrorKind = "not_cancellable"
+	// ErrCompactUnsupported is E9000. The runtime cannot shorten a conversation.
+	ErrCompactUnsupported ErrorKind = "compact_unsupported"
+	// ErrCompactFailed is E9000. The agent failed to shorten the conversation.
+	ErrCompactFailed ErrorKind = "compact_failed"
 )
 
 var catalogue = []errorSpec{
@@ -286,4 +334,28 @@ var catalogue = []errorSpec{
 	{ErrElementNotFound, "E9000", 404, "ValueError", "", "not_found", "The selector matches nothing on the page.", "Check the selector against the page's content.", []error{ErrServer}},
 	{ErrForeignOrigin, "E9002", 403, "PolicyDenied", "foreign_origin", "permission_denied", "A server without a token refuses what may come from a web page.", "Set ABX_SERVER_TOKEN, or call the server as localhost and without an Origin header.", []error{ErrPolicyDenied}},
 	{ErrRedirect, "E3006", 0, "BindingError", "", "", "The reply is a redirect, which is never followed.", "Use the address that it leads to as the base URL.", []error{ErrProtocol}},
+	{ErrObjectNotFound, "E9000", 404, "not_found_error", "resource_not_found", "not_found", "The caller has no session, agent or other object of this id.", "Check the id, and that this token made the object.", []error{ErrServer}},
+	{ErrModelNotFound, "E9000", 404, "not_found_error", "model_not_found", "not_found", "No saved agent or installed runtime has this name.", "List the models.", []error{ErrServer}},
+	{ErrCursorNotFound, "E9000", 404, "not_found_error", "agents.cursor_not_found", "not_found", "The list has no entry of the id that a page is to follow.", "Pass the last_id of the page before, or start again.", []error{ErrServer}},
+	{ErrNotLocal, "E9000", 404, "not_found_error", "agents.not_implemented_locally", "not_found", "The route or the runtime has no meaning in a sandbox.", "List the runtimes to see what this server offers.", []error{ErrServer}},
+	{ErrIdempotencyMismatch, "E9000", 409, "invalid_request_error", "idempotency.mismatch", "failed_precondition", "The Idempotency-Key was used with another body.", "Use a new key for a new request.", []error{ErrServer}},
+	{ErrAgentsLimit, "E9000", 400, "invalid_request_error", "agents.limit_exceeded", "failed_precondition", "The caller has as many of these objects as the server allows.", "Delete some, or wait for some to end.", []error{ErrServer}},
+	{ErrAgentsLocked, "E9002", 403, "permission_error", "agents.definitions_locked", "permission_denied", "The server lets nobody change saved agents.", "Use an agent that is saved already, or describe one in the session.", []error{ErrPolicyDenied}},
+	{ErrEventsExpired, "E9000", 400, "invalid_request_error", "agents.events_expired", "failed_precondition", "The events that a stream is to go on with are no longer kept.", "List the items, and stream from the present.", []error{ErrServer}},
+	{ErrToolResultUnsupported, "E9000", 400, "invalid_request_error", "agents.tool_result_unsupported", "failed_precondition", "A session was sent the result of a tool, which the agent runs itself.", "Offer the tool on an MCP server.", []error{ErrServer}},
+	{ErrWorkspaceFileExists, "E9000", 400, "invalid_request_error", "agents.file_exists", "failed_precondition", "The workspace has a file of other content at this path.", "Choose another path, or remove that file.", []error{ErrServer}},
+	{ErrWorkspaceFileTooLarge, "E9000", 400, "invalid_request_error", "agents.file_too_large", "failed_precondition", "A file for a workspace is above the limit.", "Send it through the file endpoints, or raise ABX_AGENTS_MAX_FILE_BYTES.", []error{ErrServer}},
+	{ErrUploadNotFound, "E9000", 400, "invalid_request_error", "agents.file_not_found", "failed_precondition", "The caller has no upload of this id.", "Upload the file again.", []error{ErrServer}},
+	{ErrWorkspacePathRefused, "E9000", 400, "invalid_request_error", "agents.path_refused", "failed_precondition", "The path leaves the workspace, crosses a link or would configure an agent.", "Choose an ordinary path in the workspace.", []error{ErrServer}},
+	{ErrCredentialAmbiguous, "E9000", 400, "invalid_request_error", "agents.credential_ambiguous", "failed_precondition", "Several credentials fit a tool's server.", "Choose one with the tool's credential_id.", []error{ErrServer}},
+	{ErrCredentialNotFound, "E9000", 400, "invalid_request_error", "agents.credential_not_found", "failed_precondition", "No attached vault has the tool's credential.", "Add its vault to vault_ids.", []error{ErrServer}},
+	{ErrCredentialMismatch, "E9000", 400, "invalid_request_error", "agents.credential_mismatch", "failed_precondition", "The tool's credential is for another server.", "Choose one of the same scheme, host and port.", []error{ErrServer}},
+	{ErrCredentialUnavailable, "E9000", 400, "invalid_request_error", "agents.credential_unavailable", "failed_precondition", "A secret was deleted, or was stored under another token of the server.", "Send the secret again, or make a new session.", []error{ErrServer}},
+	{ErrCredentialExpired, "E9000", 400, "invalid_request_error", "agents.credential_expired", "failed_precondition", "A credential has passed its expires_at.", "Update it with a new token.", []error{ErrServer}},
+	{ErrWebhookDelivery, "E9000", 400, "invalid_request_error", "agents.webhook_delivery_failed", "failed_precondition", "A webhook's address cannot be reached, or is not public.", "Check its URL, and that the sandbox may connect to it.", []error{ErrServer}},
+	{ErrWebSocketRequired, "E9000", 400, "invalid_request_error", "agents.websocket_upgrade_required", "failed_precondition", "The route takes only WebSocket connections.", "Connect with a WebSocket, or use POST.", []error{ErrServer}},
+	{ErrResponseNotLatest, "E9000", 400, "invalid_request_error", "agents.previous_response_not_latest", "failed_precondition", "A conversation can go on only from its newest response.", "Name the newest response, or start a new conversation.", []error{ErrServer}},
+	{ErrNotCancellable, "E9000", 400, "invalid_request_error", "agents.not_cancellable", "failed_precondition", "The response is over.", "Read its status.", []error{ErrServer}},
+	{ErrCompactUnsupported, "E9000", 400, "invalid_request_error", "agents.compact_unsupported", "failed_precondition", "The runtime cannot shorten a conversation.", "Start a new conversation, or give the runtime a compact_prompt.", []error{ErrServer}},
+	{ErrCompactFailed, "E9000", 400, "invalid_request_error", "agents.compact_failed", "failed_precondition", "The agent failed to shorten the conversation.", "Read the message for the cause.", []error{ErrServer}},
 }

@@ -123,7 +123,7 @@ func TestEveryProcedureIsAdmittedAsItsEndpoint(t *testing.T) {
 			for j := range service.Methods().Len() {
 				method := service.Methods().Get(j)
 				endpoint := proto.GetExtension(method.Options(), abxv1.E_Endpoint).(*abxv1.Endpoint)
-				if endpoint.GetGroup() == abxv1.Group_GROUP_CORE || endpoint.GetPlain() {
+				if endpoint.GetGroup() == abxv1.Group_GROUP_CORE || endpoint.GetPlain() != nil {
 					continue
 				}
 				tried++

@@ -46,12 +46,17 @@ type call struct {
 
 func (c *Client) begin(caller context.Context, id contract.EndpointID, request proto.Message) (*call, error) {
 	endpoint, _ := contract.LookupEndpoint(id)
+	path, query := wire.Target(endpoint, request)
+	return c.beginAt(caller, endpoint, path, query, max(c.timeout, runTime(request)))
+}
+
+func (c *Client) beginAt(caller context.Context, endpoint contract.Endpoint, path string, query url.Values, timeout time.Duration) (*call, error) {
 	x := &call{client: c, endpoint: endpoint, base: c.base, caller: caller}
 	if endpoint.Method == socketMethod {
 		x.base = c.socketBase
 	}
 	var err error
-	if x.target, err = x.base.resolve(wire.Target(endpoint, request)); err != nil {
+	if x.target, err = x.base.resolve(path, query); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithCancelCause(caller)
@@ -59,7 +64,7 @@ func (c *Client) begin(caller context.Context, id contract.EndpointID, request p
 		cancel(errClosed)
 	}
 	unwatch := context.AfterFunc(c.life, func() { cancel(errClosed) })
-	x.ctx, x.timer = ctx, time.AfterFunc(max(c.timeout, runTime(request)), func() { cancel(errTimeout) })
+	x.ctx, x.timer = ctx, time.AfterFunc(timeout, func() { cancel(errTimeout) })
 	x.end = func() {
 		unwatch()
 		x.timer.Stop()
@@ -133,15 +138,21 @@ func (x *call) roundTrip(request *http.Request) (*http.Response, error) {
 
 func (x *call) readReply(response *http.Response, reply proto.Message) error {
 	defer response.Body.Close()
-	body, err := io.ReadAll(io.LimitReader(response.Body, maxReply+1))
-	if len(body) > maxReply {
-		err = tooLarge()
-	} else if err == nil {
+	body, err := readWhole(response.Body)
+	if err == nil {
 		if err = wire.UnmarshalReply(body, reply); err != nil {
 			err = wire.NameReleases(contract.AsError(err), response.Header)
 		}
 	}
 	return x.fail(err)
+}
+
+func readWhole(reply io.Reader) ([]byte, error) {
+	body, err := io.ReadAll(io.LimitReader(reply, maxReply+1))
+	if len(body) > maxReply {
+		return nil, tooLarge()
+	}
+	return body, err
 }
 
 func tooLarge() error { return contract.ErrProtocol.Errorf("the reply is above %d bytes", maxReply) }

@@ -101,31 +101,48 @@ func TestEveryEndpointHasAMethodThatReachesIt(t *testing.T) {
 	capabilities, err := c.Capabilities(t.Context(), nil)
 	check(t, err)
 	for _, endpoint := range contract.Endpoints() {
-		if endpoint.Group == contract.GroupAgents || endpoint.Method == "WS" {
+		if endpoint.Method == "WS" {
 			continue
 		}
-		method := methodFor(c, endpoint.ID)
-		arguments := []reflect.Value{reflect.ValueOf(t.Context()), reflect.New(method.Type().In(1).Elem())}
-		for _, name := range []string{"Id", "Name"} {
-			if field := arguments[1].Elem().FieldByName(name); field.IsValid() {
-				field.SetString("x")
-			}
-		}
-		if method.Type().NumIn() == 3 {
-			arguments = append(arguments, reflect.Zero(method.Type().In(2)))
-		}
-		if results := method.Call(arguments); len(results) == 2 {
-			err, _ = results[1].Interface().(error)
-		} else {
-			for _, failure := range results[0].Seq2() {
-				err, _ = failure.Interface().(error)
-			}
+		err := callBlindly(t, c, endpoint.ID)
+		if refusal := contract.AsError(err); endpoint.Group == contract.GroupAgents && (err == nil || !strings.Contains(refusal.Message, string(endpoint.ID)+" is turned off")) {
+			t.Errorf("the method of %s reached another endpoint: %v", endpoint.ID, err)
 		}
 		allowed := capabilities.GetEndpoints()[string(endpoint.ID)].GetAllowed()
 		if errors.Is(err, contract.ErrEndpointDisabled) == allowed || errors.Is(err, contract.ErrRouteNotFound) || errors.Is(err, contract.ErrProtocol) || errors.Is(err, contract.ErrConnection) {
 			t.Errorf("%s gave %v", endpoint.ID, err)
 		}
 	}
+}
+
+// callBlindly calls an endpoint's method with an empty request, and "x" for each id.
+func callBlindly(t *testing.T, c *serverclient.Client, id contract.EndpointID) (err error) {
+	method, arguments := methodFor(c, id), []reflect.Value{reflect.ValueOf(t.Context())}
+	for i := 1; i < method.Type().NumIn(); i++ {
+		argument := reflect.Zero(method.Type().In(i))
+		switch argument.Kind() {
+		case reflect.String:
+			argument = reflect.ValueOf("x")
+		case reflect.Pointer:
+			argument = reflect.New(argument.Type().Elem())
+			for _, name := range []string{"Id", "Name"} {
+				if field := argument.Elem().FieldByName(name); field.Kind() == reflect.String {
+					field.SetString("x")
+				}
+			}
+		}
+		arguments = append(arguments, argument)
+	}
+	results := method.Call(arguments)
+	last := results[len(results)-1]
+	if last.Kind() == reflect.Func {
+		for _, failure := range last.Seq2() {
+			err, _ = failure.Interface().(error)
+		}
+		return err
+	}
+	err, _ = last.Interface().(error)
+	return err
 }
 
 func methodFor(c *serverclient.Client, id contract.EndpointID) reflect.Value {

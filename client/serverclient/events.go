@@ -3,12 +3,12 @@ package serverclient
 import (
 	"bufio"
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"io"
 	"iter"
 	"mime"
+	"net/http"
 
 	"google.golang.org/protobuf/proto"
 
@@ -39,36 +39,61 @@ func (x *call) stream(request, blank proto.Message, yield func(proto.Message) bo
 		return err
 	}
 	defer response.Body.Close()
-	x.timer.Stop()
-	if mediaType, _, _ := mime.ParseMediaType(response.Header.Get("Content-Type")); mediaType != "text/event-stream" {
-		return contract.ErrProtocol.Errorf("the reply is not a stream of events")
-	}
-	lines := bufio.NewScanner(response.Body)
-	lines.Buffer(nil, maxEvent)
-	var name string
-	var data []byte
 	complete := false
-	for lines.Scan() && len(data) <= maxEvent {
-		key, value, _ := bytes.Cut(lines.Bytes(), []byte(":"))
-		switch {
-		case string(key) == "event":
-			name = string(bytes.TrimSpace(value))
-		case string(key) == "data":
-			data = append(append(data, value...), '\n')
-		case len(lines.Bytes()) == 0:
-			event := blank.ProtoReflect().New().Interface()
-			known, last, err := wire.UnmarshalEvent(name, data, event)
-			if err != nil || known && !yield(event) {
-				return err
-			}
-			name, data, complete = "", data[:0], last || complete && !known
+	for frame, err := range x.frames(response) {
+		if err != nil {
+			return err
 		}
-	}
-	if len(data) > maxEvent || errors.Is(lines.Err(), bufio.ErrTooLong) {
-		return contract.ErrProtocol.Errorf("an event is above %d bytes", maxEvent)
+		event := blank.ProtoReflect().New().Interface()
+		known, last, err := wire.UnmarshalEvent(frame.name, frame.data, event)
+		if err != nil || known && !yield(event) {
+			return err
+		}
+		complete = last || complete && !known
 	}
 	if !complete {
-		return cmp.Or(lines.Err(), io.ErrUnexpectedEOF)
+		return io.ErrUnexpectedEOF
 	}
-	return lines.Err()
+	return nil
+}
+
+// frame is a server-sent event. Its data is valid until the next.
+type frame struct {
+	name, comment string
+	data          []byte
+}
+
+// frames yields the events of a reply, for as long as they come.
+func (x *call) frames(response *http.Response) iter.Seq2[frame, error] {
+	return func(yield func(frame, error) bool) {
+		x.timer.Stop()
+		if mediaType, _, _ := mime.ParseMediaType(response.Header.Get("Content-Type")); mediaType != "text/event-stream" {
+			yield(frame{}, contract.ErrProtocol.Errorf("the reply is not a stream of events"))
+			return
+		}
+		lines := bufio.NewScanner(response.Body)
+		lines.Buffer(nil, maxEvent)
+		var next frame
+		for lines.Scan() && len(next.data) <= maxEvent {
+			key, value, _ := bytes.Cut(lines.Bytes(), []byte(":"))
+			switch {
+			case string(key) == "event":
+				next.name = string(bytes.TrimSpace(value))
+			case string(key) == "data":
+				next.data = append(append(next.data, value...), '\n')
+			case len(lines.Bytes()) == 0:
+				if !yield(next, nil) {
+					return
+				}
+				next = frame{data: next.data[:0]}
+			case len(key) == 0:
+				next.comment = string(bytes.TrimSpace(value))
+			}
+		}
+		if len(next.data) > maxEvent || errors.Is(lines.Err(), bufio.ErrTooLong) {
+			yield(frame{}, contract.ErrProtocol.Errorf("an event is above %d bytes", maxEvent))
+		} else if lines.Err() != nil {
+			yield(frame{}, lines.Err())
+		}
+	}
 }

@@ -6,6 +6,7 @@ import (
 	context "context"
 	contract "github.com/agent-sandbox-go/abx/contract"
 	abxv1 "github.com/agent-sandbox-go/abx/contract/abxv1"
+	agents "github.com/agent-sandbox-go/abx/contract/agents"
 	io "io"
 	iter "iter"
 )
@@ -256,4 +257,374 @@ func (c *Client) BrowserPDF(ctx context.Context, request *abxv1.BrowserPdfReques
 // BrowserConsole returns the console messages since the last call.
 func (c *Client) BrowserConsole(ctx context.Context, request *abxv1.BrowserConsoleRequest) (*abxv1.BrowserConsoleResponse, error) {
 	return unary(ctx, c, contract.EndpointBrowserConsole, request, new(abxv1.BrowserConsoleResponse))
+}
+
+// AgentsSessionsCreate makes a session, and starts a turn if there is input.
+func (c *Client) AgentsSessionsCreate(ctx context.Context, request *agents.SessionParams) (*agents.Session, error) {
+	return plainReply[agents.Session](ctx, c, contract.EndpointAgentsSessionsCreate, request)
+}
+
+// AgentsSessionsCreateStream is [Client.AgentsSessionsCreate] with events in place of the reply.
+// The call is made when the iteration begins, and ends with it.
+func (c *Client) AgentsSessionsCreateStream(ctx context.Context, request *agents.SessionParams) iter.Seq2[*agents.Event, error] {
+	return plainEvents[agents.Event](ctx, c, contract.EndpointAgentsSessionsCreate, request, true)
+}
+
+// AgentsSessionsList lists the caller's sessions.
+func (c *Client) AgentsSessionsList(ctx context.Context, request *agents.SessionListParams) (*agents.List[agents.Session], error) {
+	return plainReply[agents.List[agents.Session]](ctx, c, contract.EndpointAgentsSessionsList, request)
+}
+
+// AgentsSessionsGet describes a session.
+func (c *Client) AgentsSessionsGet(ctx context.Context, id string) (*agents.Session, error) {
+	return plainReply[agents.Session](ctx, c, contract.EndpointAgentsSessionsGet, nil, id)
+}
+
+// AgentsSessionsUpdate replaces a session's metadata.
+func (c *Client) AgentsSessionsUpdate(ctx context.Context, id string, request *agents.SessionUpdateParams) (*agents.Session, error) {
+	return plainReply[agents.Session](ctx, c, contract.EndpointAgentsSessionsUpdate, request, id)
+}
+
+// AgentsSessionsDelete cancels a session's turns, and removes it with its artifacts.
+func (c *Client) AgentsSessionsDelete(ctx context.Context, id string) (*agents.Deleted, error) {
+	return plainReply[agents.Deleted](ctx, c, contract.EndpointAgentsSessionsDelete, nil, id)
+}
+
+// AgentsSessionsEventsCreate queues a turn, or cancels the running one.
+func (c *Client) AgentsSessionsEventsCreate(ctx context.Context, id string, request *agents.InputParams) error {
+	return plainCall(ctx, c, contract.EndpointAgentsSessionsEventsCreate, request, id)
+}
+
+// AgentsSessionsEventsStream streams a session's events until it is next idle.
+// The call is made when the iteration begins, and ends with it.
+func (c *Client) AgentsSessionsEventsStream(ctx context.Context, id string, request *agents.StreamParams) iter.Seq2[*agents.Event, error] {
+	return plainEvents[agents.Event](ctx, c, contract.EndpointAgentsSessionsEventsStream, request, false, id)
+}
+
+// AgentsSessionsItemsList lists the items of all of a session's turns.
+func (c *Client) AgentsSessionsItemsList(ctx context.Context, id string, request *agents.ListParams) (*agents.List[agents.Item], error) {
+	return plainReply[agents.List[agents.Item]](ctx, c, contract.EndpointAgentsSessionsItemsList, request, id)
+}
+
+// AgentsSessionsTurnsList lists a session's turns.
+func (c *Client) AgentsSessionsTurnsList(ctx context.Context, id string, request *agents.ListParams) (*agents.List[agents.Turn], error) {
+	return plainReply[agents.List[agents.Turn]](ctx, c, contract.EndpointAgentsSessionsTurnsList, request, id)
+}
+
+// AgentsSessionsTurnsGet describes a turn.
+func (c *Client) AgentsSessionsTurnsGet(ctx context.Context, id, turnID string) (*agents.Turn, error) {
+	return plainReply[agents.Turn](ctx, c, contract.EndpointAgentsSessionsTurnsGet, nil, id, turnID)
+}
+
+// AgentsSessionsTurnsItemsList lists a turn's items.
+func (c *Client) AgentsSessionsTurnsItemsList(ctx context.Context, id, turnID string, request *agents.ListParams) (*agents.List[agents.Item], error) {
+	return plainReply[agents.List[agents.Item]](ctx, c, contract.EndpointAgentsSessionsTurnsItemsList, request, id, turnID)
+}
+
+// AgentsArtifactsList lists the copies of the files that a session's turns wrote.
+func (c *Client) AgentsArtifactsList(ctx context.Context, id string, request *agents.ArtifactListParams) (*agents.List[agents.Artifact], error) {
+	return plainReply[agents.List[agents.Artifact]](ctx, c, contract.EndpointAgentsArtifactsList, request, id)
+}
+
+// AgentsArtifactsGet describes an artifact.
+func (c *Client) AgentsArtifactsGet(ctx context.Context, id, artifactID string) (*agents.Artifact, error) {
+	return plainReply[agents.Artifact](ctx, c, contract.EndpointAgentsArtifactsGet, nil, id, artifactID)
+}
+
+// AgentsArtifactsDelete removes an artifact, and leaves the file in the workspace.
+func (c *Client) AgentsArtifactsDelete(ctx context.Context, id, artifactID string) (*agents.Deleted, error) {
+	return plainReply[agents.Deleted](ctx, c, contract.EndpointAgentsArtifactsDelete, nil, id, artifactID)
+}
+
+// AgentsArtifactsContent reads an artifact.
+func (c *Client) AgentsArtifactsContent(ctx context.Context, id, artifactID string, content io.Writer) error {
+	return plainContent(ctx, c, contract.EndpointAgentsArtifactsContent, nil, content, id, artifactID)
+}
+
+// AgentsTracesList lists a trace of each finished turn, if traces are on.
+func (c *Client) AgentsTracesList(ctx context.Context, id string, request *agents.ListParams) (*agents.List[agents.Trace], error) {
+	return plainReply[agents.List[agents.Trace]](ctx, c, contract.EndpointAgentsTracesList, request, id)
+}
+
+// AgentsSubagentsList lists the helpers that a session's agent announced.
+func (c *Client) AgentsSubagentsList(ctx context.Context, id string, request *agents.ListParams) (*agents.List[agents.Subagent], error) {
+	return plainReply[agents.List[agents.Subagent]](ctx, c, contract.EndpointAgentsSubagentsList, request, id)
+}
+
+// AgentsSubagentsGet describes a subagent.
+func (c *Client) AgentsSubagentsGet(ctx context.Context, id, subagentID string) (*agents.Subagent, error) {
+	return plainReply[agents.Subagent](ctx, c, contract.EndpointAgentsSubagentsGet, nil, id, subagentID)
+}
+
+// AgentsSubagentsItemsList lists the items of all of a subagent's turns.
+func (c *Client) AgentsSubagentsItemsList(ctx context.Context, id, subagentID string, request *agents.ListParams) (*agents.List[agents.Item], error) {
+	return plainReply[agents.List[agents.Item]](ctx, c, contract.EndpointAgentsSubagentsItemsList, request, id, subagentID)
+}
+
+// AgentsSubagentsTurnsList lists a subagent's turns.
+func (c *Client) AgentsSubagentsTurnsList(ctx context.Context, id, subagentID string, request *agents.ListParams) (*agents.List[agents.Turn], error) {
+	return plainReply[agents.List[agents.Turn]](ctx, c, contract.EndpointAgentsSubagentsTurnsList, request, id, subagentID)
+}
+
+// AgentsSubagentsTurnsGet describes a subagent's turn.
+func (c *Client) AgentsSubagentsTurnsGet(ctx context.Context, id, subagentID, turnID string) (*agents.Turn, error) {
+	return plainReply[agents.Turn](ctx, c, contract.EndpointAgentsSubagentsTurnsGet, nil, id, subagentID, turnID)
+}
+
+// AgentsSubagentsTurnsItemsList lists the items of a subagent's turn.
+func (c *Client) AgentsSubagentsTurnsItemsList(ctx context.Context, id, subagentID, turnID string, request *agents.ListParams) (*agents.List[agents.Item], error) {
+	return plainReply[agents.List[agents.Item]](ctx, c, contract.EndpointAgentsSubagentsTurnsItemsList, request, id, subagentID, turnID)
+}
+
+// AgentsRuntimesList lists the coding agents that the server knows, and whether each is installed.
+func (c *Client) AgentsRuntimesList(ctx context.Context) (*agents.List[agents.Runtime], error) {
+	return plainReply[agents.List[agents.Runtime]](ctx, c, contract.EndpointAgentsRuntimesList, nil)
+}
+
+// AgentsEnvironmentsCreate binds a directory and variables, and writes files there.
+func (c *Client) AgentsEnvironmentsCreate(ctx context.Context, request *agents.EnvironmentParams) (*agents.Environment, error) {
+	return plainReply[agents.Environment](ctx, c, contract.EndpointAgentsEnvironmentsCreate, request)
+}
+
+// AgentsEnvironmentsList lists the caller's environments.
+func (c *Client) AgentsEnvironmentsList(ctx context.Context, request *agents.EnvironmentListParams) (*agents.List[agents.Environment], error) {
+	return plainReply[agents.List[agents.Environment]](ctx, c, contract.EndpointAgentsEnvironmentsList, request)
+}
+
+// AgentsEnvironmentTemplatesCreate saves variables and files for later environments.
+func (c *Client) AgentsEnvironmentTemplatesCreate(ctx context.Context, request *agents.TemplateParams) (*agents.Template, error) {
+	return plainReply[agents.Template](ctx, c, contract.EndpointAgentsEnvironmentTemplatesCreate, request)
+}
+
+// AgentsEnvironmentTemplatesList lists the caller's environment templates.
+func (c *Client) AgentsEnvironmentTemplatesList(ctx context.Context, request *agents.ListParams) (*agents.List[agents.Template], error) {
+	return plainReply[agents.List[agents.Template]](ctx, c, contract.EndpointAgentsEnvironmentTemplatesList, request)
+}
+
+// AgentsEnvironmentTemplatesGet describes an environment template, without its values and content.
+func (c *Client) AgentsEnvironmentTemplatesGet(ctx context.Context, environmentTemplateID string) (*agents.Template, error) {
+	return plainReply[agents.Template](ctx, c, contract.EndpointAgentsEnvironmentTemplatesGet, nil, environmentTemplateID)
+}
+
+// AgentsEnvironmentTemplatesUpdate replaces the given fields of an environment template.
+func (c *Client) AgentsEnvironmentTemplatesUpdate(ctx context.Context, environmentTemplateID string, request *agents.TemplateParams) (*agents.Template, error) {
+	return plainReply[agents.Template](ctx, c, contract.EndpointAgentsEnvironmentTemplatesUpdate, request, environmentTemplateID)
+}
+
+// AgentsEnvironmentTemplatesDelete removes an environment template.
+func (c *Client) AgentsEnvironmentTemplatesDelete(ctx context.Context, environmentTemplateID string) (*agents.Deleted, error) {
+	return plainReply[agents.Deleted](ctx, c, contract.EndpointAgentsEnvironmentTemplatesDelete, nil, environmentTemplateID)
+}
+
+// AgentsEnvironmentsGet describes an environment.
+func (c *Client) AgentsEnvironmentsGet(ctx context.Context, environmentID string) (*agents.Environment, error) {
+	return plainReply[agents.Environment](ctx, c, contract.EndpointAgentsEnvironmentsGet, nil, environmentID)
+}
+
+// AgentsEnvironmentFilesCreate writes a new file in an environment's directory.
+func (c *Client) AgentsEnvironmentFilesCreate(ctx context.Context, environmentID string, request *agents.FileParams) (*agents.EnvironmentFile, error) {
+	return plainReply[agents.EnvironmentFile](ctx, c, contract.EndpointAgentsEnvironmentFilesCreate, request, environmentID)
+}
+
+// AgentsEnvironmentFilesList lists the regular files in an environment's directory.
+func (c *Client) AgentsEnvironmentFilesList(ctx context.Context, environmentID string, request *agents.FileListParams) (*agents.FileList, error) {
+	return plainReply[agents.FileList](ctx, c, contract.EndpointAgentsEnvironmentFilesList, request, environmentID)
+}
+
+// AgentsCannotExecutorRegistration refuses, since a sandbox has no remote executor to register.
+func (c *Client) AgentsCannotExecutorRegistration(ctx context.Context, environmentID string) error {
+	return plainCall(ctx, c, contract.EndpointAgentsCannotExecutorRegistration, nil, environmentID)
+}
+
+// AgentsCannotExecutorChannel refuses, since a sandbox has no remote executor to connect.
+func (c *Client) AgentsCannotExecutorChannel(ctx context.Context, environmentID string) error {
+	return plainCall(ctx, c, contract.EndpointAgentsCannotExecutorChannel, nil, environmentID)
+}
+
+// AgentsDefinitionsCreate saves an agent.
+func (c *Client) AgentsDefinitionsCreate(ctx context.Context, request *agents.AgentParams) (*agents.Agent, error) {
+	return plainReply[agents.Agent](ctx, c, contract.EndpointAgentsDefinitionsCreate, request)
+}
+
+// AgentsDefinitionsList lists the caller's saved agents.
+func (c *Client) AgentsDefinitionsList(ctx context.Context, request *agents.ListParams) (*agents.List[agents.Agent], error) {
+	return plainReply[agents.List[agents.Agent]](ctx, c, contract.EndpointAgentsDefinitionsList, request)
+}
+
+// AgentsDefinitionsGet describes a saved agent.
+func (c *Client) AgentsDefinitionsGet(ctx context.Context, agentID string) (*agents.Agent, error) {
+	return plainReply[agents.Agent](ctx, c, contract.EndpointAgentsDefinitionsGet, nil, agentID)
+}
+
+// AgentsDefinitionsUpdate replaces the given fields of a saved agent.
+func (c *Client) AgentsDefinitionsUpdate(ctx context.Context, agentID string, request *agents.AgentParams) (*agents.Agent, error) {
+	return plainReply[agents.Agent](ctx, c, contract.EndpointAgentsDefinitionsUpdate, request, agentID)
+}
+
+// AgentsDefinitionsDelete removes a saved agent, of which its sessions keep a copy.
+func (c *Client) AgentsDefinitionsDelete(ctx context.Context, agentID string) (*agents.Deleted, error) {
+	return plainReply[agents.Deleted](ctx, c, contract.EndpointAgentsDefinitionsDelete, nil, agentID)
+}
+
+// AgentsVaultsCreate makes a vault.
+func (c *Client) AgentsVaultsCreate(ctx context.Context, request *agents.VaultParams) (*agents.Vault, error) {
+	return plainReply[agents.Vault](ctx, c, contract.EndpointAgentsVaultsCreate, request)
+}
+
+// AgentsVaultsList lists the caller's vaults.
+func (c *Client) AgentsVaultsList(ctx context.Context, request *agents.VaultListParams) (*agents.List[agents.Vault], error) {
+	return plainReply[agents.List[agents.Vault]](ctx, c, contract.EndpointAgentsVaultsList, request)
+}
+
+// AgentsVaultsGet describes a vault.
+func (c *Client) AgentsVaultsGet(ctx context.Context, vaultID string) (*agents.Vault, error) {
+	return plainReply[agents.Vault](ctx, c, contract.EndpointAgentsVaultsGet, nil, vaultID)
+}
+
+// AgentsVaultsUpdate replaces the given fields of a vault.
+func (c *Client) AgentsVaultsUpdate(ctx context.Context, vaultID string, request *agents.VaultParams) (*agents.Vault, error) {
+	return plainReply[agents.Vault](ctx, c, contract.EndpointAgentsVaultsUpdate, request, vaultID)
+}
+
+// AgentsVaultsDelete removes a vault and its credentials.
+func (c *Client) AgentsVaultsDelete(ctx context.Context, vaultID string) (*agents.Deleted, error) {
+	return plainReply[agents.Deleted](ctx, c, contract.EndpointAgentsVaultsDelete, nil, vaultID)
+}
+
+// AgentsVaultCredentialsCreate stores a token for an MCP server.
+func (c *Client) AgentsVaultCredentialsCreate(ctx context.Context, vaultID string, request *agents.CredentialParams) (*agents.Credential, error) {
+	return plainReply[agents.Credential](ctx, c, contract.EndpointAgentsVaultCredentialsCreate, request, vaultID)
+}
+
+// AgentsVaultCredentialsList lists a vault's credentials.
+func (c *Client) AgentsVaultCredentialsList(ctx context.Context, vaultID string, request *agents.VaultListParams) (*agents.List[agents.Credential], error) {
+	return plainReply[agents.List[agents.Credential]](ctx, c, contract.EndpointAgentsVaultCredentialsList, request, vaultID)
+}
+
+// AgentsVaultCredentialsGet describes a credential, without its token.
+func (c *Client) AgentsVaultCredentialsGet(ctx context.Context, vaultID, credentialID string) (*agents.Credential, error) {
+	return plainReply[agents.Credential](ctx, c, contract.EndpointAgentsVaultCredentialsGet, nil, vaultID, credentialID)
+}
+
+// AgentsVaultCredentialsUpdate replaces a credential's token or metadata, from the next turn on.
+func (c *Client) AgentsVaultCredentialsUpdate(ctx context.Context, vaultID, credentialID string, request *agents.CredentialParams) (*agents.Credential, error) {
+	return plainReply[agents.Credential](ctx, c, contract.EndpointAgentsVaultCredentialsUpdate, request, vaultID, credentialID)
+}
+
+// AgentsVaultCredentialsDelete removes a credential.
+func (c *Client) AgentsVaultCredentialsDelete(ctx context.Context, vaultID, credentialID string) (*agents.Deleted, error) {
+	return plainReply[agents.Deleted](ctx, c, contract.EndpointAgentsVaultCredentialsDelete, nil, vaultID, credentialID)
+}
+
+// AgentsResponsesCreate runs one turn, and waits for it unless it is in the background.
+func (c *Client) AgentsResponsesCreate(ctx context.Context, request *agents.ResponseParams) (*agents.Response, error) {
+	return plainReply[agents.Response](ctx, c, contract.EndpointAgentsResponsesCreate, request)
+}
+
+// AgentsResponsesCreateStream is [Client.AgentsResponsesCreate] with events in place of the reply.
+// The call is made when the iteration begins, and ends with it.
+func (c *Client) AgentsResponsesCreateStream(ctx context.Context, request *agents.ResponseParams) iter.Seq2[*agents.ResponseEvent, error] {
+	return plainEvents[agents.ResponseEvent](ctx, c, contract.EndpointAgentsResponsesCreate, request, true)
+}
+
+// AgentsResponsesConnect opens a WebSocket on which responses are asked for and streamed.
+// The socket lasts until it is closed or ctx ends.
+func (c *Client) AgentsResponsesConnect(ctx context.Context) (*Socket[*agents.ResponseParams, *agents.ResponseEvent], error) {
+	return agentsSocket(ctx, c, contract.EndpointAgentsResponsesConnect, nil)
+}
+
+// AgentsCannotResponsesInputTokens refuses, since only the agent knows what it sends to its model.
+func (c *Client) AgentsCannotResponsesInputTokens(ctx context.Context) error {
+	return plainCall(ctx, c, contract.EndpointAgentsCannotResponsesInputTokens, nil)
+}
+
+// AgentsResponsesCompact has the agent shorten a conversation.
+func (c *Client) AgentsResponsesCompact(ctx context.Context, request *agents.CompactParams) (*agents.Compaction, error) {
+	return plainReply[agents.Compaction](ctx, c, contract.EndpointAgentsResponsesCompact, request)
+}
+
+// AgentsResponsesGet describes a response.
+func (c *Client) AgentsResponsesGet(ctx context.Context, responseID string) (*agents.Response, error) {
+	return plainReply[agents.Response](ctx, c, contract.EndpointAgentsResponsesGet, nil, responseID)
+}
+
+// AgentsResponsesGetStream is [Client.AgentsResponsesGet] with events in place of the reply.
+// The call is made when the iteration begins, and ends with it.
+func (c *Client) AgentsResponsesGetStream(ctx context.Context, responseID string, request *agents.ResponseStreamParams) iter.Seq2[*agents.ResponseEvent, error] {
+	return plainEvents[agents.ResponseEvent](ctx, c, contract.EndpointAgentsResponsesGet, request, true, responseID)
+}
+
+// AgentsResponsesDelete removes a response, and with the last one its conversation.
+func (c *Client) AgentsResponsesDelete(ctx context.Context, responseID string) (*agents.Deleted, error) {
+	return plainReply[agents.Deleted](ctx, c, contract.EndpointAgentsResponsesDelete, nil, responseID)
+}
+
+// AgentsResponsesCancel stops a response, and waits until its processes are gone.
+func (c *Client) AgentsResponsesCancel(ctx context.Context, responseID string) (*agents.Response, error) {
+	return plainReply[agents.Response](ctx, c, contract.EndpointAgentsResponsesCancel, nil, responseID)
+}
+
+// AgentsResponsesInputItems lists the messages that a response was given.
+func (c *Client) AgentsResponsesInputItems(ctx context.Context, responseID string, request *agents.ListParams) (*agents.List[agents.Item], error) {
+	return plainReply[agents.List[agents.Item]](ctx, c, contract.EndpointAgentsResponsesInputItems, request, responseID)
+}
+
+// AgentsModelsList lists the caller's saved agents, and then the installed runtimes.
+func (c *Client) AgentsModelsList(ctx context.Context) (*agents.List[agents.Model], error) {
+	return plainReply[agents.List[agents.Model]](ctx, c, contract.EndpointAgentsModelsList, nil)
+}
+
+// AgentsModelsGet describes a saved agent or an installed runtime as a model.
+func (c *Client) AgentsModelsGet(ctx context.Context, model string) (*agents.Model, error) {
+	return plainReply[agents.Model](ctx, c, contract.EndpointAgentsModelsGet, nil, model)
+}
+
+// AgentsCannotModelsDelete refuses, since a sandbox has no fine-tuned models.
+func (c *Client) AgentsCannotModelsDelete(ctx context.Context, model string) error {
+	return plainCall(ctx, c, contract.EndpointAgentsCannotModelsDelete, nil, model)
+}
+
+// AgentsFilesCreate keeps content that environments and templates can name by its id.
+func (c *Client) AgentsFilesCreate(ctx context.Context, request *agents.UploadParams) (*agents.Upload, error) {
+	return plainReply[agents.Upload](ctx, c, contract.EndpointAgentsFilesCreate, request)
+}
+
+// AgentsWebhooksCreate registers a webhook, and shows its signing secret.
+func (c *Client) AgentsWebhooksCreate(ctx context.Context, request *agents.WebhookParams) (*agents.Webhook, error) {
+	return plainReply[agents.Webhook](ctx, c, contract.EndpointAgentsWebhooksCreate, request)
+}
+
+// AgentsWebhooksList lists the caller's webhooks.
+func (c *Client) AgentsWebhooksList(ctx context.Context, request *agents.ListParams) (*agents.List[agents.Webhook], error) {
+	return plainReply[agents.List[agents.Webhook]](ctx, c, contract.EndpointAgentsWebhooksList, request)
+}
+
+// AgentsWebhooksGet describes a webhook, without its secret.
+func (c *Client) AgentsWebhooksGet(ctx context.Context, webhookEndpointID string) (*agents.Webhook, error) {
+	return plainReply[agents.Webhook](ctx, c, contract.EndpointAgentsWebhooksGet, nil, webhookEndpointID)
+}
+
+// AgentsWebhooksUpdate replaces the given fields of a webhook.
+func (c *Client) AgentsWebhooksUpdate(ctx context.Context, webhookEndpointID string, request *agents.WebhookParams) (*agents.Webhook, error) {
+	return plainReply[agents.Webhook](ctx, c, contract.EndpointAgentsWebhooksUpdate, request, webhookEndpointID)
+}
+
+// AgentsWebhooksDelete removes a webhook, and the deliveries that wait for it.
+func (c *Client) AgentsWebhooksDelete(ctx context.Context, webhookEndpointID string) (*agents.Deleted, error) {
+	return plainReply[agents.Deleted](ctx, c, contract.EndpointAgentsWebhooksDelete, nil, webhookEndpointID)
+}
+
+// AgentsWebhooksRotateSecret gives a webhook a new signing secret, and shows it.
+func (c *Client) AgentsWebhooksRotateSecret(ctx context.Context, webhookEndpointID string) (*agents.Webhook, error) {
+	return plainReply[agents.Webhook](ctx, c, contract.EndpointAgentsWebhooksRotateSecret, nil, webhookEndpointID)
+}
+
+// AgentsWebhooksTest sends a webhook one event now.
+func (c *Client) AgentsWebhooksTest(ctx context.Context, webhookEndpointID string, request *agents.WebhookTestParams) (*agents.WebhookTest, error) {
+	return plainReply[agents.WebhookTest](ctx, c, contract.EndpointAgentsWebhooksTest, request, webhookEndpointID)
+}
+
+// AgentsWebhookEventTypes lists the events that a webhook can ask for.
+func (c *Client) AgentsWebhookEventTypes(ctx context.Context) (*agents.List[agents.EventType], error) {
+	return plainReply[agents.List[agents.EventType]](ctx, c, contract.EndpointAgentsWebhookEventTypes, nil)
 }

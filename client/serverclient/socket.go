@@ -24,11 +24,12 @@ const (
 )
 
 // Socket is an open WebSocket. Send and Close are safe for concurrent use, and
-// Receive in one goroutine at a time. [Client.Terminal] is the easier way to use one.
-type Socket[In, Out proto.Message] struct {
-	call  *call
-	conn  *websocket.Conn
-	blank Out
+// Receive in one goroutine at a time. For a terminal, [Client.Terminal] is easier.
+type Socket[In, Out any] struct {
+	call   *call
+	conn   *websocket.Conn
+	encode func(In) []byte
+	decode func([]byte) (Out, error)
 
 	sending sync.Mutex
 	relayed chan struct{} // closed when the server has closed its side
@@ -38,7 +39,7 @@ type Socket[In, Out proto.Message] struct {
 func (s *Socket[In, Out]) Send(frame In) error {
 	s.sending.Lock()
 	defer s.sending.Unlock()
-	return s.call.fail(s.conn.WriteMessage(websocket.TextMessage, wire.AppendRequest(nil, frame)))
+	return s.call.fail(s.conn.WriteMessage(websocket.TextMessage, s.encode(frame)))
 }
 
 // Receive waits for a frame. It returns [io.EOF] once the server has closed the
@@ -51,14 +52,14 @@ func (s *Socket[In, Out]) Receive() (none Out, err error) {
 		}
 		err = wire.FromCloseFrame(closed.Code, closed.Text)
 	}
-	frame := s.blank.ProtoReflect().New().Interface()
+	var frame Out
 	if err == nil {
-		err = wire.UnmarshalReply(data, frame)
+		frame, err = s.decode(data)
 	}
 	if err != nil {
 		return none, s.call.fail(err)
 	}
-	return frame.(Out), nil
+	return frame, nil
 }
 
 // Close closes the socket.
@@ -79,6 +80,13 @@ func socket[In, Out proto.Message](ctx context.Context, c *Client, id contract.E
 	if err != nil {
 		return nil, err
 	}
+	return openSocket(x, func(frame In) []byte { return wire.AppendRequest(nil, frame) }, func(data []byte) (Out, error) {
+		frame := blank.ProtoReflect().New().Interface()
+		return frame.(Out), wire.UnmarshalReply(data, frame)
+	})
+}
+
+func openSocket[In, Out any](x *call, encode func(In) []byte, decode func([]byte) (Out, error)) (*Socket[In, Out], error) {
 	// The WebSocket library wants a connection, and a transport gives only
 	// exchanges. So the library talks to a pipe, whose far end uses the transport.
 	near, far := net.Pipe()
@@ -99,7 +107,7 @@ func socket[In, Out proto.Message](ctx context.Context, c *Client, id contract.E
 	}
 	x.timer.Stop()
 	conn.SetReadLimit(maxEvent)
-	return &Socket[In, Out]{call: x, conn: conn, blank: blank, relayed: relayed}, nil
+	return &Socket[In, Out]{call: x, conn: conn, encode: encode, decode: decode, relayed: relayed}, nil
 }
 
 // relay sends the handshake that arrives on pipe, reports how that went, and

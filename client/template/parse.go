@@ -1,11 +1,9 @@
 package template
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"maps"
 	"path"
 	"slices"
@@ -161,24 +159,10 @@ func readObject(v value) (object map[string]any) {
 	return object
 }
 
-// asPattern turns an endpoint's id into a glob, whose rule is checked for its shape alone.
-const asPattern = "*?*?"
-
 func (t *Template) readPolicy(v value) {
 	if v.Node.Kind != yaml.MappingNode {
 		v.Fail("must be a map")
 		return
-	}
-	// Templates name endpoints of the agents group that not every server has.
-	if endpoints, ok := v.Get("endpoints"); ok && endpoints.Node.Kind == yaml.MappingNode {
-		for i := 0; i < len(endpoints.Node.Content); i += 2 {
-			key := endpoints.Node.Content[i]
-			_, known := contract.LookupEndpoint(contract.EndpointID(key.Value))
-			if !known && strings.HasPrefix(key.Value, string(contract.GroupAgents)+"_") && !strings.ContainsAny(key.Value, "*?[") {
-				t.Warnings = append(t.Warnings, fmt.Sprintf("%s: abx-server %s has no endpoint %s, and refuses a policy that names it", endpoints.Place(), contract.Version, key.Value))
-				key.Value += asPattern
-			}
-		}
 	}
 	text, err := yaml.Marshal(v.Node)
 	var document *policy.Document
@@ -187,12 +171,10 @@ func (t *Template) readPolicy(v value) {
 	}
 	if err == nil {
 		t.Policy, err = document.MarshalJSON()
-		t.Policy = bytes.ReplaceAll(t.Policy, []byte(asPattern+`":`), []byte(`":`))
 	}
 	if problem, ok := errors.AsType[*policy.KeyError](err); ok {
 		for _, key := range problem.Path {
 			v, _ = v.Get(key)
-			v.Path[len(v.Path)-1] = strings.TrimSuffix(key, asPattern)
 		}
 		v.Fail("%s", problem.Problem)
 	} else if err != nil {

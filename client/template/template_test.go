@@ -86,7 +86,7 @@ func TestRefusals(t *testing.T) {
 		strings.Repeat("#", 1<<20+1):                   "larger than 1 MiB",
 		"name: a\nserver:\n  groups:\n    core: false": "t.yaml:4: server.groups.core:",
 		"name: a\nserver:\n  endpoints:\n    shel: {}": "t.yaml:4: server.endpoints.shel:",
-		"name: a\nserver:\n  endpoints:\n    agents_later: {enable: 1}": "t.yaml:4: server.endpoints.agents_later.enable:",
+		"name: a\nserver:\n  endpoints:\n    agents_models_get: {enable: 1}": "t.yaml:4: server.endpoints.agents_models_get.enable:",
 	} {
 		if _, err := template.Parse("t.yaml", []byte(text)); !errors.Is(err, contract.ErrTemplateParse) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.60q: got %v, want %q", text, err, want)

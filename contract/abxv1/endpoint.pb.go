@@ -118,7 +118,7 @@ type Endpoint struct {
 	// The bodies, events and errors are not protobuf messages. The RPC takes and
 	// returns Plain, it is served only as REST, and its handler is given the
 	// admitted HTTP request.
-	Plain         bool `protobuf:"varint,12,opt,name=plain,proto3" json:"plain,omitempty"`
+	Plain         *Bodies `protobuf:"bytes,12,opt,name=plain,proto3" json:"plain,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -230,9 +230,91 @@ func (x *Endpoint) GetParams() []string {
 	return nil
 }
 
-func (x *Endpoint) GetPlain() bool {
+func (x *Endpoint) GetPlain() *Bodies {
 	if x != nil {
 		return x.Plain
+	}
+	return nil
+}
+
+// What a plain endpoint exchanges. The names are Go types, in the package of the contract that has the group's name.
+type Bodies struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The JSON body of a POST, and else the query.
+	Request string `protobuf:"bytes,1,opt,name=request,proto3" json:"request,omitempty"`
+	// Absent if a success has no JSON body.
+	Reply string `protobuf:"bytes,2,opt,name=reply,proto3" json:"reply,omitempty"`
+	// Server-sent events. If there is a reply too, `stream` in the request asks for them.
+	Event string `protobuf:"bytes,3,opt,name=event,proto3" json:"event,omitempty"`
+	// The reply is bytes.
+	Content bool `protobuf:"varint,4,opt,name=content,proto3" json:"content,omitempty"`
+	// The route is a WebSocket, which takes requests and gives events.
+	Socket        bool `protobuf:"varint,5,opt,name=socket,proto3" json:"socket,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Bodies) Reset() {
+	*x = Bodies{}
+	mi := &file_abx_v1_endpoint_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Bodies) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Bodies) ProtoMessage() {}
+
+func (x *Bodies) ProtoReflect() protoreflect.Message {
+	mi := &file_abx_v1_endpoint_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Bodies.ProtoReflect.Descriptor instead.
+func (*Bodies) Descriptor() ([]byte, []int) {
+	return file_abx_v1_endpoint_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Bodies) GetRequest() string {
+	if x != nil {
+		return x.Request
+	}
+	return ""
+}
+
+func (x *Bodies) GetReply() string {
+	if x != nil {
+		return x.Reply
+	}
+	return ""
+}
+
+func (x *Bodies) GetEvent() string {
+	if x != nil {
+		return x.Event
+	}
+	return ""
+}
+
+func (x *Bodies) GetContent() bool {
+	if x != nil {
+		return x.Content
+	}
+	return false
+}
+
+func (x *Bodies) GetSocket() bool {
+	if x != nil {
+		return x.Socket
 	}
 	return false
 }
@@ -246,7 +328,7 @@ type Plain struct {
 
 func (x *Plain) Reset() {
 	*x = Plain{}
-	mi := &file_abx_v1_endpoint_proto_msgTypes[1]
+	mi := &file_abx_v1_endpoint_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -258,7 +340,7 @@ func (x *Plain) String() string {
 func (*Plain) ProtoMessage() {}
 
 func (x *Plain) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_v1_endpoint_proto_msgTypes[1]
+	mi := &file_abx_v1_endpoint_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -271,7 +353,7 @@ func (x *Plain) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Plain.ProtoReflect.Descriptor instead.
 func (*Plain) Descriptor() ([]byte, []int) {
-	return file_abx_v1_endpoint_proto_rawDescGZIP(), []int{1}
+	return file_abx_v1_endpoint_proto_rawDescGZIP(), []int{2}
 }
 
 // A limit that a policy may set.
@@ -286,7 +368,7 @@ type Limit struct {
 
 func (x *Limit) Reset() {
 	*x = Limit{}
-	mi := &file_abx_v1_endpoint_proto_msgTypes[2]
+	mi := &file_abx_v1_endpoint_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -298,7 +380,7 @@ func (x *Limit) String() string {
 func (*Limit) ProtoMessage() {}
 
 func (x *Limit) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_v1_endpoint_proto_msgTypes[2]
+	mi := &file_abx_v1_endpoint_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -311,7 +393,7 @@ func (x *Limit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limit.ProtoReflect.Descriptor instead.
 func (*Limit) Descriptor() ([]byte, []int) {
-	return file_abx_v1_endpoint_proto_rawDescGZIP(), []int{2}
+	return file_abx_v1_endpoint_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Limit) GetKey() string {
@@ -367,7 +449,7 @@ var File_abx_v1_endpoint_proto protoreflect.FileDescriptor
 
 const file_abx_v1_endpoint_proto_rawDesc = "" +
 	"\n" +
-	"\x15abx/v1/endpoint.proto\x12\x06abx.v1\x1a google/protobuf/descriptor.proto\"\xcc\x02\n" +
+	"\x15abx/v1/endpoint.proto\x12\x06abx.v1\x1a google/protobuf/descriptor.proto\"\xdc\x02\n" +
 	"\bEndpoint\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06method\x18\x02 \x01(\tR\x06method\x12\x12\n" +
@@ -380,8 +462,14 @@ const file_abx_v1_endpoint_proto_rawDesc = "" +
 	"\tstreaming\x18\t \x01(\bR\tstreaming\x12%\n" +
 	"\x06limits\x18\n" +
 	" \x03(\v2\r.abx.v1.LimitR\x06limits\x12\x16\n" +
-	"\x06params\x18\v \x03(\tR\x06params\x12\x14\n" +
-	"\x05plain\x18\f \x01(\bR\x05plain\"\a\n" +
+	"\x06params\x18\v \x03(\tR\x06params\x12$\n" +
+	"\x05plain\x18\f \x01(\v2\x0e.abx.v1.BodiesR\x05plain\"\x80\x01\n" +
+	"\x06Bodies\x12\x18\n" +
+	"\arequest\x18\x01 \x01(\tR\arequest\x12\x14\n" +
+	"\x05reply\x18\x02 \x01(\tR\x05reply\x12\x14\n" +
+	"\x05event\x18\x03 \x01(\tR\x05event\x12\x18\n" +
+	"\acontent\x18\x04 \x01(\bR\acontent\x12\x16\n" +
+	"\x06socket\x18\x05 \x01(\bR\x06socket\"\a\n" +
 	"\x05Plain\"3\n" +
 	"\x05Limit\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x18\n" +
@@ -414,26 +502,28 @@ func file_abx_v1_endpoint_proto_rawDescGZIP() []byte {
 }
 
 var file_abx_v1_endpoint_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_abx_v1_endpoint_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_abx_v1_endpoint_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_abx_v1_endpoint_proto_goTypes = []any{
 	(Group)(0),                            // 0: abx.v1.Group
 	(*Endpoint)(nil),                      // 1: abx.v1.Endpoint
-	(*Plain)(nil),                         // 2: abx.v1.Plain
-	(*Limit)(nil),                         // 3: abx.v1.Limit
-	(*descriptorpb.MethodOptions)(nil),    // 4: google.protobuf.MethodOptions
-	(*descriptorpb.EnumValueOptions)(nil), // 5: google.protobuf.EnumValueOptions
+	(*Bodies)(nil),                        // 2: abx.v1.Bodies
+	(*Plain)(nil),                         // 3: abx.v1.Plain
+	(*Limit)(nil),                         // 4: abx.v1.Limit
+	(*descriptorpb.MethodOptions)(nil),    // 5: google.protobuf.MethodOptions
+	(*descriptorpb.EnumValueOptions)(nil), // 6: google.protobuf.EnumValueOptions
 }
 var file_abx_v1_endpoint_proto_depIdxs = []int32{
 	0, // 0: abx.v1.Endpoint.group:type_name -> abx.v1.Group
-	3, // 1: abx.v1.Endpoint.limits:type_name -> abx.v1.Limit
-	4, // 2: abx.v1.endpoint:extendee -> google.protobuf.MethodOptions
-	5, // 3: abx.v1.opt_in:extendee -> google.protobuf.EnumValueOptions
-	1, // 4: abx.v1.endpoint:type_name -> abx.v1.Endpoint
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	4, // [4:5] is the sub-list for extension type_name
-	2, // [2:4] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	4, // 1: abx.v1.Endpoint.limits:type_name -> abx.v1.Limit
+	2, // 2: abx.v1.Endpoint.plain:type_name -> abx.v1.Bodies
+	5, // 3: abx.v1.endpoint:extendee -> google.protobuf.MethodOptions
+	6, // 4: abx.v1.opt_in:extendee -> google.protobuf.EnumValueOptions
+	1, // 5: abx.v1.endpoint:type_name -> abx.v1.Endpoint
+	6, // [6:6] is the sub-list for method output_type
+	6, // [6:6] is the sub-list for method input_type
+	5, // [5:6] is the sub-list for extension type_name
+	3, // [3:5] is the sub-list for extension extendee
+	0, // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_abx_v1_endpoint_proto_init() }
@@ -447,7 +537,7 @@ func file_abx_v1_endpoint_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_abx_v1_endpoint_proto_rawDesc), len(file_abx_v1_endpoint_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   3,
+			NumMessages:   4,
 			NumExtensions: 2,
 			NumServices:   0,
 		},

@@ -271,197 +271,293 @@ const (
 	ErrorKind_ERROR_KIND_FOREIGN_ORIGIN ErrorKind = 90
 	// The reply is a redirect, which is never followed.
 	ErrorKind_ERROR_KIND_REDIRECT ErrorKind = 91
+	// The caller has no session, agent or other object of this id.
+	ErrorKind_ERROR_KIND_OBJECT_NOT_FOUND ErrorKind = 92
+	// No saved agent or installed runtime has this name.
+	ErrorKind_ERROR_KIND_MODEL_NOT_FOUND ErrorKind = 93
+	// The list has no entry of the id that a page is to follow.
+	ErrorKind_ERROR_KIND_CURSOR_NOT_FOUND ErrorKind = 94
+	// The route or the runtime has no meaning in a sandbox.
+	ErrorKind_ERROR_KIND_NOT_LOCAL ErrorKind = 95
+	// The Idempotency-Key was used with another body.
+	ErrorKind_ERROR_KIND_IDEMPOTENCY_MISMATCH ErrorKind = 96
+	// The caller has as many of these objects as the server allows.
+	ErrorKind_ERROR_KIND_AGENTS_LIMIT ErrorKind = 97
+	// The server lets nobody change saved agents.
+	ErrorKind_ERROR_KIND_AGENTS_LOCKED ErrorKind = 98
+	// The events that a stream is to go on with are no longer kept.
+	ErrorKind_ERROR_KIND_EVENTS_EXPIRED ErrorKind = 99
+	// A session was sent the result of a tool, which the agent runs itself.
+	ErrorKind_ERROR_KIND_TOOL_RESULT_UNSUPPORTED ErrorKind = 100
+	// The workspace has a file of other content at this path.
+	ErrorKind_ERROR_KIND_WORKSPACE_FILE_EXISTS ErrorKind = 101
+	// A file for a workspace is above the limit.
+	ErrorKind_ERROR_KIND_WORKSPACE_FILE_TOO_LARGE ErrorKind = 102
+	// The caller has no upload of this id.
+	ErrorKind_ERROR_KIND_UPLOAD_NOT_FOUND ErrorKind = 103
+	// The path leaves the workspace, crosses a link or would configure an agent.
+	ErrorKind_ERROR_KIND_WORKSPACE_PATH_REFUSED ErrorKind = 104
+	// Several credentials fit a tool's server.
+	ErrorKind_ERROR_KIND_CREDENTIAL_AMBIGUOUS ErrorKind = 105
+	// No attached vault has the tool's credential.
+	ErrorKind_ERROR_KIND_CREDENTIAL_NOT_FOUND ErrorKind = 106
+	// The tool's credential is for another server.
+	ErrorKind_ERROR_KIND_CREDENTIAL_MISMATCH ErrorKind = 107
+	// A secret was deleted, or was stored under another token of the server.
+	ErrorKind_ERROR_KIND_CREDENTIAL_UNAVAILABLE ErrorKind = 108
+	// A credential has passed its expires_at.
+	ErrorKind_ERROR_KIND_CREDENTIAL_EXPIRED ErrorKind = 109
+	// A webhook's address cannot be reached, or is not public.
+	ErrorKind_ERROR_KIND_WEBHOOK_DELIVERY ErrorKind = 110
+	// The route takes only WebSocket connections.
+	ErrorKind_ERROR_KIND_WEBSOCKET_REQUIRED ErrorKind = 111
+	// A conversation can go on only from its newest response.
+	ErrorKind_ERROR_KIND_RESPONSE_NOT_LATEST ErrorKind = 112
+	// The response is over.
+	ErrorKind_ERROR_KIND_NOT_CANCELLABLE ErrorKind = 113
+	// The runtime cannot shorten a conversation.
+	ErrorKind_ERROR_KIND_COMPACT_UNSUPPORTED ErrorKind = 114
+	// The agent failed to shorten the conversation.
+	ErrorKind_ERROR_KIND_COMPACT_FAILED ErrorKind = 115
 )
 
 // Enum value maps for ErrorKind.
 var (
 	ErrorKind_name = map[int32]string{
-		0:  "ERROR_KIND_UNSPECIFIED",
-		1:  "ERROR_KIND_UNKNOWN",
-		2:  "ERROR_KIND_INVALID_ARGUMENT",
-		3:  "ERROR_KIND_AUTHENTICATION",
-		4:  "ERROR_KIND_INVALID_API_KEY",
-		5:  "ERROR_KIND_TOKEN_EXPIRED",
-		6:  "ERROR_KIND_INVALID_CREDENTIALS",
-		7:  "ERROR_KIND_TOKEN_EXCHANGE",
-		8:  "ERROR_KIND_SANDBOX_CREATION",
-		9:  "ERROR_KIND_TEMPLATE_NOT_FOUND",
-		10: "ERROR_KIND_QUOTA_EXCEEDED",
-		11: "ERROR_KIND_REGION_UNAVAILABLE",
-		12: "ERROR_KIND_TEMPLATE_PARSE",
-		13: "ERROR_KIND_SANDBOX_NOT_FOUND",
-		14: "ERROR_KIND_EXECUTION",
-		15: "ERROR_KIND_TIMEOUT",
-		16: "ERROR_KIND_EXIT_STATUS",
-		17: "ERROR_KIND_CODE_EXECUTION",
-		18: "ERROR_KIND_NOT_SUPPORTED",
-		19: "ERROR_KIND_COMMAND_NOT_FOUND",
-		20: "ERROR_KIND_PROTOCOL",
-		21: "ERROR_KIND_PROGRAM_NOT_FOUND",
-		22: "ERROR_KIND_PROCESS_NOT_FOUND",
-		23: "ERROR_KIND_OUTPUT_DROPPED",
-		24: "ERROR_KIND_CANCELED",
-		25: "ERROR_KIND_FILE_OPERATION",
-		26: "ERROR_KIND_FILE_NOT_FOUND",
-		27: "ERROR_KIND_PERMISSION_DENIED",
-		28: "ERROR_KIND_FILE_SIZE_LIMIT",
-		29: "ERROR_KIND_DISK_FULL",
-		30: "ERROR_KIND_IS_DIRECTORY",
-		31: "ERROR_KIND_NOT_DIRECTORY",
-		32: "ERROR_KIND_ALREADY_EXISTS",
-		33: "ERROR_KIND_NETWORK",
-		34: "ERROR_KIND_CONNECTION",
-		35: "ERROR_KIND_SESSION",
-		36: "ERROR_KIND_SESSION_NOT_FOUND",
-		37: "ERROR_KIND_SESSION_EXISTS",
-		38: "ERROR_KIND_PROVIDER",
-		39: "ERROR_KIND_PROVIDER_NOT_FOUND",
-		40: "ERROR_KIND_CONFIG",
-		41: "ERROR_KIND_PROVIDER_CONFLICT",
-		42: "ERROR_KIND_FEATURE_NOT_SUPPORTED",
-		43: "ERROR_KIND_RESOURCE_NOT_FOUND",
-		44: "ERROR_KIND_PROVIDER_MISMATCH",
-		45: "ERROR_KIND_SERVER",
-		46: "ERROR_KIND_UNAUTHORIZED",
-		47: "ERROR_KIND_POLICY_DENIED",
-		48: "ERROR_KIND_ENDPOINT_DISABLED",
-		49: "ERROR_KIND_PAYLOAD_TOO_LARGE",
-		50: "ERROR_KIND_RATE_LIMITED",
-		51: "ERROR_KIND_CONCURRENCY_LIMITED",
-		52: "ERROR_KIND_MISSING_SCOPE",
-		53: "ERROR_KIND_PATH_NOT_ALLOWED",
-		54: "ERROR_KIND_PATH_DENIED",
-		55: "ERROR_KIND_SYMLINK_DENIED",
-		56: "ERROR_KIND_READ_ONLY",
-		57: "ERROR_KIND_EXTENSION_NOT_ALLOWED",
-		58: "ERROR_KIND_FILE_EXISTS",
-		59: "ERROR_KIND_COMMAND_NOT_ALLOWED",
-		60: "ERROR_KIND_PROCESS_DENIED",
-		61: "ERROR_KIND_SIGNAL_NOT_ALLOWED",
-		62: "ERROR_KIND_SHELL_NOT_ALLOWED",
-		63: "ERROR_KIND_LANGUAGE_NOT_ALLOWED",
-		64: "ERROR_KIND_ENV_VAR_DENIED",
-		65: "ERROR_KIND_ENV_VAR_NOT_ALLOWED",
-		66: "ERROR_KIND_URL_DENIED",
-		67: "ERROR_KIND_URL_NOT_ALLOWED",
-		68: "ERROR_KIND_AMBIGUOUS_CREDENTIALS",
-		69: "ERROR_KIND_DUPLICATE_PARAMETER",
-		70: "ERROR_KIND_UNSUPPORTED_ENCODING",
-		71: "ERROR_KIND_INVALID_PATH",
-		72: "ERROR_KIND_ENV_INVALID",
-		73: "ERROR_KIND_PROCESS_INVALID",
-		74: "ERROR_KIND_COMMAND_INVALID",
-		75: "ERROR_KIND_URL_INVALID",
-		76: "ERROR_KIND_ROUTE_NOT_FOUND",
-		77: "ERROR_KIND_PROTECTED",
-		78: "ERROR_KIND_CONFLICT",
-		79: "ERROR_KIND_PROCESS_LIMIT",
-		80: "ERROR_KIND_POLICY_INVALID",
-		81: "ERROR_KIND_ARGUMENT_TYPE",
-		82: "ERROR_KIND_COMMAND_FAILED",
-		83: "ERROR_KIND_TERMINAL_NOT_FOUND",
-		84: "ERROR_KIND_TERMINAL_LIMIT",
-		85: "ERROR_KIND_TOOL_TIMEOUT",
-		86: "ERROR_KIND_GIT",
-		87: "ERROR_KIND_PACKAGE_INVENTORY",
-		88: "ERROR_KIND_BROWSER_UNAVAILABLE",
-		89: "ERROR_KIND_ELEMENT_NOT_FOUND",
-		90: "ERROR_KIND_FOREIGN_ORIGIN",
-		91: "ERROR_KIND_REDIRECT",
+		0:   "ERROR_KIND_UNSPECIFIED",
+		1:   "ERROR_KIND_UNKNOWN",
+		2:   "ERROR_KIND_INVALID_ARGUMENT",
+		3:   "ERROR_KIND_AUTHENTICATION",
+		4:   "ERROR_KIND_INVALID_API_KEY",
+		5:   "ERROR_KIND_TOKEN_EXPIRED",
+		6:   "ERROR_KIND_INVALID_CREDENTIALS",
+		7:   "ERROR_KIND_TOKEN_EXCHANGE",
+		8:   "ERROR_KIND_SANDBOX_CREATION",
+		9:   "ERROR_KIND_TEMPLATE_NOT_FOUND",
+		10:  "ERROR_KIND_QUOTA_EXCEEDED",
+		11:  "ERROR_KIND_REGION_UNAVAILABLE",
+		12:  "ERROR_KIND_TEMPLATE_PARSE",
+		13:  "ERROR_KIND_SANDBOX_NOT_FOUND",
+		14:  "ERROR_KIND_EXECUTION",
+		15:  "ERROR_KIND_TIMEOUT",
+		16:  "ERROR_KIND_EXIT_STATUS",
+		17:  "ERROR_KIND_CODE_EXECUTION",
+		18:  "ERROR_KIND_NOT_SUPPORTED",
+		19:  "ERROR_KIND_COMMAND_NOT_FOUND",
+		20:  "ERROR_KIND_PROTOCOL",
+		21:  "ERROR_KIND_PROGRAM_NOT_FOUND",
+		22:  "ERROR_KIND_PROCESS_NOT_FOUND",
+		23:  "ERROR_KIND_OUTPUT_DROPPED",
+		24:  "ERROR_KIND_CANCELED",
+		25:  "ERROR_KIND_FILE_OPERATION",
+		26:  "ERROR_KIND_FILE_NOT_FOUND",
+		27:  "ERROR_KIND_PERMISSION_DENIED",
+		28:  "ERROR_KIND_FILE_SIZE_LIMIT",
+		29:  "ERROR_KIND_DISK_FULL",
+		30:  "ERROR_KIND_IS_DIRECTORY",
+		31:  "ERROR_KIND_NOT_DIRECTORY",
+		32:  "ERROR_KIND_ALREADY_EXISTS",
+		33:  "ERROR_KIND_NETWORK",
+		34:  "ERROR_KIND_CONNECTION",
+		35:  "ERROR_KIND_SESSION",
+		36:  "ERROR_KIND_SESSION_NOT_FOUND",
+		37:  "ERROR_KIND_SESSION_EXISTS",
+		38:  "ERROR_KIND_PROVIDER",
+		39:  "ERROR_KIND_PROVIDER_NOT_FOUND",
+		40:  "ERROR_KIND_CONFIG",
+		41:  "ERROR_KIND_PROVIDER_CONFLICT",
+		42:  "ERROR_KIND_FEATURE_NOT_SUPPORTED",
+		43:  "ERROR_KIND_RESOURCE_NOT_FOUND",
+		44:  "ERROR_KIND_PROVIDER_MISMATCH",
+		45:  "ERROR_KIND_SERVER",
+		46:  "ERROR_KIND_UNAUTHORIZED",
+		47:  "ERROR_KIND_POLICY_DENIED",
+		48:  "ERROR_KIND_ENDPOINT_DISABLED",
+		49:  "ERROR_KIND_PAYLOAD_TOO_LARGE",
+		50:  "ERROR_KIND_RATE_LIMITED",
+		51:  "ERROR_KIND_CONCURRENCY_LIMITED",
+		52:  "ERROR_KIND_MISSING_SCOPE",
+		53:  "ERROR_KIND_PATH_NOT_ALLOWED",
+		54:  "ERROR_KIND_PATH_DENIED",
+		55:  "ERROR_KIND_SYMLINK_DENIED",
+		56:  "ERROR_KIND_READ_ONLY",
+		57:  "ERROR_KIND_EXTENSION_NOT_ALLOWED",
+		58:  "ERROR_KIND_FILE_EXISTS",
+		59:  "ERROR_KIND_COMMAND_NOT_ALLOWED",
+		60:  "ERROR_KIND_PROCESS_DENIED",
+		61:  "ERROR_KIND_SIGNAL_NOT_ALLOWED",
+		62:  "ERROR_KIND_SHELL_NOT_ALLOWED",
+		63:  "ERROR_KIND_LANGUAGE_NOT_ALLOWED",
+		64:  "ERROR_KIND_ENV_VAR_DENIED",
+		65:  "ERROR_KIND_ENV_VAR_NOT_ALLOWED",
+		66:  "ERROR_KIND_URL_DENIED",
+		67:  "ERROR_KIND_URL_NOT_ALLOWED",
+		68:  "ERROR_KIND_AMBIGUOUS_CREDENTIALS",
+		69:  "ERROR_KIND_DUPLICATE_PARAMETER",
+		70:  "ERROR_KIND_UNSUPPORTED_ENCODING",
+		71:  "ERROR_KIND_INVALID_PATH",
+		72:  "ERROR_KIND_ENV_INVALID",
+		73:  "ERROR_KIND_PROCESS_INVALID",
+		74:  "ERROR_KIND_COMMAND_INVALID",
+		75:  "ERROR_KIND_URL_INVALID",
+		76:  "ERROR_KIND_ROUTE_NOT_FOUND",
+		77:  "ERROR_KIND_PROTECTED",
+		78:  "ERROR_KIND_CONFLICT",
+		79:  "ERROR_KIND_PROCESS_LIMIT",
+		80:  "ERROR_KIND_POLICY_INVALID",
+		81:  "ERROR_KIND_ARGUMENT_TYPE",
+		82:  "ERROR_KIND_COMMAND_FAILED",
+		83:  "ERROR_KIND_TERMINAL_NOT_FOUND",
+		84:  "ERROR_KIND_TERMINAL_LIMIT",
+		85:  "ERROR_KIND_TOOL_TIMEOUT",
+		86:  "ERROR_KIND_GIT",
+		87:  "ERROR_KIND_PACKAGE_INVENTORY",
+		88:  "ERROR_KIND_BROWSER_UNAVAILABLE",
+		89:  "ERROR_KIND_ELEMENT_NOT_FOUND",
+		90:  "ERROR_KIND_FOREIGN_ORIGIN",
+		91:  "ERROR_KIND_REDIRECT",
+		92:  "ERROR_KIND_OBJECT_NOT_FOUND",
+		93:  "ERROR_KIND_MODEL_NOT_FOUND",
+		94:  "ERROR_KIND_CURSOR_NOT_FOUND",
+		95:  "ERROR_KIND_NOT_LOCAL",
+		96:  "ERROR_KIND_IDEMPOTENCY_MISMATCH",
+		97:  "ERROR_KIND_AGENTS_LIMIT",
+		98:  "ERROR_KIND_AGENTS_LOCKED",
+		99:  "ERROR_KIND_EVENTS_EXPIRED",
+		100: "ERROR_KIND_TOOL_RESULT_UNSUPPORTED",
+		101: "ERROR_KIND_WORKSPACE_FILE_EXISTS",
+		102: "ERROR_KIND_WORKSPACE_FILE_TOO_LARGE",
+		103: "ERROR_KIND_UPLOAD_NOT_FOUND",
+		104: "ERROR_KIND_WORKSPACE_PATH_REFUSED",
+		105: "ERROR_KIND_CREDENTIAL_AMBIGUOUS",
+		106: "ERROR_KIND_CREDENTIAL_NOT_FOUND",
+		107: "ERROR_KIND_CREDENTIAL_MISMATCH",
+		108: "ERROR_KIND_CREDENTIAL_UNAVAILABLE",
+		109: "ERROR_KIND_CREDENTIAL_EXPIRED",
+		110: "ERROR_KIND_WEBHOOK_DELIVERY",
+		111: "ERROR_KIND_WEBSOCKET_REQUIRED",
+		112: "ERROR_KIND_RESPONSE_NOT_LATEST",
+		113: "ERROR_KIND_NOT_CANCELLABLE",
+		114: "ERROR_KIND_COMPACT_UNSUPPORTED",
+		115: "ERROR_KIND_COMPACT_FAILED",
 	}
 	ErrorKind_value = map[string]int32{
-		"ERROR_KIND_UNSPECIFIED":           0,
-		"ERROR_KIND_UNKNOWN":               1,
-		"ERROR_KIND_INVALID_ARGUMENT":      2,
-		"ERROR_KIND_AUTHENTICATION":        3,
-		"ERROR_KIND_INVALID_API_KEY":       4,
-		"ERROR_KIND_TOKEN_EXPIRED":         5,
-		"ERROR_KIND_INVALID_CREDENTIALS":   6,
-		"ERROR_KIND_TOKEN_EXCHANGE":        7,
-		"ERROR_KIND_SANDBOX_CREATION":      8,
-		"ERROR_KIND_TEMPLATE_NOT_FOUND":    9,
-		"ERROR_KIND_QUOTA_EXCEEDED":        10,
-		"ERROR_KIND_REGION_UNAVAILABLE":    11,
-		"ERROR_KIND_TEMPLATE_PARSE":        12,
-		"ERROR_KIND_SANDBOX_NOT_FOUND":     13,
-		"ERROR_KIND_EXECUTION":             14,
-		"ERROR_KIND_TIMEOUT":               15,
-		"ERROR_KIND_EXIT_STATUS":           16,
-		"ERROR_KIND_CODE_EXECUTION":        17,
-		"ERROR_KIND_NOT_SUPPORTED":         18,
-		"ERROR_KIND_COMMAND_NOT_FOUND":     19,
-		"ERROR_KIND_PROTOCOL":              20,
-		"ERROR_KIND_PROGRAM_NOT_FOUND":     21,
-		"ERROR_KIND_PROCESS_NOT_FOUND":     22,
-		"ERROR_KIND_OUTPUT_DROPPED":        23,
-		"ERROR_KIND_CANCELED":              24,
-		"ERROR_KIND_FILE_OPERATION":        25,
-		"ERROR_KIND_FILE_NOT_FOUND":        26,
-		"ERROR_KIND_PERMISSION_DENIED":     27,
-		"ERROR_KIND_FILE_SIZE_LIMIT":       28,
-		"ERROR_KIND_DISK_FULL":             29,
-		"ERROR_KIND_IS_DIRECTORY":          30,
-		"ERROR_KIND_NOT_DIRECTORY":         31,
-		"ERROR_KIND_ALREADY_EXISTS":        32,
-		"ERROR_KIND_NETWORK":               33,
-		"ERROR_KIND_CONNECTION":            34,
-		"ERROR_KIND_SESSION":               35,
-		"ERROR_KIND_SESSION_NOT_FOUND":     36,
-		"ERROR_KIND_SESSION_EXISTS":        37,
-		"ERROR_KIND_PROVIDER":              38,
-		"ERROR_KIND_PROVIDER_NOT_FOUND":    39,
-		"ERROR_KIND_CONFIG":                40,
-		"ERROR_KIND_PROVIDER_CONFLICT":     41,
-		"ERROR_KIND_FEATURE_NOT_SUPPORTED": 42,
-		"ERROR_KIND_RESOURCE_NOT_FOUND":    43,
-		"ERROR_KIND_PROVIDER_MISMATCH":     44,
-		"ERROR_KIND_SERVER":                45,
-		"ERROR_KIND_UNAUTHORIZED":          46,
-		"ERROR_KIND_POLICY_DENIED":         47,
-		"ERROR_KIND_ENDPOINT_DISABLED":     48,
-		"ERROR_KIND_PAYLOAD_TOO_LARGE":     49,
-		"ERROR_KIND_RATE_LIMITED":          50,
-		"ERROR_KIND_CONCURRENCY_LIMITED":   51,
-		"ERROR_KIND_MISSING_SCOPE":         52,
-		"ERROR_KIND_PATH_NOT_ALLOWED":      53,
-		"ERROR_KIND_PATH_DENIED":           54,
-		"ERROR_KIND_SYMLINK_DENIED":        55,
-		"ERROR_KIND_READ_ONLY":             56,
-		"ERROR_KIND_EXTENSION_NOT_ALLOWED": 57,
-		"ERROR_KIND_FILE_EXISTS":           58,
-		"ERROR_KIND_COMMAND_NOT_ALLOWED":   59,
-		"ERROR_KIND_PROCESS_DENIED":        60,
-		"ERROR_KIND_SIGNAL_NOT_ALLOWED":    61,
-		"ERROR_KIND_SHELL_NOT_ALLOWED":     62,
-		"ERROR_KIND_LANGUAGE_NOT_ALLOWED":  63,
-		"ERROR_KIND_ENV_VAR_DENIED":        64,
-		"ERROR_KIND_ENV_VAR_NOT_ALLOWED":   65,
-		"ERROR_KIND_URL_DENIED":            66,
-		"ERROR_KIND_URL_NOT_ALLOWED":       67,
-		"ERROR_KIND_AMBIGUOUS_CREDENTIALS": 68,
-		"ERROR_KIND_DUPLICATE_PARAMETER":   69,
-		"ERROR_KIND_UNSUPPORTED_ENCODING":  70,
-		"ERROR_KIND_INVALID_PATH":          71,
-		"ERROR_KIND_ENV_INVALID":           72,
-		"ERROR_KIND_PROCESS_INVALID":       73,
-		"ERROR_KIND_COMMAND_INVALID":       74,
-		"ERROR_KIND_URL_INVALID":           75,
-		"ERROR_KIND_ROUTE_NOT_FOUND":       76,
-		"ERROR_KIND_PROTECTED":             77,
-		"ERROR_KIND_CONFLICT":              78,
-		"ERROR_KIND_PROCESS_LIMIT":         79,
-		"ERROR_KIND_POLICY_INVALID":        80,
-		"ERROR_KIND_ARGUMENT_TYPE":         81,
-		"ERROR_KIND_COMMAND_FAILED":        82,
-		"ERROR_KIND_TERMINAL_NOT_FOUND":    83,
-		"ERROR_KIND_TERMINAL_LIMIT":        84,
-		"ERROR_KIND_TOOL_TIMEOUT":          85,
-		"ERROR_KIND_GIT":                   86,
-		"ERROR_KIND_PACKAGE_INVENTORY":     87,
-		"ERROR_KIND_BROWSER_UNAVAILABLE":   88,
-		"ERROR_KIND_ELEMENT_NOT_FOUND":     89,
-		"ERROR_KIND_FOREIGN_ORIGIN":        90,
-		"ERROR_KIND_REDIRECT":              91,
+		"ERROR_KIND_UNSPECIFIED":              0,
+		"ERROR_KIND_UNKNOWN":                  1,
+		"ERROR_KIND_INVALID_ARGUMENT":         2,
+		"ERROR_KIND_AUTHENTICATION":           3,
+		"ERROR_KIND_INVALID_API_KEY":          4,
+		"ERROR_KIND_TOKEN_EXPIRED":            5,
+		"ERROR_KIND_INVALID_CREDENTIALS":      6,
+		"ERROR_KIND_TOKEN_EXCHANGE":           7,
+		"ERROR_KIND_SANDBOX_CREATION":         8,
+		"ERROR_KIND_TEMPLATE_NOT_FOUND":       9,
+		"ERROR_KIND_QUOTA_EXCEEDED":           10,
+		"ERROR_KIND_REGION_UNAVAILABLE":       11,
+		"ERROR_KIND_TEMPLATE_PARSE":           12,
+		"ERROR_KIND_SANDBOX_NOT_FOUND":        13,
+		"ERROR_KIND_EXECUTION":                14,
+		"ERROR_KIND_TIMEOUT":                  15,
+		"ERROR_KIND_EXIT_STATUS":              16,
+		"ERROR_KIND_CODE_EXECUTION":           17,
+		"ERROR_KIND_NOT_SUPPORTED":            18,
+		"ERROR_KIND_COMMAND_NOT_FOUND":        19,
+		"ERROR_KIND_PROTOCOL":                 20,
+		"ERROR_KIND_PROGRAM_NOT_FOUND":        21,
+		"ERROR_KIND_PROCESS_NOT_FOUND":        22,
+		"ERROR_KIND_OUTPUT_DROPPED":           23,
+		"ERROR_KIND_CANCELED":                 24,
+		"ERROR_KIND_FILE_OPERATION":           25,
+		"ERROR_KIND_FILE_NOT_FOUND":           26,
+		"ERROR_KIND_PERMISSION_DENIED":        27,
+		"ERROR_KIND_FILE_SIZE_LIMIT":          28,
+		"ERROR_KIND_DISK_FULL":                29,
+		"ERROR_KIND_IS_DIRECTORY":             30,
+		"ERROR_KIND_NOT_DIRECTORY":            31,
+		"ERROR_KIND_ALREADY_EXISTS":           32,
+		"ERROR_KIND_NETWORK":                  33,
+		"ERROR_KIND_CONNECTION":               34,
+		"ERROR_KIND_SESSION":                  35,
+		"ERROR_KIND_SESSION_NOT_FOUND":        36,
+		"ERROR_KIND_SESSION_EXISTS":           37,
+		"ERROR_KIND_PROVIDER":                 38,
+		"ERROR_KIND_PROVIDER_NOT_FOUND":       39,
+		"ERROR_KIND_CONFIG":                   40,
+		"ERROR_KIND_PROVIDER_CONFLICT":        41,
+		"ERROR_KIND_FEATURE_NOT_SUPPORTED":    42,
+		"ERROR_KIND_RESOURCE_NOT_FOUND":       43,
+		"ERROR_KIND_PROVIDER_MISMATCH":        44,
+		"ERROR_KIND_SERVER":                   45,
+		"ERROR_KIND_UNAUTHORIZED":             46,
+		"ERROR_KIND_POLICY_DENIED":            47,
+		"ERROR_KIND_ENDPOINT_DISABLED":        48,
+		"ERROR_KIND_PAYLOAD_TOO_LARGE":        49,
+		"ERROR_KIND_RATE_LIMITED":             50,
+		"ERROR_KIND_CONCURRENCY_LIMITED":      51,
+		"ERROR_KIND_MISSING_SCOPE":            52,
+		"ERROR_KIND_PATH_NOT_ALLOWED":         53,
+		"ERROR_KIND_PATH_DENIED":              54,
+		"ERROR_KIND_SYMLINK_DENIED":           55,
+		"ERROR_KIND_READ_ONLY":                56,
+		"ERROR_KIND_EXTENSION_NOT_ALLOWED":    57,
+		"ERROR_KIND_FILE_EXISTS":              58,
+		"ERROR_KIND_COMMAND_NOT_ALLOWED":      59,
+		"ERROR_KIND_PROCESS_DENIED":           60,
+		"ERROR_KIND_SIGNAL_NOT_ALLOWED":       61,
+		"ERROR_KIND_SHELL_NOT_ALLOWED":        62,
+		"ERROR_KIND_LANGUAGE_NOT_ALLOWED":     63,
+		"ERROR_KIND_ENV_VAR_DENIED":           64,
+		"ERROR_KIND_ENV_VAR_NOT_ALLOWED":      65,
+		"ERROR_KIND_URL_DENIED":               66,
+		"ERROR_KIND_URL_NOT_ALLOWED":          67,
+		"ERROR_KIND_AMBIGUOUS_CREDENTIALS":    68,
+		"ERROR_KIND_DUPLICATE_PARAMETER":      69,
+		"ERROR_KIND_UNSUPPORTED_ENCODING":     70,
+		"ERROR_KIND_INVALID_PATH":             71,
+		"ERROR_KIND_ENV_INVALID":              72,
+		"ERROR_KIND_PROCESS_INVALID":          73,
+		"ERROR_KIND_COMMAND_INVALID":          74,
+		"ERROR_KIND_URL_INVALID":              75,
+		"ERROR_KIND_ROUTE_NOT_FOUND":          76,
+		"ERROR_KIND_PROTECTED":                77,
+		"ERROR_KIND_CONFLICT":                 78,
+		"ERROR_KIND_PROCESS_LIMIT":            79,
+		"ERROR_KIND_POLICY_INVALID":           80,
+		"ERROR_KIND_ARGUMENT_TYPE":            81,
+		"ERROR_KIND_COMMAND_FAILED":           82,
+		"ERROR_KIND_TERMINAL_NOT_FOUND":       83,
+		"ERROR_KIND_TERMINAL_LIMIT":           84,
+		"ERROR_KIND_TOOL_TIMEOUT":             85,
+		"ERROR_KIND_GIT":                      86,
+		"ERROR_KIND_PACKAGE_INVENTORY":        87,
+		"ERROR_KIND_BROWSER_UNAVAILABLE":      88,
+		"ERROR_KIND_ELEMENT_NOT_FOUND":        89,
+		"ERROR_KIND_FOREIGN_ORIGIN":           90,
+		"ERROR_KIND_REDIRECT":                 91,
+		"ERROR_KIND_OBJECT_NOT_FOUND":         92,
+		"ERROR_KIND_MODEL_NOT_FOUND":          93,
+		"ERROR_KIND_CURSOR_NOT_FOUND":         94,
+		"ERROR_KIND_NOT_LOCAL":                95,
+		"ERROR_KIND_IDEMPOTENCY_MISMATCH":     96,
+		"ERROR_KIND_AGENTS_LIMIT":             97,
+		"ERROR_KIND_AGENTS_LOCKED":            98,
+		"ERROR_KIND_EVENTS_EXPIRED":           99,
+		"ERROR_KIND_TOOL_RESULT_UNSUPPORTED":  100,
+		"ERROR_KIND_WORKSPACE_FILE_EXISTS":    101,
+		"ERROR_KIND_WORKSPACE_FILE_TOO_LARGE": 102,
+		"ERROR_KIND_UPLOAD_NOT_FOUND":         103,
+		"ERROR_KIND_WORKSPACE_PATH_REFUSED":   104,
+		"ERROR_KIND_CREDENTIAL_AMBIGUOUS":     105,
+		"ERROR_KIND_CREDENTIAL_NOT_FOUND":     106,
+		"ERROR_KIND_CREDENTIAL_MISMATCH":      107,
+		"ERROR_KIND_CREDENTIAL_UNAVAILABLE":   108,
+		"ERROR_KIND_CREDENTIAL_EXPIRED":       109,
+		"ERROR_KIND_WEBHOOK_DELIVERY":         110,
+		"ERROR_KIND_WEBSOCKET_REQUIRED":       111,
+		"ERROR_KIND_RESPONSE_NOT_LATEST":      112,
+		"ERROR_KIND_NOT_CANCELLABLE":          113,
+		"ERROR_KIND_COMPACT_UNSUPPORTED":      114,
+		"ERROR_KIND_COMPACT_FAILED":           115,
 	}
 )
 
@@ -764,7 +860,7 @@ const file_abx_v1_errors_proto_rawDesc = "" +
 	"\x19STANDARD_ERROR_PERMISSION\x10\x03\x12\x1e\n" +
 	"\x1aSTANDARD_ERROR_UNSUPPORTED\x10\x04\x12\x1b\n" +
 	"\x17STANDARD_ERROR_DEADLINE\x10\x05\x12\x1b\n" +
-	"\x17STANDARD_ERROR_CANCELED\x10\x06*\xdaW\n" +
+	"\x17STANDARD_ERROR_CANCELED\x10\x06*\xedv\n" +
 	"\tErrorKind\x12\x1a\n" +
 	"\x16ERROR_KIND_UNSPECIFIED\x10\x00\x12_\n" +
 	"\x12ERROR_KIND_UNKNOWN\x10\x01\x1aG\xd2\xf3\x18C\n" +
@@ -966,7 +1062,55 @@ const file_abx_v1_errors_proto_rawDesc = "" +
 	"\x19ERROR_KIND_FOREIGN_ORIGIN\x10Z\x1a\x98\x01\xd2\xf3\x18\x93\x01\n" +
 	"\x05E9002\x12\x01/\x18\x93\x03\"\fPolicyDenied*\x0eforeign_origin2\x11permission_denied:SSet ABX_SERVER_TOKEN, or call the server as localhost and without an Origin header.\x12h\n" +
 	"\x13ERROR_KIND_REDIRECT\x10[\x1aO\xd2\xf3\x18K\n" +
-	"\x05E3006\x12\x01\x14\"\fBindingError:1Use the address that it leads to as the base URL.:L\n" +
+	"\x05E3006\x12\x01\x14\"\fBindingError:1Use the address that it leads to as the base URL.\x12\x96\x01\n" +
+	"\x1bERROR_KIND_OBJECT_NOT_FOUND\x10\\\x1au\xd2\xf3\x18q\n" +
+	"\x05E9000\x12\x01-\x18\x94\x03\"\x0fnot_found_error*\x12resource_not_found2\tnot_found:2Check the id, and that this token made the object.\x12p\n" +
+	"\x1aERROR_KIND_MODEL_NOT_FOUND\x10]\x1aP\xd2\xf3\x18L\n" +
+	"\x05E9000\x12\x01-\x18\x94\x03\"\x0fnot_found_error*\x0fmodel_not_found2\tnot_found:\x10List the models.\x12\x9d\x01\n" +
+	"\x1bERROR_KIND_CURSOR_NOT_FOUND\x10^\x1a|\xd2\xf3\x18x\n" +
+	"\x05E9000\x12\x01-\x18\x94\x03\"\x0fnot_found_error*\x17agents.cursor_not_found2\tnot_found:4Pass the last_id of the page before, or start again.\x12\x9b\x01\n" +
+	"\x14ERROR_KIND_NOT_LOCAL\x10_\x1a\x80\x01\xd2\xf3\x18|\n" +
+	"\x05E9000\x12\x01-\x18\x94\x03\"\x0fnot_found_error*\x1eagents.not_implemented_locally2\tnot_found:1List the runtimes to see what this server offers.\x12\x9a\x01\n" +
+	"\x1fERROR_KIND_IDEMPOTENCY_MISMATCH\x10`\x1au\xd2\xf3\x18q\n" +
+	"\x05E9000\x12\x01-\x18\x99\x03\"\x15invalid_request_error*\x14idempotency.mismatch2\x13failed_precondition: Use a new key for a new request.\x12\x98\x01\n" +
+	"\x17ERROR_KIND_AGENTS_LIMIT\x10a\x1a{\xd2\xf3\x18w\n" +
+	"\x05E9000\x12\x01-\x18\x90\x03\"\x15invalid_request_error*\x15agents.limit_exceeded2\x13failed_precondition:%Delete some, or wait for some to end.\x12\xb6\x01\n" +
+	"\x18ERROR_KIND_AGENTS_LOCKED\x10b\x1a\x97\x01\xd2\xf3\x18\x92\x01\n" +
+	"\x05E9002\x12\x01/\x18\x93\x03\"\x10permission_error*\x19agents.definitions_locked2\x11permission_denied:CUse an agent that is saved already, or describe one in the session.\x12\xa2\x01\n" +
+	"\x19ERROR_KIND_EVENTS_EXPIRED\x10c\x1a\x82\x01\xd2\xf3\x18~\n" +
+	"\x05E9000\x12\x01-\x18\x90\x03\"\x15invalid_request_error*\x15agents.events_expired2\x13failed_precondition:,List the items, and stream from the present.\x12\xa7\x01\n" +
+	"\"ERROR_KIND_TOOL_RESULT_UNSUPPORTED\x10d\x1a\x7f\xd2\xf3\x18{\n" +
+	"\x05E9000\x12\x01-\x18\x90\x03\"\x15invalid_request_error*\x1eagents.tool_result_unsupported2\x13failed_precondition: Offer the tool on an MCP server.\x12\xa2\x01\n" +
+	" ERROR_KIND_WORKSPACE_FILE_EXISTS\x10e\x1a|\xd2\xf3\x18x\n" +
+	"\x05E9000\x12\x01-\x18\x90\x03\"\x15invalid_request_error*\x12agents.file_exists2\x13failed_precondition:)Choose another path, or remove that file.\x12\xc8\x01\n" +
+	"#ERROR_KIND_WORKSPACE_FILE_TOO_LARGE\x10f\x1a\x9e\x01\xd2\xf3\x18\x99\x01\n" +
+	"\x05E9000\x12\x01-\x18\x90\x03\"\x15invalid_request_error*\x15agents.file_too_large2\x13failed_precondition:GSend it through the file endpoints, or raise ABX_AGENTS_MAX_FILE_BYTES.\x12\x8d\x01\n" +
+	"\x1bERROR_KIND_UPLOAD_NOT_FOUND\x10g\x1al\xd2\xf3\x18h\n" +
+	"\x05E9000\x12\x01-\x18\x90\x03\"\x15invalid_request_error*\x15agents.file_not_found2\x13failed_precondition:\x16Upload the file again.\x12\xa4\x01\n" +
+	"!ERROR_KIND_WORKSPACE_PATH_REFUSED\x10h\x1a}\xd2\xf3\x18y\n" +
+	"\x05E9000\x12\x01-\x18\x90\x03\"\x15invalid_request_error*\x13agents.path_refused2\x13failed_precondition:)Choose an ordinary path in the workspace.\x12\xac\x01\n" +
+	"\x1fERROR_KIND_CREDENTIAL_AMBIGUOUS\x10i\x1a\x86\x01\xd2\xf3\x18\x81\x01\n" +
+	"\x05E9000\x12\x01-\x18\x90\x03\"\x15invalid_request_error*\x1bagents.credential_ambiguous2\x13failed_precondition:)Choose one with the tool's credential_id.\x12\x9c\x01\n" +
+	"\x1fERROR_KIND_CREDENTIAL_NOT_FOUND\x10j\x1aw\xd2\xf3\x18s\n" +
+	"\x05E9000\x12\x01-\x18\x90\x03\"\x15invalid_request_error*\x1bagents.credential_not_found2\x13failed_precondition:\x1bAdd its vault to vault_ids.\x12\xae\x01\n" +
+	"\x1eERROR_KIND_CREDENTIAL_MISMATCH\x10k\x1a\x89\x01\xd2\xf3\x18\x84\x01\n" +
+	"\x05E9000\x12\x01-\x18\x90\x03\"\x15invalid_request_error*\x1aagents.credential_mismatch2\x13failed_precondition:-Choose one of the same scheme, host and port.\x12\xb4\x01\n" +
+	"!ERROR_KIND_CREDENTIAL_UNAVAILABLE\x10l\x1a\x8c\x01\xd2\xf3\x18\x87\x01\n" +
+	"\x05E9000\x12\x01-\x18\x90\x03\"\x15invalid_request_error*\x1dagents.credential_unavailable2\x13failed_precondition:-Send the secret again, or make a new session.\x12\x98\x01\n" +
+	"\x1dERROR_KIND_CREDENTIAL_EXPIRED\x10m\x1au\xd2\xf3\x18q\n" +
+	"\x05E9000\x12\x01-\x18\x90\x03\"\x15invalid_request_error*\x19agents.credential_expired2\x13failed_precondition:\x1bUpdate it with a new token.\x12\xb8\x01\n" +
+	"\x1bERROR_KIND_WEBHOOK_DELIVERY\x10n\x1a\x96\x01\xd2\xf3\x18\x91\x01\n" +
+	"\x05E9000\x12\x01-\x18\x90\x03\"\x15invalid_request_error*\x1eagents.webhook_delivery_failed2\x13failed_precondition:6Check its URL, and that the sandbox may connect to it.\x12\xad\x01\n" +
+	"\x1dERROR_KIND_WEBSOCKET_REQUIRED\x10o\x1a\x89\x01\xd2\xf3\x18\x84\x01\n" +
+	"\x05E9000\x12\x01-\x18\x90\x03\"\x15invalid_request_error*!agents.websocket_upgrade_required2\x13failed_precondition:&Connect with a WebSocket, or use POST.\x12\xc0\x01\n" +
+	"\x1eERROR_KIND_RESPONSE_NOT_LATEST\x10p\x1a\x9b\x01\xd2\xf3\x18\x96\x01\n" +
+	"\x05E9000\x12\x01-\x18\x90\x03\"\x15invalid_request_error*#agents.previous_response_not_latest2\x13failed_precondition:6Name the newest response, or start a new conversation.\x12\x87\x01\n" +
+	"\x1aERROR_KIND_NOT_CANCELLABLE\x10q\x1ag\xd2\xf3\x18c\n" +
+	"\x05E9000\x12\x01-\x18\x90\x03\"\x15invalid_request_error*\x16agents.not_cancellable2\x13failed_precondition:\x10Read its status.\x12\xc0\x01\n" +
+	"\x1eERROR_KIND_COMPACT_UNSUPPORTED\x10r\x1a\x9b\x01\xd2\xf3\x18\x96\x01\n" +
+	"\x05E9000\x12\x01-\x18\x90\x03\"\x15invalid_request_error*\x1aagents.compact_unsupported2\x13failed_precondition:?Start a new conversation, or give the runtime a compact_prompt.\x12\x94\x01\n" +
+	"\x19ERROR_KIND_COMPACT_FAILED\x10s\x1au\xd2\xf3\x18q\n" +
+	"\x05E9000\x12\x01-\x18\x90\x03\"\x15invalid_request_error*\x15agents.compact_failed2\x13failed_precondition:\x1fRead the message for the cause.:L\n" +
 	"\x05error\x12!.google.protobuf.EnumValueOptions\x18\xba\x8e\x03 \x01(\v2\x11.abx.v1.ErrorSpecR\x05errorB0Z.github.com/agent-sandbox-go/abx/contract/abxv1b\x06proto3"
 
 var (

@@ -173,7 +173,7 @@ func (s *suite) refusalCases() (cases []testCase) {
 				status, want = 403, object{"type": "PolicyDenied", "code": "missing_scope", "endpoint": id, "scope": text}
 			}
 			if entry.Group == "agents" { // its errors have OpenAI's shape
-				want = object{"error": anything}
+				want = object{"error": object{"message": text, "code": refusalCode(entry)}}
 			}
 			p.send("", p.raw(entry.Method, path, nil)).is(status, want)
 		}})

@@ -79,15 +79,27 @@ func TestServerWithEverythingOn(t *testing.T) {
 	}
 	pages := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "<title>Page</title>") }))
 	defer pages.Close()
-	target := startServer(t, `{"groups": ["dev_tools", "browser"], "endpoints": {"browser_navigate": {"params": {"allow_loopback": true}}}}`,
-		[]string{"ABX_SERVER_BROWSER=" + browser}, "--commands", commands)
-	target.PageURL, target.Require = pages.URL, append([]string{"dev_tools", "browser"}, defaultGroups...)
+	target := startServer(t, `{"groups": ["dev_tools", "browser", "agents"], "endpoints": {"browser_navigate": {"params": {"allow_loopback": true}}}}`,
+		[]string{"ABX_SERVER_BROWSER=" + browser, scriptedAgent()}, "--commands", commands)
+	target.PageURL, target.Agent, target.Require = pages.URL, "scripted", groups
 	target.Smoke = []Smoke{{"add", object{"a": 41}, object{"sum": 42}}, {"add", object{"a": 1}, `"sum":2`}, {"add", object{"a": 1}, "three"}}
 	report := check(t, target)
 	if failed, skipped := having(report, Failed), having(report, Skipped); len(failed) != 1 || failed["smoke/add#3"] == "" || len(skipped) > 0 {
 		t.Errorf("failed, where only smoke/add#3 should: %v\nskipped: %v", failed, skipped)
 	}
 	t.Log(report.Summary())
+}
+
+func TestAgents(t *testing.T) {
+	t.Parallel()
+	target := startServer(t, `{"groups": ["agents"]}`, []string{scriptedAgent(), "ABX_AGENTS_TRACES=1"})
+	target.Agent, target.Only, target.Require = "scripted", regexp.MustCompile("^agents_"), []string{"agents"}
+	if report := check(t, target); report.Failed+report.Skipped > 0 {
+		t.Errorf("failed: %v\nskipped: %v", having(report, Failed), having(report, Skipped))
+	}
+	if len(routes) != 118 || len(contract.Endpoints()) != 118 || len(contract.Groups()) != 9 {
+		t.Errorf("the suite has %d routes, and the contract %d in %d groups", len(routes), len(contract.Endpoints()), len(contract.Groups()))
+	}
 }
 
 func TestBehindAGateway(t *testing.T) {

@@ -31,7 +31,8 @@ func TestMain(m *testing.M) {
 	}
 	defer os.RemoveAll(dir)
 	serverBinary = filepath.Join(dir, "abx-server")
-	build := exec.Command("go", "build", "-ldflags=-w", "-o", serverBinary, "github.com/agent-sandbox-go/abx/server/cmd/abx-server")
+	build := exec.Command("go", "build", "-ldflags=-w", "-o", dir,
+		"github.com/agent-sandbox-go/abx/server/cmd/abx-server", "github.com/agent-sandbox-go/abx/server/internal/testbed/scriptedagent")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if output, err := build.CombinedOutput(); err != nil {
 		log.Panicf("%v: %s", err, output)
@@ -55,6 +56,11 @@ func need(t *testing.T, program string) string {
 		t.Skip(err)
 	}
 	return path
+}
+
+// scriptedAgent returns the variable that gives a server the runtime "scripted".
+func scriptedAgent() string {
+	return fmt.Sprintf(`ABX_AGENTS_CONFIG={"runtimes": {"scripted": {"command": [%q], "compact_prompt": "/compact"}}}`, filepath.Join(filepath.Dir(serverBinary), "scriptedagent"))
 }
 
 // startServer runs abx-server, and checks in the end that the suite left nothing in it.

@@ -31,7 +31,7 @@ func (c testCase) subject() string {
 
 func fixedCases() []testCase {
 	return slices.Concat(coreCases, commandCases, transferCases, fileCases, processCases, terminalCases,
-		systemCases, devToolCases, browserCases, rpcCases, e2bCases, promiseCases)
+		systemCases, devToolCases, browserCases, agentSessionCases, agentResponseCases, agentObjectCases(), rpcCases, e2bCases, promiseCases)
 }
 
 // capability is what the suite needs of an entry of /capabilities.

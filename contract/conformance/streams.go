@@ -8,15 +8,20 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"net/url"
 	"strings"
 
 	"github.com/gorilla/websocket"
 )
 
 // events calls an endpoint that answers with server-sent events. Each call of the result
-// gives {event, data}, and nil at the end.
+// gives {event, data}, with id if there is one, and nil at the end.
 func (p *probe) events(id string, args object) (next func() any) {
-	r := p.open(id, p.request(id, args)).has(http.StatusOK, "text/event-stream")
+	return p.eventsOf(id, p.request(id, args))
+}
+
+func (p *probe) eventsOf(id string, request *http.Request) (next func() any) {
+	r := p.open(id, request).has(http.StatusOK, "text/event-stream")
 	lines := bufio.NewReader(io.LimitReader(r.response.Body, maxReplyBytes))
 	return func() any {
 		event := object{}
@@ -27,8 +32,8 @@ func (p *probe) events(id string, args object) (next func() any) {
 			}
 			p.check(r.what+": reading an event", err)
 			switch field, value, _ := strings.Cut(strings.TrimSuffix(line, "\n"), ": "); {
-			case field == "event":
-				event["event"] = value
+			case field == "event" || field == "id":
+				event[field] = value
 			case field == "data":
 				event["data"], err = decode([]byte(value))
 				p.check(r.what+": an event's data is no JSON", err)
@@ -94,32 +99,38 @@ func (p *probe) stream(id, procedure string, messages ...object) (next func() an
 
 var cleanEnd = object{"trailer": object{"error": absent}}
 
-// socket is a terminal's WebSocket.
+// socket is a WebSocket.
 type socket struct {
 	*probe
 	conn *websocket.Conn
+	what string
 }
 
 func (p *probe) dial(query string, header http.Header) socket {
-	p.called["pty_connect"] = true
+	return p.dialAt("pty_connect", p.terminalBase, query, header)
+}
+
+func (p *probe) dialAt(id string, base *url.URL, query string, header http.Header) socket {
+	p.called[id] = true
+	what := "WS " + routes[id].path
 	dialer := websocket.Dialer{NetDialContext: p.transport.DialContext, Proxy: p.transport.Proxy}
-	conn, _, err := dialer.DialContext(p.ctx, "ws"+strings.TrimPrefix(address(p.terminalBase, "/pty", query), "http"), header)
-	p.check("WS /pty", withoutURL(err))
+	conn, _, err := dialer.DialContext(p.ctx, "ws"+strings.TrimPrefix(address(base, routes[id].path, query), "http"), header)
+	p.check(what, withoutURL(err))
 	conn.SetReadLimit(maxReplyBytes)
 	context.AfterFunc(p.ctx, func() { conn.Close() })
-	return socket{p, conn}
+	return socket{p, conn, what}
 }
 
 func (s socket) write(frame object) {
-	s.check("WS /pty: sending", s.conn.WriteMessage(websocket.TextMessage, encode(frame)))
+	s.check(s.what+": sending", s.conn.WriteMessage(websocket.TextMessage, encode(frame)))
 }
 
 func (s socket) frame(awaited string) any {
 	messageType, data, err := s.conn.ReadMessage()
-	s.check("WS /pty: waiting for "+awaited, err)
+	s.check(s.what+": waiting for "+awaited, err)
 	frame, err := decode(data)
 	if err != nil || messageType != websocket.TextMessage {
-		s.fail("WS /pty: a frame is no JSON text: %s", excerpt(data))
+		s.fail("%s: a frame is no JSON text: %s", s.what, excerpt(data))
 	}
 	return frame
 }
@@ -128,7 +139,7 @@ func (s socket) frame(awaited string) any {
 func (s socket) await(part string) (last any) {
 	for tail := ""; !strings.Contains(tail, part); {
 		last = s.frame("the output " + part)
-		s.expect("WS /pty", last, object{"type": "output", "data": text})
+		s.expect(s.what, last, object{"type": "output", "data": text})
 		tail = tail[max(0, len(tail)-len(part)):] + member[string](last, "data")
 	}
 	return last
@@ -136,6 +147,6 @@ func (s socket) await(part string) (last any) {
 
 func (s socket) closes(code int) {
 	if _, _, err := s.conn.ReadMessage(); !websocket.IsCloseError(err, code) {
-		s.fail("WS /pty: got %v, want close code %d", err, code)
+		s.fail("%s: got %v, want close code %d", s.what, err, code)
 	}
 }

@@ -60,6 +60,9 @@ type Target struct {
 	// PageURL is an HTML page that the target's browser may open. Without one, the case
 	// that navigates is skipped.
 	PageURL string
+	// Agent is a runtime of the agents group that the suite may give some twenty short
+	// turns, which cost what its model charges. Without one, those cases are skipped.
+	Agent string
 	// Smoke lists named commands that must succeed.
 	Smoke []Smoke
 

@@ -55,6 +55,9 @@ func MarshalError(id contract.EndpointID, err error) (status int, body []byte) {
 // UnmarshalError returns the error that a REST reply of status 400 or more
 // stands for, whichever server or proxy sent it.
 func UnmarshalError(id contract.EndpointID, status int, body []byte) *contract.Error {
+	if coded := unmarshalAgentsError(id, status, body); coded != nil {
+		return coded
+	}
 	var reply errorBody
 	_ = json.Unmarshal(body, &reply) // What does not fit stays empty.
 	if reply.Error == "" && !json.Valid(body) {

@@ -19,8 +19,10 @@ var (
 // and the routes that call them.
 func writeBindings(g *protogen.GeneratedFile, all []endpoint) {
 	g.P("// Handlers has a method for each endpoint. It is called after admission.\ntype Handlers interface {")
-	errorWriters := map[string]bool{}
 	for _, e := range all {
+		if e.shape == plain {
+			continue
+		}
 		g.P(e.doc(e.name()))
 		in, out := e.rpc.Input.GoIdent, e.rpc.Output.GoIdent
 		switch e.shape {
@@ -34,16 +36,16 @@ func writeBindings(g *protogen.GeneratedFile, all []endpoint) {
 			g.P(e.name(), "(", contextType, ", *", in, ", ", writerType, ") (*", out, ", error)")
 		case socket:
 			g.P(e.name(), "(", contextType, ", *", in, ", func() (*", in, ", error), func(*", out, ") error) error")
-		case plain:
-			g.P(e.name(), "(", responseWriter, ", *", requestType, ") error")
-			if !errorWriters[e.errorWriter()] {
-				errorWriters[e.errorWriter()] = true
-				g.P("// ", e.errorWriter(), " replies with an error of this group's plain endpoints, a refusal too.")
-				g.P(e.errorWriter(), "(", responseWriter, ", error)")
-			}
 		}
 	}
-	g.P("}\n\n// Bind returns the route of every endpoint.\nfunc Bind(h Handlers) []Route {\nreturn []Route{")
+	for _, group := range plainGroups(all) {
+		g.P(group[0].plainInterface())
+	}
+	g.P("}")
+	for _, group := range plainGroups(all) {
+		writePlainInterface(g, group)
+	}
+	g.P("\n// Bind returns the route of every endpoint.\nfunc Bind(h Handlers) []Route {\nreturn []Route{")
 	for _, e := range all {
 		second := strconv.Quote(e.procedure())
 		if e.shape == plain {
@@ -54,9 +56,7 @@ func writeBindings(g *protogen.GeneratedFile, all []endpoint) {
 	g.P("}\n}")
 }
 
-func (e endpoint) errorWriter() string { return "Write" + goName(groupName(e.GetGroup())) + "Error" }
-
-// writeClient gives serverclient a method for each endpoint that has messages.
+// writeClient gives serverclient a method for each endpoint.
 func writeClient(g *protogen.GeneratedFile, all []endpoint) {
 	for _, e := range all {
 		in, out := e.rpc.Input.GoIdent, e.rpc.Output.GoIdent
@@ -64,6 +64,7 @@ func writeClient(g *protogen.GeneratedFile, all []endpoint) {
 		results = "(*" + g.QualifiedGoIdent(out) + ", error)"
 		switch e.shape {
 		case plain:
+			writePlainMethods(g, e)
 			continue
 		case events:
 			note = "The call is made when the iteration begins, and ends with it."

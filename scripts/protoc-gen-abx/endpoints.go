@@ -121,7 +121,7 @@ func readEndpoint(rpc *protogen.Method) (endpoint, error) {
 	if e.GetPublic() == (len(e.GetScopes()) > 0) {
 		return e, fmt.Errorf("must have scopes or be public")
 	}
-	if e.GetPlain() {
+	if e.GetPlain() != nil {
 		e.shape = plain
 		return e, nil
 	}

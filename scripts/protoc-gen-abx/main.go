@@ -58,6 +58,8 @@ func goName(snake string) string {
 		switch word {
 		case "api", "url", "id", "pdf", "http":
 			name.WriteString(strings.ToUpper(word))
+		case "websocket":
+			name.WriteString("WebSocket")
 		default:
 			name.WriteString(strings.ToUpper(word[:1]) + word[1:])
 		}

@@ -27,7 +27,13 @@ func writeOpenAPI(g *protogen.GeneratedFile, all []endpoint) error {
 		if paths[e.GetPath()] == nil {
 			paths[e.GetPath()] = object{}
 		}
-		paths[e.GetPath()][strings.ToLower(strings.Replace(e.GetMethod(), "WS", "GET", 1))] = api.operation(e)
+		operation := api.operation(e)
+		if e.shape == plain {
+			if err := api.addBodies(operation, e); err != nil {
+				return err
+			}
+		}
+		paths[e.GetPath()][strings.ToLower(strings.Replace(e.GetMethod(), "WS", "GET", 1))] = operation
 	}
 	encoder := json.NewEncoder(g)
 	encoder.SetIndent("", " ")

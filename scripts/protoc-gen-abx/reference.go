@@ -13,7 +13,7 @@ import (
 )
 
 func writeEndpointReference(g *protogen.GeneratedFile, all []endpoint) {
-	g.P("Each endpoint is served as REST and, under the RPC's name, over Connect and gRPC. The tables give the REST names and")
+	g.P("Each endpoint is served as REST and, if it has an RPC, over Connect and gRPC. The tables give the REST names and")
 	g.P("types. [The server](../server.md) has the rules that hold for all, and [openapi.json](openapi.json) has the same")
 	g.P("endpoints for tools. Besides its own limits, each takes `max_request_bytes`, `rate_per_minute` and `max_concurrency`.")
 	for i, e := range all {
@@ -31,6 +31,7 @@ func writeEndpointReference(g *protogen.GeneratedFile, all []endpoint) {
 		writeList(g, "Limits", limits)
 		writeList(g, "Params", e.GetParams())
 		if e.shape == plain {
+			writeBodies(g, e)
 			continue
 		}
 		writeList(g, "RPC", []string{e.procedure()})

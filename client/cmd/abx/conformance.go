@@ -73,6 +73,7 @@ func (a *app) conformanceCommand() *cobra.Command {
 	flags.StringVar(&only, "run", "", "run only the cases that match this regular `expression`")
 	flags.StringVar(&r.target.Dir, "dir", "", "a `directory` on the target in which the suite may write")
 	flags.StringVar(&r.target.PageURL, "page-url", "", "a page that the target's browser may open")
+	flags.StringVar(&r.target.Agent, "agent", "", "a `runtime` of the agents group that may be given turns, at its model's cost")
 	flags.StringVar(&r.target.TerminalURL, "terminal-url", "", "the base URL of the terminal's WebSocket, if it is another")
 	flags.Var((*duration)(&r.target.Timeout), "timeout", "how long one case may take (default 2m)")
 	flags.StringVar(&r.junitFile, "junit", "", "write a JUnit report to this `file`")

@@ -16,6 +16,7 @@ import (
 	"github.com/agent-sandbox-go/abx/contract/wire"
 	"github.com/agent-sandbox-go/abx/server/internal/admission"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/account"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/agent"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/code"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/commands"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/process"
@@ -72,6 +73,7 @@ type App struct {
 	Envd        *envd.Face
 	Interpreter *interpreter.Face
 
+	agents    *agent.Engine
 	service   *service.Service
 	routes    func() []route.Route
 	rest, rpc func() http.Handler
@@ -85,7 +87,7 @@ type mount struct {
 	handler http.Handler
 }
 
-// New assembles a server. Unless there are Python commands it starts nothing.
+// New assembles a server. Unless there are Python commands, or agents to resume, it starts nothing.
 func New(config Config) (*App, error) {
 	a := &App{}
 	var err error
@@ -107,7 +109,10 @@ func New(config Config) (*App, error) {
 		}
 	}
 
-	a.service = service.New(service.Config{Gate: a.Gate, Processes: a.Processes, Account: a.Account, Commands: table, Browser: config.Browser})
+	a.agents = a.newAgents(config)
+	a.service = service.New(service.Config{
+		Gate: a.Gate, Processes: a.Processes, Account: a.Account, Commands: table, Browser: config.Browser, Agents: a.agents,
+	})
 	a.OnClose(a.service.Close)
 	a.Envd = envd.New(envd.Config{Gate: a.Gate, Processes: a.Processes, DefaultUser: config.User})
 	a.Interpreter = interpreter.New(interpreter.Config{Gate: a.Gate, Code: code.New(a.Processes, code.Options{}), DefaultUser: config.User})
@@ -169,6 +174,7 @@ func (a *App) OnClose(stop func()) { a.closers = append(a.closers, stop) }
 // Close ends every process that the server started. Doing so again has no effect.
 func (a *App) Close() {
 	a.closing.Do(func() {
+		a.agents.Close() // first, so that no queued turn starts when the one before it is killed
 		a.Processes.Close()
 		for _, stop := range slices.Backward(a.closers) {
 			stop()

@@ -98,7 +98,6 @@ func socket[In, Out proto.Message](id contract.EndpointID, procedure string,
 	return r
 }
 
-//nolint:unused // The bindings call it for each endpoint whose option says plain.
 func plain(id contract.EndpointID, writeError func(http.ResponseWriter, error), handle func(http.ResponseWriter, *http.Request) error) Route {
 	endpoint, _ := contract.LookupEndpoint(id)
 	return Route{Endpoint: endpoint, Plain: handle, WriteError: writeError}

@@ -7,6 +7,7 @@ import (
 	contract "github.com/agent-sandbox-go/abx/contract"
 	abxv1 "github.com/agent-sandbox-go/abx/contract/abxv1"
 	io "io"
+	http "net/http"
 )
 
 // Handlers has a method for each endpoint. It is called after admission.
@@ -107,6 +108,153 @@ type Handlers interface {
 	BrowserPDF(context.Context, *abxv1.BrowserPdfRequest) (*abxv1.BrowserPdfResponse, error)
 	// BrowserConsole returns the console messages since the last call.
 	BrowserConsole(context.Context, *abxv1.BrowserConsoleRequest) (*abxv1.BrowserConsoleResponse, error)
+	AgentsHandlers
+}
+
+// AgentsHandlers has a method for each plain endpoint of its group.
+type AgentsHandlers interface {
+	// WriteAgentsError replies with an error, a refusal by admission too.
+	WriteAgentsError(http.ResponseWriter, error)
+	// AgentsSessionsCreate makes a session, and starts a turn if there is input.
+	AgentsSessionsCreate(http.ResponseWriter, *http.Request) error
+	// AgentsSessionsList lists the caller's sessions.
+	AgentsSessionsList(http.ResponseWriter, *http.Request) error
+	// AgentsSessionsGet describes a session.
+	AgentsSessionsGet(http.ResponseWriter, *http.Request) error
+	// AgentsSessionsUpdate replaces a session's metadata.
+	AgentsSessionsUpdate(http.ResponseWriter, *http.Request) error
+	// AgentsSessionsDelete cancels a session's turns, and removes it with its artifacts.
+	AgentsSessionsDelete(http.ResponseWriter, *http.Request) error
+	// AgentsSessionsEventsCreate queues a turn, or cancels the running one.
+	AgentsSessionsEventsCreate(http.ResponseWriter, *http.Request) error
+	// AgentsSessionsEventsStream streams a session's events until it is next idle.
+	AgentsSessionsEventsStream(http.ResponseWriter, *http.Request) error
+	// AgentsSessionsItemsList lists the items of all of a session's turns.
+	AgentsSessionsItemsList(http.ResponseWriter, *http.Request) error
+	// AgentsSessionsTurnsList lists a session's turns.
+	AgentsSessionsTurnsList(http.ResponseWriter, *http.Request) error
+	// AgentsSessionsTurnsGet describes a turn.
+	AgentsSessionsTurnsGet(http.ResponseWriter, *http.Request) error
+	// AgentsSessionsTurnsItemsList lists a turn's items.
+	AgentsSessionsTurnsItemsList(http.ResponseWriter, *http.Request) error
+	// AgentsArtifactsList lists the copies of the files that a session's turns wrote.
+	AgentsArtifactsList(http.ResponseWriter, *http.Request) error
+	// AgentsArtifactsGet describes an artifact.
+	AgentsArtifactsGet(http.ResponseWriter, *http.Request) error
+	// AgentsArtifactsDelete removes an artifact, and leaves the file in the workspace.
+	AgentsArtifactsDelete(http.ResponseWriter, *http.Request) error
+	// AgentsArtifactsContent reads an artifact.
+	AgentsArtifactsContent(http.ResponseWriter, *http.Request) error
+	// AgentsTracesList lists a trace of each finished turn, if traces are on.
+	AgentsTracesList(http.ResponseWriter, *http.Request) error
+	// AgentsSubagentsList lists the helpers that a session's agent announced.
+	AgentsSubagentsList(http.ResponseWriter, *http.Request) error
+	// AgentsSubagentsGet describes a subagent.
+	AgentsSubagentsGet(http.ResponseWriter, *http.Request) error
+	// AgentsSubagentsItemsList lists the items of all of a subagent's turns.
+	AgentsSubagentsItemsList(http.ResponseWriter, *http.Request) error
+	// AgentsSubagentsTurnsList lists a subagent's turns.
+	AgentsSubagentsTurnsList(http.ResponseWriter, *http.Request) error
+	// AgentsSubagentsTurnsGet describes a subagent's turn.
+	AgentsSubagentsTurnsGet(http.ResponseWriter, *http.Request) error
+	// AgentsSubagentsTurnsItemsList lists the items of a subagent's turn.
+	AgentsSubagentsTurnsItemsList(http.ResponseWriter, *http.Request) error
+	// AgentsRuntimesList lists the coding agents that the server knows, and whether each is installed.
+	AgentsRuntimesList(http.ResponseWriter, *http.Request) error
+	// AgentsEnvironmentsCreate binds a directory and variables, and writes files there.
+	AgentsEnvironmentsCreate(http.ResponseWriter, *http.Request) error
+	// AgentsEnvironmentsList lists the caller's environments.
+	AgentsEnvironmentsList(http.ResponseWriter, *http.Request) error
+	// AgentsEnvironmentTemplatesCreate saves variables and files for later environments.
+	AgentsEnvironmentTemplatesCreate(http.ResponseWriter, *http.Request) error
+	// AgentsEnvironmentTemplatesList lists the caller's environment templates.
+	AgentsEnvironmentTemplatesList(http.ResponseWriter, *http.Request) error
+	// AgentsEnvironmentTemplatesGet describes an environment template, without its values and content.
+	AgentsEnvironmentTemplatesGet(http.ResponseWriter, *http.Request) error
+	// AgentsEnvironmentTemplatesUpdate replaces the given fields of an environment template.
+	AgentsEnvironmentTemplatesUpdate(http.ResponseWriter, *http.Request) error
+	// AgentsEnvironmentTemplatesDelete removes an environment template.
+	AgentsEnvironmentTemplatesDelete(http.ResponseWriter, *http.Request) error
+	// AgentsEnvironmentsGet describes an environment.
+	AgentsEnvironmentsGet(http.ResponseWriter, *http.Request) error
+	// AgentsEnvironmentFilesCreate writes a new file in an environment's directory.
+	AgentsEnvironmentFilesCreate(http.ResponseWriter, *http.Request) error
+	// AgentsEnvironmentFilesList lists the regular files in an environment's directory.
+	AgentsEnvironmentFilesList(http.ResponseWriter, *http.Request) error
+	// AgentsCannotExecutorRegistration refuses, since a sandbox has no remote executor to register.
+	AgentsCannotExecutorRegistration(http.ResponseWriter, *http.Request) error
+	// AgentsCannotExecutorChannel refuses, since a sandbox has no remote executor to connect.
+	AgentsCannotExecutorChannel(http.ResponseWriter, *http.Request) error
+	// AgentsDefinitionsCreate saves an agent.
+	AgentsDefinitionsCreate(http.ResponseWriter, *http.Request) error
+	// AgentsDefinitionsList lists the caller's saved agents.
+	AgentsDefinitionsList(http.ResponseWriter, *http.Request) error
+	// AgentsDefinitionsGet describes a saved agent.
+	AgentsDefinitionsGet(http.ResponseWriter, *http.Request) error
+	// AgentsDefinitionsUpdate replaces the given fields of a saved agent.
+	AgentsDefinitionsUpdate(http.ResponseWriter, *http.Request) error
+	// AgentsDefinitionsDelete removes a saved agent, of which its sessions keep a copy.
+	AgentsDefinitionsDelete(http.ResponseWriter, *http.Request) error
+	// AgentsVaultsCreate makes a vault.
+	AgentsVaultsCreate(http.ResponseWriter, *http.Request) error
+	// AgentsVaultsList lists the caller's vaults.
+	AgentsVaultsList(http.ResponseWriter, *http.Request) error
+	// AgentsVaultsGet describes a vault.
+	AgentsVaultsGet(http.ResponseWriter, *http.Request) error
+	// AgentsVaultsUpdate replaces the given fields of a vault.
+	AgentsVaultsUpdate(http.ResponseWriter, *http.Request) error
+	// AgentsVaultsDelete removes a vault and its credentials.
+	AgentsVaultsDelete(http.ResponseWriter, *http.Request) error
+	// AgentsVaultCredentialsCreate stores a token for an MCP server.
+	AgentsVaultCredentialsCreate(http.ResponseWriter, *http.Request) error
+	// AgentsVaultCredentialsList lists a vault's credentials.
+	AgentsVaultCredentialsList(http.ResponseWriter, *http.Request) error
+	// AgentsVaultCredentialsGet describes a credential, without its token.
+	AgentsVaultCredentialsGet(http.ResponseWriter, *http.Request) error
+	// AgentsVaultCredentialsUpdate replaces a credential's token or metadata, from the next turn on.
+	AgentsVaultCredentialsUpdate(http.ResponseWriter, *http.Request) error
+	// AgentsVaultCredentialsDelete removes a credential.
+	AgentsVaultCredentialsDelete(http.ResponseWriter, *http.Request) error
+	// AgentsResponsesCreate runs one turn, and waits for it unless it is in the background.
+	AgentsResponsesCreate(http.ResponseWriter, *http.Request) error
+	// AgentsResponsesConnect opens a WebSocket on which responses are asked for and streamed.
+	AgentsResponsesConnect(http.ResponseWriter, *http.Request) error
+	// AgentsCannotResponsesInputTokens refuses, since only the agent knows what it sends to its model.
+	AgentsCannotResponsesInputTokens(http.ResponseWriter, *http.Request) error
+	// AgentsResponsesCompact has the agent shorten a conversation.
+	AgentsResponsesCompact(http.ResponseWriter, *http.Request) error
+	// AgentsResponsesGet describes a response.
+	AgentsResponsesGet(http.ResponseWriter, *http.Request) error
+	// AgentsResponsesDelete removes a response, and with the last one its conversation.
+	AgentsResponsesDelete(http.ResponseWriter, *http.Request) error
+	// AgentsResponsesCancel stops a response, and waits until its processes are gone.
+	AgentsResponsesCancel(http.ResponseWriter, *http.Request) error
+	// AgentsResponsesInputItems lists the messages that a response was given.
+	AgentsResponsesInputItems(http.ResponseWriter, *http.Request) error
+	// AgentsModelsList lists the caller's saved agents, and then the installed runtimes.
+	AgentsModelsList(http.ResponseWriter, *http.Request) error
+	// AgentsModelsGet describes a saved agent or an installed runtime as a model.
+	AgentsModelsGet(http.ResponseWriter, *http.Request) error
+	// AgentsCannotModelsDelete refuses, since a sandbox has no fine-tuned models.
+	AgentsCannotModelsDelete(http.ResponseWriter, *http.Request) error
+	// AgentsFilesCreate keeps content that environments and templates can name by its id.
+	AgentsFilesCreate(http.ResponseWriter, *http.Request) error
+	// AgentsWebhooksCreate registers a webhook, and shows its signing secret.
+	AgentsWebhooksCreate(http.ResponseWriter, *http.Request) error
+	// AgentsWebhooksList lists the caller's webhooks.
+	AgentsWebhooksList(http.ResponseWriter, *http.Request) error
+	// AgentsWebhooksGet describes a webhook, without its secret.
+	AgentsWebhooksGet(http.ResponseWriter, *http.Request) error
+	// AgentsWebhooksUpdate replaces the given fields of a webhook.
+	AgentsWebhooksUpdate(http.ResponseWriter, *http.Request) error
+	// AgentsWebhooksDelete removes a webhook, and the deliveries that wait for it.
+	AgentsWebhooksDelete(http.ResponseWriter, *http.Request) error
+	// AgentsWebhooksRotateSecret gives a webhook a new signing secret, and shows it.
+	AgentsWebhooksRotateSecret(http.ResponseWriter, *http.Request) error
+	// AgentsWebhooksTest sends a webhook one event now.
+	AgentsWebhooksTest(http.ResponseWriter, *http.Request) error
+	// AgentsWebhookEventTypes lists the events that a webhook can ask for.
+	AgentsWebhookEventTypes(http.ResponseWriter, *http.Request) error
 }
 
 // Bind returns the route of every endpoint.
@@ -160,5 +308,75 @@ func Bind(h Handlers) []Route {
 		unary(contract.EndpointBrowserEvaluate, "/abx.v1.BrowserService/BrowserEvaluate", h.BrowserEvaluate),
 		unary(contract.EndpointBrowserPDF, "/abx.v1.BrowserService/BrowserPdf", h.BrowserPDF),
 		unary(contract.EndpointBrowserConsole, "/abx.v1.BrowserService/BrowserConsole", h.BrowserConsole),
+		plain(contract.EndpointAgentsSessionsCreate, h.WriteAgentsError, h.AgentsSessionsCreate),
+		plain(contract.EndpointAgentsSessionsList, h.WriteAgentsError, h.AgentsSessionsList),
+		plain(contract.EndpointAgentsSessionsGet, h.WriteAgentsError, h.AgentsSessionsGet),
+		plain(contract.EndpointAgentsSessionsUpdate, h.WriteAgentsError, h.AgentsSessionsUpdate),
+		plain(contract.EndpointAgentsSessionsDelete, h.WriteAgentsError, h.AgentsSessionsDelete),
+		plain(contract.EndpointAgentsSessionsEventsCreate, h.WriteAgentsError, h.AgentsSessionsEventsCreate),
+		plain(contract.EndpointAgentsSessionsEventsStream, h.WriteAgentsError, h.AgentsSessionsEventsStream),
+		plain(contract.EndpointAgentsSessionsItemsList, h.WriteAgentsError, h.AgentsSessionsItemsList),
+		plain(contract.EndpointAgentsSessionsTurnsList, h.WriteAgentsError, h.AgentsSessionsTurnsList),
+		plain(contract.EndpointAgentsSessionsTurnsGet, h.WriteAgentsError, h.AgentsSessionsTurnsGet),
+		plain(contract.EndpointAgentsSessionsTurnsItemsList, h.WriteAgentsError, h.AgentsSessionsTurnsItemsList),
+		plain(contract.EndpointAgentsArtifactsList, h.WriteAgentsError, h.AgentsArtifactsList),
+		plain(contract.EndpointAgentsArtifactsGet, h.WriteAgentsError, h.AgentsArtifactsGet),
+		plain(contract.EndpointAgentsArtifactsDelete, h.WriteAgentsError, h.AgentsArtifactsDelete),
+		plain(contract.EndpointAgentsArtifactsContent, h.WriteAgentsError, h.AgentsArtifactsContent),
+		plain(contract.EndpointAgentsTracesList, h.WriteAgentsError, h.AgentsTracesList),
+		plain(contract.EndpointAgentsSubagentsList, h.WriteAgentsError, h.AgentsSubagentsList),
+		plain(contract.EndpointAgentsSubagentsGet, h.WriteAgentsError, h.AgentsSubagentsGet),
+		plain(contract.EndpointAgentsSubagentsItemsList, h.WriteAgentsError, h.AgentsSubagentsItemsList),
+		plain(contract.EndpointAgentsSubagentsTurnsList, h.WriteAgentsError, h.AgentsSubagentsTurnsList),
+		plain(contract.EndpointAgentsSubagentsTurnsGet, h.WriteAgentsError, h.AgentsSubagentsTurnsGet),
+		plain(contract.EndpointAgentsSubagentsTurnsItemsList, h.WriteAgentsError, h.AgentsSubagentsTurnsItemsList),
+		plain(contract.EndpointAgentsRuntimesList, h.WriteAgentsError, h.AgentsRuntimesList),
+		plain(contract.EndpointAgentsEnvironmentsCreate, h.WriteAgentsError, h.AgentsEnvironmentsCreate),
+		plain(contract.EndpointAgentsEnvironmentsList, h.WriteAgentsError, h.AgentsEnvironmentsList),
+		plain(contract.EndpointAgentsEnvironmentTemplatesCreate, h.WriteAgentsError, h.AgentsEnvironmentTemplatesCreate),
+		plain(contract.EndpointAgentsEnvironmentTemplatesList, h.WriteAgentsError, h.AgentsEnvironmentTemplatesList),
+		plain(contract.EndpointAgentsEnvironmentTemplatesGet, h.WriteAgentsError, h.AgentsEnvironmentTemplatesGet),
+		plain(contract.EndpointAgentsEnvironmentTemplatesUpdate, h.WriteAgentsError, h.AgentsEnvironmentTemplatesUpdate),
+		plain(contract.EndpointAgentsEnvironmentTemplatesDelete, h.WriteAgentsError, h.AgentsEnvironmentTemplatesDelete),
+		plain(contract.EndpointAgentsEnvironmentsGet, h.WriteAgentsError, h.AgentsEnvironmentsGet),
+		plain(contract.EndpointAgentsEnvironmentFilesCreate, h.WriteAgentsError, h.AgentsEnvironmentFilesCreate),
+		plain(contract.EndpointAgentsEnvironmentFilesList, h.WriteAgentsError, h.AgentsEnvironmentFilesList),
+		plain(contract.EndpointAgentsCannotExecutorRegistration, h.WriteAgentsError, h.AgentsCannotExecutorRegistration),
+		plain(contract.EndpointAgentsCannotExecutorChannel, h.WriteAgentsError, h.AgentsCannotExecutorChannel),
+		plain(contract.EndpointAgentsDefinitionsCreate, h.WriteAgentsError, h.AgentsDefinitionsCreate),
+		plain(contract.EndpointAgentsDefinitionsList, h.WriteAgentsError, h.AgentsDefinitionsList),
+		plain(contract.EndpointAgentsDefinitionsGet, h.WriteAgentsError, h.AgentsDefinitionsGet),
+		plain(contract.EndpointAgentsDefinitionsUpdate, h.WriteAgentsError, h.AgentsDefinitionsUpdate),
+		plain(contract.EndpointAgentsDefinitionsDelete, h.WriteAgentsError, h.AgentsDefinitionsDelete),
+		plain(contract.EndpointAgentsVaultsCreate, h.WriteAgentsError, h.AgentsVaultsCreate),
+		plain(contract.EndpointAgentsVaultsList, h.WriteAgentsError, h.AgentsVaultsList),
+		plain(contract.EndpointAgentsVaultsGet, h.WriteAgentsError, h.AgentsVaultsGet),
+		plain(contract.EndpointAgentsVaultsUpdate, h.WriteAgentsError, h.AgentsVaultsUpdate),
+		plain(contract.EndpointAgentsVaultsDelete, h.WriteAgentsError, h.AgentsVaultsDelete),
+		plain(contract.EndpointAgentsVaultCredentialsCreate, h.WriteAgentsError, h.AgentsVaultCredentialsCreate),
+		plain(contract.EndpointAgentsVaultCredentialsList, h.WriteAgentsError, h.AgentsVaultCredentialsList),
+		plain(contract.EndpointAgentsVaultCredentialsGet, h.WriteAgentsError, h.AgentsVaultCredentialsGet),
+		plain(contract.EndpointAgentsVaultCredentialsUpdate, h.WriteAgentsError, h.AgentsVaultCredentialsUpdate),
+		plain(contract.EndpointAgentsVaultCredentialsDelete, h.WriteAgentsError, h.AgentsVaultCredentialsDelete),
+		plain(contract.EndpointAgentsResponsesCreate, h.WriteAgentsError, h.AgentsResponsesCreate),
+		plain(contract.EndpointAgentsResponsesConnect, h.WriteAgentsError, h.AgentsResponsesConnect),
+		plain(contract.EndpointAgentsCannotResponsesInputTokens, h.WriteAgentsError, h.AgentsCannotResponsesInputTokens),
+		plain(contract.EndpointAgentsResponsesCompact, h.WriteAgentsError, h.AgentsResponsesCompact),
+		plain(contract.EndpointAgentsResponsesGet, h.WriteAgentsError, h.AgentsResponsesGet),
+		plain(contract.EndpointAgentsResponsesDelete, h.WriteAgentsError, h.AgentsResponsesDelete),
+		plain(contract.EndpointAgentsResponsesCancel, h.WriteAgentsError, h.AgentsResponsesCancel),
+		plain(contract.EndpointAgentsResponsesInputItems, h.WriteAgentsError, h.AgentsResponsesInputItems),
+		plain(contract.EndpointAgentsModelsList, h.WriteAgentsError, h.AgentsModelsList),
+		plain(contract.EndpointAgentsModelsGet, h.WriteAgentsError, h.AgentsModelsGet),
+		plain(contract.EndpointAgentsCannotModelsDelete, h.WriteAgentsError, h.AgentsCannotModelsDelete),
+		plain(contract.EndpointAgentsFilesCreate, h.WriteAgentsError, h.AgentsFilesCreate),
+		plain(contract.EndpointAgentsWebhooksCreate, h.WriteAgentsError, h.AgentsWebhooksCreate),
+		plain(contract.EndpointAgentsWebhooksList, h.WriteAgentsError, h.AgentsWebhooksList),
+		plain(contract.EndpointAgentsWebhooksGet, h.WriteAgentsError, h.AgentsWebhooksGet),
+		plain(contract.EndpointAgentsWebhooksUpdate, h.WriteAgentsError, h.AgentsWebhooksUpdate),
+		plain(contract.EndpointAgentsWebhooksDelete, h.WriteAgentsError, h.AgentsWebhooksDelete),
+		plain(contract.EndpointAgentsWebhooksRotateSecret, h.WriteAgentsError, h.AgentsWebhooksRotateSecret),
+		plain(contract.EndpointAgentsWebhooksTest, h.WriteAgentsError, h.AgentsWebhooksTest),
+		plain(contract.EndpointAgentsWebhookEventTypes, h.WriteAgentsError, h.AgentsWebhookEventTypes),
 	}
 }

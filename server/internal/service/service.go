@@ -12,6 +12,7 @@ import (
 
 	"github.com/agent-sandbox-go/abx/server/internal/admission"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/account"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/agent"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/browser"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/commands"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/process"
@@ -19,6 +20,7 @@ import (
 	"github.com/agent-sandbox-go/abx/server/internal/engine/terminal"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/tool"
 	"github.com/agent-sandbox-go/abx/server/internal/route"
+	"github.com/agent-sandbox-go/abx/server/internal/service/agentsapi"
 )
 
 // Config is what a Service works with.
@@ -30,10 +32,13 @@ type Config struct {
 	Commands *commands.Table
 	// Browser is the path of Chromium, or empty.
 	Browser string
+	Agents  *agent.Engine
 }
 
 // Service implements every endpoint. It is safe for concurrent use.
 type Service struct {
+	route.AgentsHandlers
+
 	config    Config
 	started   time.Time
 	tools     tool.Runner
@@ -51,6 +56,8 @@ var _ route.Handlers = (*Service)(nil)
 func New(config Config) *Service {
 	tools := tool.Runner{Processes: config.Processes, Account: config.Account}
 	return &Service{
+		AgentsHandlers: agentsapi.New(config.Gate, config.Agents),
+
 		config: config, started: time.Now(), tools: tools,
 		system:    system.New(tools),
 		terminals: terminal.New(config.Processes),

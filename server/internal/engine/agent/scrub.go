@@ -1,0 +1,141 @@
+package agent
+
+import (
+	"cmp"
+	"encoding/json"
+	"net/url"
+	"slices"
+	"strings"
+)
+
+const (
+	letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+	digits  = "0123456789"
+
+	mask = "[redacted]"
+	// minSecret keeps a value such as "1" from being masked wherever it occurs.
+	minSecret = 6
+	// minStump is the shortest beginning of a secret that is masked where a text breaks off.
+	minStump = 8
+	// minTokenBody is how much must follow the prefix of a token that is known by its shape.
+	minTokenBody = 16
+)
+
+var tokenPrefixes = []string{"sk-", "ghp_", "gho_", "ghs_", "ghu_", "github_pat_", "Bearer "}
+
+// scrubber masks secrets in text.
+type scrubber struct {
+	// forms are the secrets as they are and escaped, by first byte, longest first.
+	forms [256][]string
+	// shapes also masks what looks like a token.
+	shapes bool
+}
+
+func newScrubber(shapes bool, secrets ...string) *scrubber {
+	s := &scrubber{shapes: shapes}
+	for _, secret := range secrets {
+		if len(secret) < minSecret {
+			continue
+		}
+		var plain strings.Builder
+		encoder := json.NewEncoder(&plain)
+		encoder.SetEscapeHTML(false)
+		_ = encoder.Encode(secret) // A string always encodes.
+		strict, _ := json.Marshal(secret)
+		quoted := plain.String()[1 : plain.Len()-2]
+		for _, form := range []string{
+			secret, url.QueryEscape(secret), url.PathEscape(secret), quoted, strings.ReplaceAll(quoted, "/", `\/`), string(strict[1 : len(strict)-1]),
+		} {
+			s.forms[form[0]] = append(s.forms[form[0]], form)
+		}
+	}
+	for i, forms := range s.forms {
+		slices.SortFunc(forms, func(a, b string) int { return cmp.Or(len(b)-len(a), strings.Compare(a, b)) })
+		s.forms[i] = slices.Compact(forms)
+	}
+	return s
+}
+
+func isWordByte(c byte) bool {
+	return 'a' <= c|0x20 && c|0x20 <= 'z' || '0' <= c && c <= '9' || c == '_' || c == '-'
+}
+
+// match returns the length of the secret that text begins with, or 0. It is undecided
+// if more text could change that. before is the byte in front.
+func (s *scrubber) match(before byte, text string, last bool) (length int, undecided bool) {
+	for _, form := range s.forms[text[0]] {
+		if strings.HasPrefix(text, form) {
+			length = len(form)
+			break
+		}
+		if strings.HasPrefix(form, text) {
+			if !last {
+				return 0, true
+			}
+			if len(text) >= minStump {
+				return len(text), false
+			}
+		}
+	}
+	if !s.shapes || isWordByte(before) {
+		return length, false
+	}
+	for _, prefix := range tokenPrefixes {
+		if !last && strings.HasPrefix(prefix, text) {
+			return 0, true
+		}
+		if !strings.HasPrefix(text, prefix) {
+			continue
+		}
+		end, bearer := len(prefix), strings.HasSuffix(prefix, " ")
+		for end < min(len(text), maxToken) && (isWordByte(text[end]) || bearer && strings.IndexByte(".~+/=", text[end]) >= 0) {
+			end++
+		}
+		if end == len(text) && !last {
+			return 0, true
+		}
+		// A known secret may go on where the shape ends, and must not be cut in two.
+		for at := 1; at < end && end-len(prefix) >= minTokenBody; at++ {
+			inner, undecided := s.match('_', text[at:], last)
+			if undecided {
+				return 0, true
+			}
+			length = max(length, end, at+inner)
+		}
+	}
+	return length, false
+}
+
+// text masks a whole text.
+func (s *scrubber) text(text string) string { return (&scrubStream{scrubber: s}).next(text, true) }
+
+// scrubStream masks a text that comes in pieces, as if it came whole.
+type scrubStream struct {
+	*scrubber
+	before byte
+	held   string
+}
+
+// next returns what is safe to show now. It holds back an end that may begin a secret, unless it is the last.
+func (s *scrubStream) next(piece string, last bool) string {
+	text := s.held + piece
+	var safe strings.Builder
+	copied, at := 0, 0
+	for at < len(text) {
+		length, undecided := s.match(s.before, text[at:], last)
+		if undecided {
+			break
+		}
+		if length > 0 {
+			safe.WriteString(text[copied:at])
+			safe.WriteString(mask)
+			copied = at + length
+		}
+		at += max(length, 1)
+		s.before = text[at-1]
+	}
+	if s.held = text[at:]; copied == 0 {
+		return text[:at]
+	}
+	return safe.String() + text[copied:at]
+}

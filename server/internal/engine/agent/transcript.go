@@ -1,0 +1,246 @@
+package agent
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	api "github.com/agent-sandbox-go/abx/contract/agents"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/driver"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/process"
+)
+
+const (
+	maxItem    = 256 << 10 // characters
+	maxFailure = 2000
+	// maxTurnBytes bounds what a turn adds to the log, in which each event also costs eventCost.
+	maxTurnBytes = 64 << 20
+	eventCost    = 300
+
+	cutNotice   = "\n[cut: too long]"
+	finalAnswer = "final_answer"
+)
+
+// transcript turns what a driver reports into events, without secrets and within the limits.
+type transcript struct {
+	session, mainAgent, runtime string
+	secrets                     *scrubber
+	send                        func(change func(*sessionLog))
+	abort                       func(error)
+
+	mu        sync.Mutex
+	closed    bool
+	size      int
+	threads   map[string]*thread // the running turn of each agent; the main one is ""
+	subagents map[string]*api.Subagent
+}
+
+var _ driver.Sink = (*transcript)(nil)
+
+// thread is a turn, and its items that are open.
+type thread struct {
+	turn  api.Turn
+	count int
+	// prose is a message or reasoning. It is open until the next item begins.
+	prose *openItem
+	calls map[string]*openItem
+	// done keeps a late report from opening a call again.
+	done map[string]bool
+}
+
+type openItem struct {
+	item  api.Item
+	key   string
+	index int
+	began time.Time
+
+	stream *scrubStream
+	// shown is the text or output that has been sent, of this many characters. reported is the output before masking.
+	shown, reported strings.Builder
+	length          int
+}
+
+func newTranscript(j *job, send func(func(*sessionLog))) *transcript {
+	return &transcript{
+		session: j.turn.SessionID, mainAgent: j.turn.AgentID, runtime: j.request.Runtime.ID, secrets: j.secrets, send: send, abort: j.stop,
+		threads: map[string]*thread{}, subagents: map[string]*api.Subagent{},
+	}
+}
+
+func newTurn(session, agent string) api.Turn {
+	return api.Turn{
+		ID: newID("turn_"), Object: "agent.session.turn", SessionID: session, AgentID: agent, Status: api.Queued, CreatedAt: now(),
+		Label: processLabel("usage_adapter_best_effort"),
+	}
+}
+
+func turnEvent(kind api.EventType, turn api.Turn) api.Event {
+	return api.Event{Type: kind, TurnID: turn.ID, Turn: &turn, Usage: turn.Usage}
+}
+
+func lastEvent(turn api.Turn) api.Event {
+	return turnEvent(map[api.Status]api.EventType{api.Completed: api.TurnCompleted, api.Failed: api.TurnFailed, api.Cancelled: api.TurnCancelled}[turn.Status], turn)
+}
+
+// endTurn gives a turn its outcome.
+func endTurn(turn api.Turn, outcome error, secrets *scrubber) api.Turn {
+	switch turn.CompletedAt = new(now()); {
+	case outcome == nil:
+		turn.Status = api.Completed
+	case errors.Is(outcome, errCancelled):
+		turn.Status = api.Cancelled
+	default:
+		turn.Status, turn.Error = api.Failed, &api.Failure{Code: "internal_error", Message: secrets.text(strings.ToValidUTF8(outcome.Error(), "\uFFFD"))}
+		if failure, ok := errors.AsType[*driver.Failure](outcome); ok {
+			turn.Error.Code = failure.Code
+		}
+		// A program's last words usually have the cause.
+		if message := []rune(turn.Error.Message); len(message) > maxFailure {
+			turn.Error.Message = string(message[:maxFailure/4]) + " … " + string(message[len(message)-maxFailure*3/4+3:])
+		}
+	}
+	return turn
+}
+
+func (t *transcript) emit(event api.Event) {
+	size := eventCost + len(event.Delta) + len(event.Text)
+	if item := event.Item; item != nil {
+		size += len(item.Command) + len(item.Arguments) + len(item.Output) + len(item.Error)
+	}
+	if t.size += size; t.size > maxTurnBytes {
+		t.abort(driver.Fail(driver.CodeSandbox, "the turn made more than %d bytes of events; split the task", maxTurnBytes))
+	}
+	t.send(func(l *sessionLog) { l.append(entry{Event: event}) })
+}
+
+// locked runs a report of the driver, unless it comes after the end or past the limit.
+func (t *transcript) locked(report func()) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.closed && t.size <= maxTurnBytes {
+		report()
+	}
+}
+
+// clean masks a whole text before it cuts it, so that no secret is cut in two.
+func (t *transcript) clean(text string) string {
+	text = t.secrets.text(text)
+	if cut := clip(text, maxItem); len(cut) < len(text) {
+		return cut + cutNotice
+	}
+	return text
+}
+
+func (t *transcript) begin(agent string, turn api.Turn) *thread {
+	turn.Status, turn.StartedAt = api.InProgress, new(now())
+	t.emit(turnEvent(api.TurnInProgress, turn))
+	t.threads[agent] = &thread{turn: turn, calls: map[string]*openItem{}, done: map[string]bool{}}
+	return t.threads[agent]
+}
+
+// thread returns an agent's running turn. It announces a subagent, and begins its turn, if need be.
+func (t *transcript) thread(agent, parent, name, task string) *thread {
+	if agent = t.subagentID(agent); t.threads[agent] != nil {
+		return t.threads[agent]
+	}
+	kind, subagent := api.SubagentActive, t.subagents[agent]
+	if subagent == nil {
+		kind, subagent = api.SubagentCreated, &api.Subagent{
+			ID: agent, Object: "agent.session.subagent", SessionID: t.session, ParentAgentID: cmp.Or(t.subagentID(parent), t.mainAgent),
+			Name: orNull(clip(t.clean(name), maxName)), Instructions: []api.Part{}, OpenedAt: now(), Label: processLabel("ids_from_cli_only"),
+		}
+		if t.subagents[agent] = subagent; task != "" {
+			subagent.Instructions = []api.Part{{Type: "output_text", Text: t.clean(task)}}
+		}
+	}
+	if subagent.Status != api.Active {
+		subagent.Status, subagent.ClosedAt = api.Active, nil
+		t.emit(api.Event{Type: kind, Subagent: new(*subagent)})
+	}
+	turn := newTurn(t.session, agent)
+	turn.SubagentID = &agent
+	t.emit(turnEvent(api.TurnCreated, turn))
+	return t.begin(agent, turn)
+}
+
+func (t *transcript) subagentID(given string) string { return clip(t.secrets.text(given), 128) }
+
+func (t *transcript) Started(mark process.Mark) {
+	t.locked(func() {
+		id := t.threads[""].turn.ID
+		t.send(func(l *sessionLog) {
+			stored := l.turns().get(id)
+			stored.Mark = mark
+			l.turns().put(id, stored)
+		})
+	})
+}
+
+func (t *transcript) Opened(conversation string) {
+	t.locked(func() {
+		t.send(func(l *sessionLog) {
+			if s := l.session(); s.Conversation != conversation {
+				s.Conversation, s.Briefed = conversation, ""
+				l.save()
+			}
+		})
+	})
+}
+
+func (t *transcript) Spawned(agent, parent, name, task string) {
+	t.locked(func() { t.thread(agent, parent, name, task) })
+}
+
+func (t *transcript) Returned(agent string, outcome error) {
+	t.locked(func() {
+		if agent = t.subagentID(agent); agent != "" && t.threads[agent] != nil {
+			t.emit(lastEvent(t.endThread(agent, outcome)))
+		}
+	})
+}
+
+func (t *transcript) Usage(agent string, used driver.Usage) {
+	t.locked(func() {
+		th := cmp.Or(t.threads[t.subagentID(agent)], t.threads[""])
+		sum := &api.Usage{InputTokens: used.Input, OutputTokens: used.Output}
+		sum.InputTokensDetails.CachedTokens, sum.OutputTokensDetails.ReasoningTokens = used.Cached, used.Reasoning
+		addUsage(sum, cmp.Or(th.turn.Usage, &api.Usage{}))
+		th.turn.Usage = sum
+	})
+}
+
+// endThread closes what is open in a turn, and returns the turn as it ends.
+func (t *transcript) endThread(agent string, outcome error) api.Turn {
+	th := t.threads[agent]
+	delete(t.threads, agent)
+	for _, call := range slices.SortedFunc(maps.Values(th.calls), func(a, b *openItem) int { return a.index - b.index }) {
+		t.closeCall(th, call, driver.Call{Failed: true})
+	}
+	if outcome == nil {
+		t.closeProse(th, api.Completed, finalAnswer)
+	} else {
+		t.closeProse(th, api.Incomplete, "commentary")
+	}
+	return endTurn(th.turn, outcome, t.secrets)
+}
+
+// close ends the subagents, which do not outlive the agent's process, and returns the main turn as it ends.
+func (t *transcript) close(outcome error) api.Turn {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.closed = true
+	for _, id := range slices.Sorted(maps.Keys(t.subagents)) {
+		if t.threads[id] != nil {
+			t.emit(lastEvent(t.endThread(id, cmp.Or(outcome, errCancelled))))
+		}
+		if subagent := t.subagents[id]; subagent.Status == api.Active {
+			subagent.Status, subagent.ClosedAt = api.Closed, new(now())
+			t.emit(api.Event{Type: api.SubagentClosed, Subagent: subagent})
+		}
+	}
+	return t.endThread("", outcome)
+}
