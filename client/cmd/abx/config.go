@@ -7,14 +7,16 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/agnivade/levenshtein"
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
 	"github.com/agent-sandbox-go/abx/client/internal/config"
+	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
 )
 
-const maxValueBytes = 64 << 10
+const maxKeyBytes, maxValueBytes = 100, 64 << 10
 
 type setting struct {
 	Key      string       `json:"key"`
@@ -32,10 +34,7 @@ func settingOf(v config.Value) setting {
 }
 
 func (a *app) configCommand() *cobra.Command {
-	var names []string
-	for _, key := range contract.ConfigKeys() {
-		names = append(names, key.Name)
-	}
+	names := config.Names()
 	keys := cobra.FixedCompletions(names, cobra.ShellCompDirectiveNoFileComp)
 	list := func(*cobra.Command, []string) error {
 		settings, rows := []setting{}, [][]string{row("KEY", "VALUE", "FROM", "VARIABLE")}
@@ -50,8 +49,8 @@ func (a *app) configCommand() *cobra.Command {
 		&cobra.Command{
 			Use: "get KEY", Short: "Show one setting", Args: cobra.ExactArgs(1), ValidArgsFunction: keys,
 			RunE: func(_ *cobra.Command, args []string) error {
-				if !slices.Contains(names, args[0]) && !strings.Contains(args[0], ".") {
-					return contract.ErrConfig.Errorf("there is no key %q", args[0]).Suggest("List the keys with `abx config`.")
+				if err := a.checkKey(args[0]); err != nil {
+					return err
 				}
 				s := settingOf(a.config.Value(args[0]))
 				return cmp.Or(a.configErr, a.show(s, row(s.Value)))
@@ -61,6 +60,9 @@ func (a *app) configCommand() *cobra.Command {
 			Use: "set KEY [VALUE]", Short: "Store a setting. Without VALUE it is read from standard input, as suits a secret",
 			Args: cobra.RangeArgs(1, 2), ValidArgsFunction: keys,
 			RunE: func(_ *cobra.Command, args []string) error {
+				if err := a.checkKey(args[0]); err != nil {
+					return err
+				}
 				if len(args) == 2 {
 					return a.store(args[0], args[1])
 				}
@@ -78,6 +80,23 @@ func (a *app) configCommand() *cobra.Command {
 	)
 	command.RunE = list
 	return command
+}
+
+// checkKey refuses a key that nothing reads. That of an unknown provider passes, since another program may have it.
+func (a *app) checkKey(key string) error {
+	names := config.Names()
+	if slices.Contains(names, key) {
+		return nil
+	}
+	folded := strings.ToLower(key[:min(len(key), maxKeyBytes)])
+	if owner, _, ok := strings.Cut(folded, "."); ok && !slices.Contains(provider.Names(), owner) {
+		a.note("warning: abx has no provider named %q", owner)
+		return nil
+	}
+	nearest := slices.MinFunc(names, func(x, y string) int {
+		return levenshtein.ComputeDistance(folded, x) - levenshtein.ComputeDistance(folded, y)
+	})
+	return contract.ErrConfig.Errorf("there is no key %q; the nearest is %q", key, nearest).Suggest("List the keys with `abx config`.")
 }
 
 func (a *app) readValue(key string) ([]byte, error) {

@@ -5,6 +5,7 @@ go 1.26.0
 require (
 	github.com/agent-sandbox-go/abx/client v0.0.0
 	github.com/agent-sandbox-go/abx/contract v0.0.0
+	github.com/agnivade/levenshtein v1.2.2
 	github.com/creack/pty v1.1.24
 	github.com/google/go-containerregistry v0.22.1
 	github.com/spf13/cobra v1.10.2

@@ -190,6 +190,23 @@ func expandHome(dir string) (string, error) {
 	return filepath.Abs(dir)
 }
 
+var providerKeys []string
+
+// DeclareProviderKeys records the keys that a provider reads beside those of the table. It is called from init.
+func DeclareProviderKeys(provider string, keys ...string) {
+	for _, key := range keys {
+		providerKeys = append(providerKeys, provider+"."+key)
+	}
+}
+
+// Names lists the keys of the table, and then those that the program's providers have declared.
+func Names() (names []string) {
+	for _, key := range contract.ConfigKeys() {
+		names = append(names, key.Name)
+	}
+	return append(names, slices.Sorted(slices.Values(providerKeys))...)
+}
+
 // keyNamed returns a key of the table, or makes one up for a provider's own
 // setting, which nobody here can vouch for and which is therefore trusted.
 func keyNamed(name string) contract.ConfigKey {

@@ -31,6 +31,7 @@ import (
 const Name = "docker"
 
 func init() {
+	config.DeclareProviderKeys(Name, "host", "runtime", "network", "relay")
 	provider.Register(Name, func(settings provider.Settings) (provider.Provider, error) {
 		relay, err := strconv.ParseBool(cmp.Or(settings(Name+".relay"), "false"))
 		if err != nil {

@@ -25,7 +25,10 @@ import (
 
 const name = "e2b"
 
-func init() { provider.Register(name, open) }
+func init() {
+	config.DeclareProviderKeys(name, "sandbox_url")
+	provider.Register(name, open)
+}
 
 // Options configure the provider. An empty field is taken from the user's configuration.
 type Options struct {

@@ -19,6 +19,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/agent-sandbox-go/abx/client/internal/config"
 	"github.com/agent-sandbox-go/abx/client/internal/launch"
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
@@ -28,6 +29,8 @@ import (
 const Name = "kubernetes"
 
 func init() {
+	config.DeclareProviderKeys(Name, "init_image", "context", "namespace", "reach", "runtime_class", "pull_secrets", "node_selector",
+		"cpus", "memory_mib", "disk_mib", "max_lifetime", "schedule_timeout")
 	provider.Register(Name, func(settings provider.Settings) (provider.Provider, error) {
 		options, err := readSettings(settings)
 		if err != nil {
