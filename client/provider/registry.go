@@ -61,7 +61,11 @@ func Open(name string, settings Settings) (Provider, error) {
 	factory := registry.factories[name]
 	registry.Unlock()
 	if factory == nil {
-		return nil, contract.ErrProviderNotFound.Errorf("no provider is named %q; this program has %s", name, strings.Join(Names(), ", "))
+		err := contract.ErrProviderNotFound.Errorf("no provider is named %q; this program has %s", name, strings.Join(Names(), ", "))
+		if name == "docker" || name == "kubernetes" {
+			err = err.Suggest(`Add import _ "github.com/agent-sandbox-go/abx/client/provider/` + name + "\" to the program, and run `go mod tidy`.")
+		}
+		return nil, err
 	}
 	return factory(settings)
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 
 	"github.com/agent-sandbox-go/abx/contract"
@@ -38,8 +39,11 @@ func FindServerFor(named, home, arch string) (string, error) {
 	if built := builtServer(home, arch); CheckStatic(built, arch) == nil {
 		return built, nil
 	}
-	return "", contract.ErrConfig.Errorf("there is no static %s for linux/%s: %s", serverName, arch, contract.AsError(err).Message).
-		Suggest("Run `abx provider setup --arch " + arch + "`, which builds one with your Go, or name one in ABX_SERVER_BINARY.")
+	remedy := "Run `abx provider setup --arch " + arch + "`, which builds one with your Go, or name one in ABX_SERVER_BINARY."
+	if path != "" && arch == runtime.GOARCH && runtime.GOOS == "linux" {
+		remedy += " Or build " + filepath.Base(path) + " with CGO_ENABLED=0."
+	}
+	return "", contract.ErrConfig.Errorf("there is no static %s for linux/%s: %s", serverName, arch, contract.AsError(err).Message).Suggest(remedy)
 }
 
 // BuildServer compiles this release's server for linux/arch with the user's Go, and returns

@@ -148,3 +148,13 @@ func TestCheckStatic(t *testing.T) {
 		}
 	}
 }
+
+func TestADynamicServerGetsTheSimplestRemedy(t *testing.T) {
+	dir := t.TempDir()
+	check(t, os.Symlink(testbed.Need(t, "env"), dir+"/abx-server"))
+	t.Setenv("PATH", dir)
+	_, err := launch.FindServerFor("", dir, runtime.GOARCH)
+	if !errors.Is(err, contract.ErrConfig) || !strings.Contains(contract.AsError(err).Suggestion, "CGO_ENABLED=0") {
+		t.Errorf("got %v", err)
+	}
+}
