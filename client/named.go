@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 
+	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/client/serverclient"
 	"github.com/agent-sandbox-go/abx/contract/abxv1"
 )
@@ -10,6 +11,17 @@ import (
 // Server returns the client of all the endpoints of the sandbox's server, such
 // as its browser and its system figures. It is closed with the sandbox.
 func (s *Sandbox) Server() *serverclient.Client { return s.rest }
+
+// ServerRoute returns the way to the sandbox's server and its token, for a client other than
+// [Sandbox.Server], such as the conformance suite or a Connect client. It lasts until Close or Kill.
+func (s *Sandbox) ServerRoute() (route provider.Route, token string) {
+	route = s.handle.Server
+	if hosted := s.handle.Hosted; hosted != nil {
+		route = hosted.Port(provider.ServerPort)
+	}
+	route.Header = route.Header.Clone()
+	return route, s.handle.Token
+}
 
 // Call runs one of the template's named commands. args is a struct, a map or
 // nil, and is sent as JSON. The result is decoded into reply, unless that is nil.
