@@ -10,6 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/contract/abxv1"
+	"github.com/agent-sandbox-go/abx/contract/wire"
 	"github.com/agent-sandbox-go/abx/server/internal/app"
 	"github.com/agent-sandbox-go/abx/server/internal/launch"
 )
@@ -37,7 +39,10 @@ func (s *Server) serve(cmd *cobra.Command, _ []string) (err error) {
 		return err
 	}
 	var startup startup
-	if s.launch != nil {
+	if s.launch == nil {
+		// The first call will be a health check, and the first use of the codec is slow.
+		go wire.AppendReply(nil, &abxv1.HealthResponse{})
+	} else {
 		defer func() { s.launch.Report(err) }()
 		if err := s.launch.HandOver(); err != nil {
 			return err

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -100,12 +101,16 @@ func Compile(document *Document, options Options) (*Policy, error) {
 	}
 
 	b.Version = 1
-	normal, err := json.Marshal(b)
-	if err != nil {
-		return nil, err
+	const empty = `{"version":1}`
+	normal := []byte(empty)
+	if !reflect.DeepEqual(b, body{Version: 1}) { // Most servers have no policy, and start sooner without the encoder.
+		var err error
+		if normal, err = json.Marshal(b); err != nil {
+			return nil, err
+		}
 	}
 	digest := sha256.Sum256(normal)
-	p.Revision, p.Configured = hex.EncodeToString(digest[:8]), string(normal) != `{"version":1}`
+	p.Revision, p.Configured = hex.EncodeToString(digest[:8]), string(normal) != empty
 	return p, nil
 }
 
