@@ -12,9 +12,10 @@ import (
 	"path/filepath"
 	"runtime/debug"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/agent-sandbox-go/abx/client"
 	"github.com/agent-sandbox-go/abx/client/internal/testbed"
@@ -26,12 +27,14 @@ type cost struct {
 	clientMiB, serverMiB float64
 }
 
+func ownCPU() time.Duration {
+	var used unix.Timespec
+	must(0, unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &used))
+	return time.Duration(used.Nano())
+}
+
 func (s *server) measure(work func() error) cost {
-	cpu := func() time.Duration {
-		var usage syscall.Rusage
-		check(s.t, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
-		return s.cpu() + time.Duration(usage.Utime.Nano()+usage.Stime.Nano())
-	}
+	cpu := func() time.Duration { return s.cpu() + ownCPU() }
 	debug.FreeOSMemory()
 	check(s.t, os.WriteFile("/proc/self/clear_refs", []byte("5"), 0)) // forgets the peak so far
 	before := cpu()
@@ -44,8 +47,8 @@ func tenfold(t *testing.T, name string, usual int64, at func(t *testing.T, size 
 	t.Run(name, func(t *testing.T) {
 		small, large := at(t, usual), at(t, 10*usual)
 		growth := float64(large.cpu) / float64(small.cpu)
-		t.Logf("time grew %.1f times, the client from %.0f to %.0f MiB, the server from %.0f to %.0f MiB",
-			growth, small.clientMiB, large.clientMiB, small.serverMiB, large.serverMiB)
+		t.Logf("%s: time grew %.1f times, the client from %.0f to %.0f MiB, the server from %.0f to %.0f MiB",
+			name, growth, small.clientMiB, large.clientMiB, small.serverMiB, large.serverMiB)
 		if *full && (growth > 15 || large.clientMiB > 1.5*small.clientMiB || large.serverMiB > 1.5*small.serverMiB) {
 			t.Error("want at most 15 times the time, and 1.5 times the memory")
 		}

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -51,7 +52,13 @@ func TestIdleSandboxes(t *testing.T) {
 	var create, listEach [10]float64
 	for tenth := range 10 {
 		create[tenth] = relative(t, count/10, add)
-		listEach[tenth] = relative(t, size(1, 15), list) / float64(len(all))
+		// A longer call is interrupted more often, so this one is judged by its processor time.
+		listEach[tenth] = math.Inf(1)
+		for range size(1, 15) {
+			before := ownCPU()
+			list()
+			listEach[tenth] = min(listEach[tenth], float64(ownCPU()-before)/float64(len(all)))
+		}
 	}
 	var each float64
 	for _, pid := range others() {

@@ -1,7 +1,9 @@
 package testbed
 
 import (
+	"bufio"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"os"
@@ -44,20 +46,23 @@ func StartDaemon(cmd *exec.Cmd) (*Daemon, error) {
 			return nil, fmt.Errorf("%s never answered on %s", cmd.Path, d.Address)
 		}
 		// An idle Go program's time.Sleep takes a millisecond at least.
-		_ = unix.Nanosleep(&unix.Timespec{Nsec: 100_000}, nil)
+		_ = unix.Nanosleep(&unix.Timespec{Nsec: 200_000}, nil)
 	}
 	d.Startup = time.Since(began)
 	return d, nil
 }
 
+// healthy does without an HTTP client, whose goroutines would compete with the daemon's start.
 func (d *Daemon) healthy() bool {
-	once := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: time.Minute}
-	reply, err := once.Get(d.URL() + "/health")
+	conn, err := net.Dial("tcp", d.Address)
 	if err != nil {
 		return false
 	}
-	reply.Body.Close()
-	return reply.StatusCode < http.StatusMultipleChoices
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(time.Minute))
+	_, _ = io.WriteString(conn, "GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n")
+	reply, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	return err == nil && reply.StatusCode < http.StatusMultipleChoices
 }
 
 // URL is the daemon's base URL.
