@@ -51,3 +51,22 @@ func TestStreamThatEndsCleanlyWithoutAStatus(t *testing.T) {
 		}
 	}
 }
+
+func TestEndlessReplyIsRefused(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/proto")
+		piece := make([]byte, 1<<20)
+		for range 512 {
+			if _, err := w.Write(piece); err != nil {
+				return
+			}
+		}
+		t.Error("the client read on, far past its limit")
+	}))
+	defer server.Close()
+	settings := func(key string) string { return map[bool]string{true: "60"}[strings.HasSuffix(key, "timeout")] }
+	link := transport.NewLink(t.Context(), provider.Route{URL: server.URL}, "", settings, func(context.Context) error { return nil })
+	if _, err := envd.New(link, nil).Processes(t.Context()); !errors.Is(err, contract.ErrPayloadTooLarge) {
+		t.Error(err)
+	}
+}

@@ -94,6 +94,10 @@ func (s rpcSender) Do(request *http.Request) (*http.Response, error) {
 		unknown := contract.ErrNotSupported.Errorf("the server has no procedure %s", wire.EnvdPath(path[procedure:]))
 		return nil, wire.ToRPCError(wire.NameReleases(unknown, response.Header))
 	}
+	if err == nil && !strings.HasPrefix(request.Header.Get("Content-Type"), "application/connect+") {
+		// Connect reads a reply that is too large to its end, which may never come.
+		response.Body = http.MaxBytesReader(nil, response.Body, maxReplyBytes+1)
+	}
 	return response, err
 }
 
