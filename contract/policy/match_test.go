@@ -35,9 +35,9 @@ func TestSplitCommand(t *testing.T) {
 			t.Errorf("%q: got %q, %v", line, got, err)
 		}
 	}
-	for _, line := range []string{`a "b`, `a 'b`, `a \`} {
+	for _, line := range []string{`a "b`, `a 'b`, `a \`, strings.Repeat("a ", 1<<16+1)} {
 		if got, err := policy.SplitCommand(line); err == nil {
-			t.Errorf("%q: got %q", line, got)
+			t.Errorf("%.20q: got %d words", line, len(got))
 		}
 	}
 }

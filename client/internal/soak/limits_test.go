@@ -112,11 +112,11 @@ func TestSizeLimits(t *testing.T) {
 		{"RPC message", post(statRPC, repeating("a"), contentType, "application/proto"), []string{"resource_exhausted", "16777216"}},
 		{
 			"stream's message", post("/process.Process/Start", followedBy(string(binary.BigEndian.AppendUint32([]byte{0}, 1<<32-1)), repeating("a")), contentType, "application/connect+proto"),
-			[]string{"resource_exhausted", "4194304"},
+			[]string{"resource_exhausted", "4194304", "not read"},
 		},
 		{
 			"compressed message", post(statRPC, text(strings.Repeat(bomb.String(), 10<<10)), contentType, "application/proto", "Content-Encoding", "gzip"),
-			[]string{"resource_exhausted", "16777216"},
+			[]string{"resource_exhausted", "16777216", "not read"},
 		},
 		{"native RPC message", post("/abx.v1.ProcessService/Shell", repeating("a"), contentType, "application/proto"), []string{"resource_exhausted"}},
 		{"headers", followedBy("GET /health HTTP/1.1\r\n", repeating("A: b\r\n")), []string{"431"}},
