@@ -10,9 +10,7 @@ import (
 	"maps"
 	"net"
 	"net/http"
-	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -65,27 +63,6 @@ func (a *app) serveCommand() *cobra.Command {
 	return command
 }
 
-func (f serveFlags) keys() ([]string, error) {
-	text := os.Getenv(serveKeysVariable)
-	if f.keysFile != "" {
-		data, err := os.ReadFile(f.keysFile)
-		if err != nil {
-			return nil, contract.ErrConfig.Errorf("--keys-file: %w", err)
-		}
-		text += "\n" + strings.TrimPrefix(string(data), "\ufeff")
-	}
-	var keys []string
-	for line := range strings.Lines(text) {
-		if !strings.HasPrefix(strings.TrimSpace(line), "#") {
-			keys = append(keys, strings.Fields(strings.ReplaceAll(line, ",", " "))...)
-		}
-	}
-	if len(keys) == 0 && f.keysFile != "" {
-		return nil, contract.ErrConfig.Errorf("%s holds no key", f.keysFile).Suggest("Put one on each line.")
-	}
-	return keys, nil
-}
-
 func (a *app) serve(ctx context.Context, f serveFlags) (err error) {
 	if a.configErr != nil {
 		return a.configErr
@@ -100,7 +77,7 @@ func (a *app) serve(ctx context.Context, f serveFlags) (err error) {
 	if config.Provider, err = provider.Open(name, a.config.Get); err != nil {
 		return err
 	}
-	if config.Keys, err = f.keys(); err != nil {
+	if config.Keys, err = serveKeys(f.keysFile); err != nil {
 		return err
 	}
 	exports := map[string]string{}
