@@ -103,6 +103,7 @@ func TestProgram(t *testing.T) {
 func TestSubcommands(t *testing.T) {
 	s := newSite(t)
 	s.write("good.yaml", "\ufeffpreset: read-only\r\nendpoints:\r\n  download: {limits: {max_bytes: 1KiB}}\r\n")
+	s.write("empty.json", "\n")
 	s.write("bad.json", `{"endpoints": {"shell": {"limts": {}}}}`)
 	for _, c := range []struct {
 		args   string
@@ -113,6 +114,7 @@ func TestSubcommands(t *testing.T) {
 		{"nonsense", 1, `unknown command`},
 		{"serve --policy bad.json", 1, `bad.json.*endpoints.shell.limts.*did you mean.*limits`},
 		{"serve --policy none.json", 1, `none.json`},
+		{"check-config --policy empty.json", 1, `empty.json is empty`},
 		{"check-config --policy bad.json", 1, `limts`},
 		{"check-config --policy good.yaml", 0, `(?s)download +on +files:read +limits=\{"max_bytes":1024\}.*shell +off.*preset:read-only.*L5`},
 		{"check-config --policy good.yaml --strict", 2, `L5`},

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"io/fs"
@@ -122,6 +123,10 @@ func readPolicy(path string) (*policy.Document, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return nil, contract.ErrPolicyInvalid.Errorf("cannot read the policy: %w", err).Suggest("Check the file's path and permissions.")
+	}
+	if len(bytes.TrimSpace(data)) == 0 {
+		// A failed export leaves such a file, which would turn everything on.
+		return nil, contract.ErrPolicyInvalid.Errorf("%s is empty", path).Suggest("Restore the policy, or write {} for one with no rules.")
 	}
 	return parsePolicy(path, data)
 }

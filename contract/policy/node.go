@@ -67,7 +67,7 @@ func readRoot(data []byte) (*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return cmp.Or(root, &yaml.Node{Kind: yaml.MappingNode}), nil
 		case err != nil:
-			return nil, fmt.Errorf("neither JSON nor YAML: %s", strings.TrimPrefix(err.Error(), "yaml: "))
+			return nil, fmt.Errorf("neither JSON nor YAML: %s%s", strings.TrimPrefix(err.Error(), "yaml: "), likelyCause(data))
 		case root == nil:
 			root = document.Content[0]
 		case document.Content[0].ShortTag() != "!!null":
@@ -75,6 +75,22 @@ func readRoot(data []byte) (*yaml.Node, error) {
 			return nil, fmt.Errorf("line %d: a second document begins, and a policy is one", document.Line)
 		}
 	}
+}
+
+// likelyCause names a common slip, which the parser's own message does not.
+func likelyCause(data []byte) string {
+	text := "\n" + string(data)
+	switch {
+	case strings.Contains(text, "\u00a0"):
+		return "; it holds a no-break space"
+	case strings.Contains(text, "\n```"):
+		return "; remove the ``` lines"
+	case strings.Contains(strings.NewReplacer(" ", "", "\t", "").Replace(text), "\n//"):
+		return "; a comment starts with #"
+	case strings.Contains(text, "\n\t"):
+		return "; YAML is indented with spaces, not tabs"
+	}
+	return ""
 }
 
 // jsonReader turns valid JSON into YAML nodes.

@@ -110,6 +110,10 @@ func TestSavedForms(t *testing.T) {
 }
 
 var badDocuments = map[string]string{
+	"groups:\n\tbrowser: true":                              "not tabs",
+	"preset:\u00a0locked\nversion: 1":                       "no-break space",
+	"```yaml\npreset: locked\n```":                          "remove the ```",
+	"// mine\n{\n\"version\": 1}":                           "a comment starts with #",
 	"{\n\"endpoint\": {}}":                                  `line 2: endpoint: unknown key "endpoint"; did you mean "endpoints"?`,
 	`endpoints: {shel: {}}`:                                 `did you mean "shell"?`,
 	`preset: Locked`:                                        `did you mean "locked"?`,

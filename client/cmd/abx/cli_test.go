@@ -203,6 +203,13 @@ func TestSystemAndForward(t *testing.T) {
 	}
 }
 
+func TestAnEmptyPolicyFileCreatesNothing(t *testing.T) {
+	got := abxWithInput(t, "", "create", "--policy", os.DevNull)
+	if got.stdout != "" || got.status != exitFailure || !strings.Contains(got.stderr, "is empty") {
+		t.Errorf("got %+v", got)
+	}
+}
+
 func TestConfig(t *testing.T) {
 	home := t.TempDir()
 	t.Setenv("ABX_HOME", home)

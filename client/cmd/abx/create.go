@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"os"
 	"path/filepath"
@@ -99,6 +100,9 @@ func readPolicy(file string) ([]byte, error) {
 	policy, err := os.ReadFile(file)
 	if err != nil {
 		return nil, contract.AsError(err).Suggest("Give --policy the path of a JSON or YAML file on this machine.")
+	}
+	if len(bytes.TrimSpace(policy)) == 0 {
+		return nil, contract.ErrPolicyInvalid.Errorf("%s is empty", file).Suggest("Restore the policy, or leave --policy out.")
 	}
 	return policy, nil
 }
