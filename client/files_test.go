@@ -14,6 +14,7 @@ import (
 	"testing"
 	"testing/fstest"
 	"testing/iotest"
+	"time"
 
 	"github.com/agent-sandbox-go/abx/client"
 	"github.com/agent-sandbox-go/abx/client/internal/testbed"
@@ -86,6 +87,24 @@ func TestInterruptedWriteLeavesTheOldFile(t *testing.T) {
 	check(t, sb.Files().Write(ctx, "f", bytes.NewReader(data)))
 	if got := must(direct.Files().Read(ctx, "f")); sha256.Sum256(got) != sha256.Sum256(data) {
 		t.Errorf("the repeated write left %d bytes", len(got))
+	}
+}
+
+// Each transfer takes longer than a lost connection would be waited for.
+func TestTransfersOverASlowLinkHaveNoDeadline(t *testing.T) {
+	t.Parallel()
+	sb, _, proxy := behindProxy(t, "4")
+	ctx, data := t.Context(), noise(20<<20)
+	carried := 0
+	proxy.Judge(func(_ bool, chunk []byte) testbed.Verdict {
+		carried += len(chunk)
+		time.Sleep(time.Duration(len(chunk)) * time.Second / (4 << 20))
+		return testbed.Pass
+	})
+	check(t, sb.Files().Write(ctx, "f", io.MultiReader(bytes.NewReader(data))))
+	got := must(sb.Files().Read(ctx, "f"))
+	if proxy.Judge(nil); sha256.Sum256(got) != sha256.Sum256(data) || carried < 2*len(data) {
+		t.Errorf("%d bytes came back, and the link carried %d", len(got), carried)
 	}
 }
 

@@ -13,6 +13,8 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/http/httptrace"
+	"net/http/httputil"
+	neturl "net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -138,5 +140,29 @@ func TestServeKeepsAnHTTP2ConnectionAfterA502(t *testing.T) {
 	}
 	if len(connections) != 1 {
 		t.Errorf("three requests took %d connections", len(connections))
+	}
+}
+
+func TestCreateWhoseReplyIsLostMakesOneSandbox(t *testing.T) {
+	t.Setenv("ABX_HOME", t.TempDir())
+	address, _ := startServe(t)
+	var lost atomic.Bool
+	proxy := httputil.NewSingleHostReverseProxy(orFail(neturl.Parse(address)))
+	proxy.ModifyResponse = func(reply *http.Response) error {
+		if reply.StatusCode == http.StatusCreated && lost.CompareAndSwap(false, true) {
+			panic(http.ErrAbortHandler)
+		}
+		return nil
+	}
+	front := httptest.NewServer(proxy)
+	t.Cleanup(front.Close)
+	c := clientOf(front.URL, "ann")
+	first, again := createThrough(t, c, client.Spec{RetryKey: "job"}), createThrough(t, c, client.Spec{RetryKey: "job"})
+	live := 0
+	for _, err := range client.List(t.Context(), client.Filter{}) {
+		live += orFail(1, err)
+	}
+	if !lost.Load() || first.ID() != again.ID() || live != 1 {
+		t.Errorf("lost: %v; got %v and %v, and %d live", lost.Load(), first, again, live)
 	}
 }
