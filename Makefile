@@ -5,9 +5,11 @@ PACKAGES = $(MODULES:%=./%/...)
 PROGRAMS = ./client/cmd/abx ./server/cmd/abx-server
 STATIC = CGO_ENABLED=0 go
 SCRIPTS = CGO_ENABLED=0 GOWORK=off go -C scripts
+INTEROP = CGO_ENABLED=0 GOWORK=off go -C contract/conformance/interop
 tool = $(shell GOWORK=off go -C $(1) tool -n $(2))
 
 .PHONY: js build cross install demo test race bench soak generate check-generated tidy
+.PHONY: interop lint-interop
 .PHONY: release dist acceptance secrets hooks lint lint-go lint-scripts lint-proto lint-python lint-js lint-shell
 
 build:
@@ -38,6 +40,13 @@ bench:
 soak:
 	$(STATIC) test -C client/internal/soak -v -timeout 30m -full $(TESTFLAGS)
 
+# OpenAI's SDK and real coding agents, against a scripted model. It needs npm, and Linux with namespaces.
+interop: scripts/agents/node_modules
+	$(INTEROP) test -count=1 $(TESTFLAGS) ./...
+
+scripts/agents/node_modules: scripts/agents/package-lock.json
+	cd scripts/agents && npm ci --ignore-scripts --no-audit --no-fund
+
 generate:
 	scripts/generate
 
@@ -64,7 +73,7 @@ secrets:
 hooks:
 	git config core.hooksPath .githooks
 
-lint: lint-go lint-scripts lint-proto lint-python lint-js lint-shell
+lint: lint-go lint-scripts lint-interop lint-proto lint-python lint-js lint-shell
 
 lint-go:
 	$(STATIC) vet $(PACKAGES)
@@ -73,6 +82,10 @@ lint-go:
 lint-scripts:
 	$(SCRIPTS) vet ./...
 	cd scripts && CGO_ENABLED=0 GOWORK=off $(call tool,scripts/lint,golangci-lint) run
+
+lint-interop:
+	$(INTEROP) vet ./...
+	cd contract/conformance/interop && CGO_ENABLED=0 GOWORK=off $(call tool,scripts/lint,golangci-lint) run
 
 lint-proto:
 	$(call tool,scripts/buf,buf) lint

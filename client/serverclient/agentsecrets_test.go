@@ -4,18 +4,21 @@ package serverclient_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
 
 	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/contract/abxv1"
 	"github.com/agent-sandbox-go/abx/contract/agents"
 )
 
@@ -69,6 +72,22 @@ func TestVaultSecretsReachTheAgentAndNeverComeBack(t *testing.T) {
 		if at := strings.Index(text, "Zebra"); at >= 0 || text == "" {
 			t.Errorf("%s: %.200q", place, text[max(0, at-100):])
 		}
+	}
+}
+
+func TestTheProcessRoutesDoNotShowAnAgent(t *testing.T) {
+	b, ctx := newBed(t, "ABX_SERVER_TOKEN=anns-token", `ABX_SERVER_POLICY={"groups": ["agents"]}`), t.Context()
+	b.session(agents.SessionParams{Input: agents.Text("Run `echo $PPID >pid; " + slowCommand[len("Run `"):])})
+	b.awaitSlowCommand()
+	pid := int32(must(strconv.Atoi(strings.TrimSpace(string(must(os.ReadFile(filepath.Join(b.workspace, "pid"))))))))
+	b.equal("the processes", len(must(b.ProcessList(ctx, nil)).GetProcesses()), 0)
+	b.refuses("its output", failure(b.ProcessOutput(ctx, &abxv1.ProcessOutputRequest{Pid: pid})), contract.ErrProcessNotFound)
+	request := must(http.NewRequestWithContext(ctx, "POST", b.url+"/process.Process/CloseStdin", strings.NewReader(fmt.Sprintf(`{"process": {"pid": %d}}`, pid))))
+	request.Header = http.Header{"Content-Type": {"application/json"}, "X-Access-Token": {"anns-token"}}
+	response := must(http.DefaultClient.Do(request))
+	defer response.Body.Close()
+	if body := string(must(io.ReadAll(response.Body))); !strings.Contains(body, fmt.Sprintf("pid %d not found", pid)) {
+		t.Errorf("envd gave %s", body)
 	}
 }
 

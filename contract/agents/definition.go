@@ -1,5 +1,7 @@
 package agents
 
+import "encoding/json"
+
 // Agent is a saved agent, or the copy that a session runs.
 type Agent struct {
 	ID           string            `json:"id"`
@@ -16,7 +18,8 @@ type Agent struct {
 	ServiceTier string `json:"service_tier"`
 	// MultiAgent is always off. A runtime may still start subagents of its own.
 	MultiAgent struct {
-		Enabled bool `json:"enabled"`
+		Enabled                bool `json:"enabled"`
+		MaxConcurrentSubagents *int `json:"max_concurrent_subagents"`
 	} `json:"multi_agent"`
 	// Text is always plain, at medium verbosity.
 	Text struct {
@@ -47,6 +50,11 @@ type Reasoning struct {
 	Effort *string `json:"effort"`
 }
 
+// MarshalJSON adds the summary, which is always null.
+func (r Reasoning) MarshalJSON() ([]byte, error) {
+	return json.Marshal(map[string]*string{"effort": r.Effort, "summary": nil})
+}
+
 // Tool is an MCP server that an agent may call.
 type Tool struct {
 	// Type is mcp.
@@ -56,6 +64,18 @@ type Tool struct {
 	Transport   Transport `json:"transport"`
 	// CredentialID chooses among several credentials for this server.
 	CredentialID *string `json:"credential_id"`
+}
+
+// MarshalJSON adds the fields that have only one value in a sandbox.
+func (t Tool) MarshalJSON() ([]byte, error) {
+	type fields Tool
+	return json.Marshal(struct {
+		fields
+		AllowedTools     []string `json:"allowed_tools"`
+		ConnectionOrigin string   `json:"connection_origin"`
+		RequestMetadata  struct{} `json:"request_metadata"`
+		Required         bool     `json:"required"`
+	}{fields: fields(t), ConnectionOrigin: "environment"})
 }
 
 // Transport says how an MCP server is reached.

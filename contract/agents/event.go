@@ -1,5 +1,7 @@
 package agents
 
+import "encoding/json"
+
 // EventType names an event of a session, a response or a webhook.
 type EventType string
 
@@ -78,6 +80,18 @@ type Event struct {
 	Usage     *Usage    `json:"usage,omitzero"`
 	Subagent  *Subagent `json:"subagent,omitzero"`
 	ItemChange
+}
+
+// MarshalJSON gives the last event of a turn its usage even if that is null.
+func (e Event) MarshalJSON() ([]byte, error) {
+	type fields Event
+	if e.Turn == nil || e.Turn.CompletedAt == nil {
+		return json.Marshal(fields(e))
+	}
+	return json.Marshal(struct {
+		fields
+		Usage *Usage `json:"usage"`
+	}{fields(e), e.Usage})
 }
 
 // ResponseEvent is an event of a response's stream.

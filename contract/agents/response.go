@@ -23,10 +23,11 @@ type Response struct {
 	ToolChoice string `json:"tool_choice"`
 	// ParallelToolCalls is always true.
 	ParallelToolCalls bool `json:"parallel_tool_calls"`
-	// Temperature, TopP and IncompleteDetails are always null.
+	// Temperature, TopP, IncompleteDetails and AccessPrograms are always null.
 	Temperature       *float64  `json:"temperature"`
 	TopP              *float64  `json:"top_p"`
 	IncompleteDetails *struct{} `json:"incomplete_details"`
+	AccessPrograms    *struct{} `json:"access_programs"`
 	Label             Label     `json:"x_agent_sandbox"`
 }
 

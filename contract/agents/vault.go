@@ -45,6 +45,8 @@ type Auth struct {
 	// MCPServerURL pairs the credential with the tools of this scheme, host and port.
 	MCPServerURL string  `json:"mcp_server_url"`
 	ExpiresAt    *string `json:"expires_at"`
+	// Refresh is always null, since the server renews no token.
+	Refresh *struct{} `json:"refresh"`
 }
 
 // AuthParams give a credential its token.

@@ -184,6 +184,7 @@ func (l *sessionLog) trim(ended string) {
 func addUsage(sum, more *api.Usage) {
 	sum.InputTokens += more.InputTokens
 	sum.InputTokensDetails.CachedTokens += more.InputTokensDetails.CachedTokens
+	sum.InputTokensDetails.CacheWriteTokens += more.InputTokensDetails.CacheWriteTokens
 	sum.OutputTokens += more.OutputTokens
 	sum.OutputTokensDetails.ReasoningTokens += more.OutputTokensDetails.ReasoningTokens
 	sum.TotalTokens = sum.InputTokens + sum.OutputTokens

@@ -208,6 +208,7 @@ func (t *transcript) Usage(agent string, used driver.Usage) {
 		th := cmp.Or(t.threads[t.subagentID(agent)], t.threads[""])
 		sum := &api.Usage{InputTokens: used.Input, OutputTokens: used.Output}
 		sum.InputTokensDetails.CachedTokens, sum.OutputTokensDetails.ReasoningTokens = used.Cached, used.Reasoning
+		sum.InputTokensDetails.CacheWriteTokens = used.CacheWrite
 		addUsage(sum, cmp.Or(th.turn.Usage, &api.Usage{}))
 		th.turn.Usage = sum
 	})

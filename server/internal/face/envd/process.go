@@ -39,7 +39,11 @@ var (
 func (s processService) find(selector *envdv1.ProcessSelector) (*process.Process, error) {
 	switch by := selector.GetSelector().(type) {
 	case *envdv1.ProcessSelector_Pid:
-		return s.Processes.ByPID(int(by.Pid))
+		p, err := s.Processes.ByPID(int(by.Pid))
+		if err == nil && p.Spec().Kind == tool.Helper {
+			return nil, contract.ErrProcessNotFound.Errorf("process with pid %d not found", by.Pid)
+		}
+		return p, err
 	case *envdv1.ProcessSelector_Tag:
 		return s.Processes.ByTag(by.Tag)
 	case *envdv1.ProcessSelector_CommandId:

@@ -38,7 +38,8 @@ func invalid(param, format string, args ...any) error {
 }
 
 func (d *reading) request(r *http.Request, into any) error {
-	if r.Method != http.MethodPost {
+	_, mayStream := into.(*api.ResponseStreamParams)
+	if r.Method != http.MethodPost && !mayStream {
 		return d.query(r.URL.Query(), into)
 	}
 	data, err := io.ReadAll(r.Body)
@@ -48,6 +49,11 @@ func (d *reading) request(r *http.Request, into any) error {
 	body, err := parseObject(data)
 	if err != nil {
 		return err
+	}
+	if mayStream {
+		// OpenAI's Go SDK asks for the stream in the body of its GET.
+		d.stream = body["stream"] == true
+		return d.query(r.URL.Query(), into)
 	}
 	if key := reflect.ValueOf(into).Elem().FieldByName("IdempotencyKey"); key.IsValid() {
 		key.SetString(r.Header.Get("Idempotency-Key"))
@@ -85,7 +91,7 @@ func fieldsOf(t reflect.Type) map[string]reflect.StructField {
 
 // query ignores what it does not know, which may be a gateway's.
 func (d *reading) query(query url.Values, into any) error {
-	d.stream = slices.Contains([]string{"true", "1"}, strings.ToLower(query.Get("stream")))
+	d.stream = d.stream || slices.Contains([]string{"true", "1"}, strings.ToLower(query.Get("stream")))
 	target := reflect.ValueOf(into).Elem()
 	for name, field := range fieldsOf(target.Type()) {
 		values, value := slices.Concat(query[name], query[name+"[]"]), target.FieldByIndex(field.Index)

@@ -23,7 +23,7 @@ type acpUsage struct{ InputTokens, OutputTokens, TotalTokens, CachedReadTokens, 
 
 // usage tells from the total whether the agent counts cached and thought tokens apart.
 func (u *acpUsage) usage() Usage {
-	used := Usage{Input: u.InputTokens, Cached: u.CachedReadTokens, Output: u.OutputTokens, Reasoning: u.ThoughtTokens}
+	used := Usage{Input: u.InputTokens, Cached: u.CachedReadTokens, CacheWrite: u.CachedWriteTokens, Output: u.OutputTokens, Reasoning: u.ThoughtTokens}
 	apart := u.TotalTokens - u.InputTokens - u.OutputTokens
 	if cached := u.CachedReadTokens + u.CachedWriteTokens; apart == cached || apart == cached+u.ThoughtTokens {
 		used.Input, apart = used.Input+cached, apart-cached

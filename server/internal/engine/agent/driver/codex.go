@@ -147,7 +147,7 @@ func (c *codexClient) interrupt(ctx context.Context, l *link) bool {
 	return turn != "" && l.SendRequestNoResult(ctx, "turn/interrupt", object{"threadId": thread, "turnId": turn}) == nil
 }
 
-type codexTokens struct{ TotalTokens, InputTokens, CachedInputTokens, OutputTokens, ReasoningOutputTokens int64 }
+type codexTokens struct{ TotalTokens, InputTokens, CachedInputTokens, CacheWriteInputTokens, OutputTokens, ReasoningOutputTokens int64 }
 
 type codexItem struct {
 	Type, ID, Status, Text string
@@ -211,7 +211,7 @@ func (c *codexClient) handle(method string, params json.RawMessage) (any, bool) 
 		// The total covers the whole conversation, and is told again after a resume.
 		if total, last := n.TokenUsage.Total.TotalTokens, n.TokenUsage.Last; total != c.totals[n.ThreadID] {
 			if c.totals[n.ThreadID] = total; n.TurnID == c.turns[n.ThreadID] {
-				c.sink.Usage(agent, Usage{last.InputTokens, last.CachedInputTokens, last.OutputTokens, last.ReasoningOutputTokens})
+				c.sink.Usage(agent, Usage{last.InputTokens, last.CachedInputTokens, last.CacheWriteInputTokens, last.OutputTokens, last.ReasoningOutputTokens})
 			}
 		}
 	case "turn/completed":

@@ -88,8 +88,8 @@ type Call struct {
 	Done, Failed bool
 }
 
-// Usage counts tokens. Cached ones are part of Input, and Reasoning of Output.
-type Usage struct{ Input, Cached, Output, Reasoning int64 }
+// Usage counts tokens. Cached ones, read or written, are part of Input, and Reasoning of Output.
+type Usage struct{ Input, Cached, CacheWrite, Output, Reasoning int64 }
 
 // Failure is why a turn failed. Its message may hold secrets.
 type Failure struct{ Code, Message string }

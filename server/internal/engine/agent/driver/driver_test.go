@@ -75,7 +75,7 @@ func TestUsageIsTheSameHoweverAnAgentCounts(t *testing.T) {
 		{InputTokens: 40, OutputTokens: 10, TotalTokens: 110, CachedReadTokens: 60, ThoughtTokens: 4},
 		{InputTokens: 40, OutputTokens: 6, TotalTokens: 110, CachedReadTokens: 60, ThoughtTokens: 4},
 	} {
-		if got := reported.usage(); got != (Usage{100, 60, 10, 4}) {
+		if got := reported.usage(); got != (Usage{100, 60, 0, 10, 4}) {
 			t.Errorf("%+v gave %+v", reported, got)
 		}
 	}

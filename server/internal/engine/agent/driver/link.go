@@ -19,6 +19,7 @@ import (
 
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/process"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/tool"
 )
 
 const (
@@ -60,7 +61,8 @@ func (r *Runner) start(request Request, p protocol, abort context.CancelCauseFun
 	}
 	maps.Copy(env, request.Env)
 	child, err := r.Processes.Start(process.Spec{
-		Kind: "agent", Argv: argv, Env: env, Inherit: r.inherits(runtime), Dir: request.Dir, Account: r.Account, Stdin: true, Owned: true,
+		// As a helper, its unmasked output is out of reach of the process routes.
+		Kind: tool.Helper, Argv: argv, Env: env, Inherit: r.inherits(runtime), Dir: request.Dir, Account: r.Account, Stdin: true, Owned: true,
 	})
 	if errors.Is(err, contract.ErrProgramNotFound) && len(runtime.install) > 0 {
 		return nil, Fail(CodeSandbox, "%s; install it with `%s`", contract.AsError(err).Message, strings.Join(runtime.install, " "))

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agent-sandbox-go/abx/server/internal/engine/process"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/tool"
 )
 
 const (
@@ -189,7 +190,8 @@ func (r *Runner) Path(runtime *Runtime) string {
 func (r *Runner) Version(ctx context.Context, runtime *Runtime) string {
 	var said []byte
 	exit, err := r.Processes.Run(ctx, process.Spec{
-		Argv: []string{runtime.Command[0], "--version"}, Inherit: r.inherits(runtime), Account: r.Account, Timeout: 15 * time.Second, MaxOutput: 4096,
+		Kind: tool.Helper, Argv: []string{runtime.Command[0], "--version"},
+		Inherit: r.inherits(runtime), Account: r.Account, Timeout: 15 * time.Second, MaxOutput: 4096,
 	}, func(stream process.Stream, data []byte) error {
 		if stream == process.Stdout {
 			said = append(said, data...)
