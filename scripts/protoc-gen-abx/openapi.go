@@ -50,8 +50,10 @@ func writeOpenAPI(g *protogen.GeneratedFile, all []endpoint) error {
 	})
 }
 
-func media(mediaType string, schema object) object { return object{mediaType: object{"schema": schema}} }
-func reference(name string) object                 { return object{"$ref": "#/components/schemas/" + name} }
+func media(mediaType string, schema object) object {
+	return object{mediaType: object{"schema": schema}}
+}
+func reference(name string) object { return object{"$ref": "#/components/schemas/" + name} }
 
 func (api openAPI) operation(e endpoint) object {
 	const jsonType = "application/json"

@@ -163,9 +163,12 @@ func (a *agent) run(command string, meta object) (finished bool) {
 	out := &output{report: func(status string, raw object) {
 		a.update(object{"sessionUpdate": "tool_call_update", "toolCallId": id, "status": status, "rawOutput": raw, "_meta": meta})
 	}}
-	shell, exited := exec.Command("sh", "-c", command), make(chan error)
+	shell, exited := exec.Command("sh", "-c", command), make(chan struct{})
 	shell.Stdout, shell.Stderr = out, out
-	go func() { exited <- shell.Run() }()
+	go func() {
+		_ = shell.Run() // Its exit code is reported.
+		close(exited)
+	}()
 	select {
 	case <-exited:
 	case <-a.cancelled:

@@ -193,7 +193,7 @@ func (r *Runner) Run(ctx context.Context, request Request, sink Sink) error {
 			}
 		}()
 		select {
-		case <-outcome:
+		case err = <-outcome:
 		case <-time.After(cancelGrace):
 		}
 	}
