@@ -17,7 +17,7 @@ func NameReleases(err *contract.Error, reply http.Header) *contract.Error {
 	case contract.ErrRouteNotFound, contract.ErrNotSupported, contract.ErrProtocol:
 		if server != "" && server != contract.Version {
 			err.Message += " (the server is abx-server " + server[:min(len(server), 64)] + ", and this client is " + contract.Version + ")"
-			err.Suggest("Use a client and an abx-server of one release. A template's own server is set when its image is built.")
+			err.Suggestion = "Use a client and an abx-server of one release. A template's own server is set when its image is built."
 		}
 	}
 	return err
