@@ -168,12 +168,14 @@ func TestEntryLimits(t *testing.T) {
 		_, err := s.Files().List(t.Context(), ".")
 		return fmt.Sprint(err)
 	}, "250000")
+	s = newServer(t, t.TempDir())
 	var entry bytes.Buffer
 	check(t, tar.NewWriter(&entry).WriteHeader(&tar.Header{Name: "./", Typeflag: tar.TypeDir}))
-	s.refusal("archive", 30*time.Second, func() string { return s.answer(post("/files?archive=tar&path=0.d", repeating(entry.String()))) }, "413", "2000000")
+	s.refusal("archive", 30*time.Second, func() string { return s.answer(post("/files?archive=tar&path=tree", repeating(entry.String()))) }, "413", "2000000")
 }
 
 func TestProcessLimits(t *testing.T) {
+	t.Parallel() // with the wait for slow headers
 	s, ctx := newServer(t, t.TempDir()), t.Context()
 	background := func(int) error {
 		_, err := s.Server().ProcessStart(ctx, &abxv1.ProcessStartRequest{Command: "sleep 600"})
@@ -198,6 +200,7 @@ func TestConnectionLimits(t *testing.T) {
 	if !*full {
 		t.Skip("these limits are reached only by make soak")
 	}
+	t.Parallel()
 	s := newServer(t, t.TempDir())
 	fresh := s.descriptors()
 	slow := make([]net.Conn, 8192)

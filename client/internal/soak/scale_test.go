@@ -89,11 +89,12 @@ func TestLongStreams(t *testing.T) {
 			return moved, errors.Join(err, file.Close())
 		},
 		"upload": func(ctx context.Context, sb *client.Sandbox, size int64) (moved counter, err error) {
-			cmd := sb.Command(ctx, "sh", "-c", fmt.Sprint("mkfifo pipe; exec 3<>pipe; echo open; head -c ", size, " <&3 | wc -c"))
-			said := must(cmd.StdoutPipe())
+			cmd := sb.Command(ctx, "sh", "-c", "mkfifo pipe; exec 3<>pipe 4<pipe; wc -c <&4 3>&- & echo open; read _; exec 3>&-; wait")
+			done, said := must(cmd.StdinPipe()), must(cmd.StdoutPipe())
 			must(0, cmd.Start())
 			must(fmt.Fscanln(said, new(string)))
 			must(0, sb.Files().Write(ctx, "pipe", io.LimitReader(zeros{}, size)))
+			must(0, done.Close())
 			_, err = fmt.Fscanln(said, &moved)
 			return moved, errors.Join(err, cmd.Wait())
 		},

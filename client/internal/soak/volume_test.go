@@ -117,7 +117,7 @@ func someCommand(ctx context.Context, sb *client.Sandbox, n int) error {
 	case 0:
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		cmd := sb.Command(ctx, "sh", "-c", "sleep 600 & yes")
+		cmd := sb.Command(ctx, "sh", "-c", "sleep 600 & echo started; wait")
 		output := must(cmd.StdoutPipe())
 		if err := cmd.Start(); err != nil {
 			return err
