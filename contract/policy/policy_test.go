@@ -27,6 +27,7 @@ func compile(t *testing.T, text string, options policy.Options) *policy.Policy {
 
 func TestPrecedence(t *testing.T) {
 	browser := policy.Options{EnabledGroups: []string{" browser ", ""}}
+	agents := policy.Options{Groups: map[contract.Group]bool{"agents": true}}
 	for _, c := range []struct {
 		document   string
 		options    policy.Options
@@ -48,6 +49,8 @@ func TestPrecedence(t *testing.T) {
 		{`preset: locked`, policy.Options{}, "run_command", ""},
 		{`preset: locked`, policy.Options{Preset: "read-only"}, "shell", "preset:read-only:groups.process"},
 		{`preset: transfer-only`, policy.Options{}, "download", ""},
+		{`preset: read-only`, agents, "agents_responses_create", "preset:read-only:groups.agents"},
+		{`preset: hardened`, agents, "agents_sessions_create", "preset:hardened:groups.agents"},
 		{`preset: hardened`, policy.Options{}, "env_set", "preset:hardened:endpoints.env_set"},
 		{`{}`, policy.Options{Groups: map[contract.Group]bool{"terminal": false}}, "pty_connect", "code:enable_group:terminal"},
 		{`groups: [terminal]`, policy.Options{Groups: map[contract.Group]bool{"terminal": false}}, "pty_connect", ""},

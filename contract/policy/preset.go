@@ -37,6 +37,7 @@ var presets = map[string]func() body{
 func noPrograms() map[contract.Group]bool {
 	return map[contract.Group]bool{
 		contract.GroupProcess: false, contract.GroupTerminal: false, contract.GroupDevTools: false, contract.GroupBrowser: false,
+		contract.GroupAgents: false,
 	}
 }
 
