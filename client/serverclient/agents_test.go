@@ -5,6 +5,7 @@ package serverclient_test
 import (
 	"bytes"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -293,6 +294,58 @@ func TestThePolicyHoldsOnEveryRoute(t *testing.T) {
 		"sub/Agents.MD": contract.ErrWorkspacePathRefused, "/workspace": contract.ErrWorkspacePathRefused, "real": contract.ErrWorkspaceFileExists, "plain/a": contract.ErrWorkspaceFileExists,
 	} {
 		b.refuses(path, failure(b.AgentsEnvironmentFilesCreate(ctx, environment, &agents.FileParams{Type: "inline", Path: path, Data: []byte("x")})), kind)
+	}
+}
+
+func TestANewPolicyHoldsForOldSessions(t *testing.T) {
+	b, ctx := newBed(t, "ABX_SERVER_TOKEN=anns-token", `ABX_SERVER_POLICY={"groups": ["agents"]}`), t.Context()
+	with := func(rules string) {
+		b.restart(syscall.SIGTERM, `ABX_SERVER_POLICY={"groups": ["agents"], "endpoints": {`+rules+`}}`)
+	}
+	id := b.session(agents.SessionParams{})
+	b.run(id, "Run `echo >key.pem`")
+	artifact := *must(b.AgentsArtifactsList(ctx, id, nil)).FirstID
+
+	with(fmt.Sprintf(`"agents_artifacts_content": {"paths": {"deny": ["*.pem"], "allow": [%q]}}`, b.workspace+"/out"))
+	b.refuses("a copy that is denied now", b.AgentsArtifactsContent(ctx, id, artifact, io.Discard), contract.ErrPathDenied)
+	b.run(id, "Run `mkdir out; echo >out/allowed; echo >outside`")
+	made := must(b.AgentsArtifactsList(ctx, id, nil)).Data
+	b.equal("the artifacts, and the newest", []any{len(made), made[0].Path}, []any{2, "/workspace/out/allowed"})
+
+	with(fmt.Sprintf(`"group:agents": {"paths": {"allow": [%q]}}`, b.workspace+"/out"))
+	b.refuses("a turn where none may run now", b.post(id, "Hello"), contract.ErrPathNotAllowed)
+}
+
+func TestAWorkspaceDoesNotHideAPathThatIsRefused(t *testing.T) {
+	b := newBed(t)
+	spec := agents.EnvironmentSpec{WorkspaceDirectory: b.workspace + "/.git/hooks"}
+	environment := must(b.AgentsEnvironmentsCreate(t.Context(), &agents.EnvironmentParams{Environment: spec})).ID
+	spec.Files = []agents.FileParams{{Type: "inline", Path: "pre-commit", Data: []byte("x")}}
+	b.refuses("an environment's file", failure(b.AgentsEnvironmentsCreate(t.Context(), &agents.EnvironmentParams{Environment: spec})), contract.ErrWorkspacePathRefused)
+	b.refuses("a later file", failure(b.AgentsEnvironmentFilesCreate(t.Context(), environment, &spec.Files[0])), contract.ErrWorkspacePathRefused)
+	b.equal("the entries of the workspace", len(must(os.ReadDir(b.workspace))), 0)
+}
+
+func TestAResponseThatIsNotStoredDoesNotOutlastTheServer(t *testing.T) {
+	b, ctx := newBed(t), t.Context()
+	socket := must(b.AgentsResponsesConnect(ctx))
+	defer socket.Close()
+	check(t, socket.Send(&agents.ResponseParams{Model: "scripted", Input: agents.Text("Hello"), Store: new(false)}))
+	id := must(socket.Receive()).Response.ID
+	kept := must(b.AgentsResponsesCreate(ctx, &agents.ResponseParams{Model: "scripted", Input: agents.Text("Hello")})).ID
+	b.restart(syscall.SIGKILL)
+	b.refuses("fetching it", failure(b.AgentsResponsesGet(ctx, id)), contract.ErrObjectNotFound)
+	b.equal("the stored one", must(b.AgentsResponsesGet(ctx, kept)).Status, "completed")
+}
+
+func TestOversizedRequestsAndMissingIDsAreRefused(t *testing.T) {
+	b, ctx := newBed(t), t.Context()
+	b.refuses("much metadata", failure(b.AgentsSessionsCreate(ctx, &agents.SessionParams{Metadata: map[string]string{"k": strings.Repeat("v", 64<<10)}})), contract.ErrInvalidArgument)
+	many := append(agents.Text("Hello"), make([]agents.Message, 10_000)...)
+	b.refuses("many messages", failure(b.AgentsResponsesCreate(ctx, &agents.ResponseParams{Model: "scripted", Input: many})), contract.ErrInvalidArgument)
+	id := b.session(agents.SessionParams{Metadata: map[string]string{"k": strings.Repeat("v", 64<<10-1)}})
+	for _, none := range []string{"", ".", ".."} {
+		b.refuses("the id "+none, failure(b.AgentsArtifactsDelete(ctx, id, none)), contract.ErrInvalidArgument)
 	}
 }
 

@@ -12,7 +12,7 @@ type Label struct {
 	Compute string `json:"compute"`
 	// Differences name what behaves otherwise than at OpenAI.
 	Differences []string `json:"differences"`
-	// Runtime is set on agents and sessions.
+	// Runtime is set on agents, sessions and responses.
 	Runtime string `json:"runtime,omitzero"`
 	// ModelResolved is set on responses. It is false if the runtime chose the model.
 	ModelResolved *bool `json:"model_resolved,omitzero"`

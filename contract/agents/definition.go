@@ -97,12 +97,13 @@ type Runtime struct {
 	Aliases []string `json:"aliases"`
 	Binary  string   `json:"binary"`
 	// Path and Version are null unless it is installed.
-	Path         *string `json:"path"`
-	Version      *string `json:"version"`
-	Installed    bool    `json:"installed"`
-	Implemented  bool    `json:"implemented"`
-	Default      bool    `json:"default"`
-	Experimental bool    `json:"experimental"`
+	Path        *string `json:"path"`
+	Version     *string `json:"version"`
+	Installed   bool    `json:"installed"`
+	Implemented bool    `json:"implemented"`
+	Default     bool    `json:"default"`
+	// Experimental is always false.
+	Experimental bool `json:"experimental"`
 	// Capabilities are resume, mcp, reasoning_effort and compact.
 	Capabilities map[string]bool `json:"capabilities"`
 	// AuthEnvPresent is true if one of its variables holds a key.

@@ -51,9 +51,9 @@ type ResponseParams struct {
 	Instructions string    `json:"instructions,omitzero"`
 	// PreviousResponseID continues a conversation, and must be its newest response.
 	PreviousResponseID string `json:"previous_response_id,omitzero"`
-	// Background returns at once, and lets the turn outlive the call.
+	// Background returns at once, without waiting for the turn.
 	Background bool `json:"background,omitzero"`
-	// Store, if false, forgets the response when the call ends.
+	// Store, if false, stops and forgets the response when the call ends.
 	Store     *bool             `json:"store,omitzero"`
 	Metadata  map[string]string `json:"metadata,omitzero"`
 	Reasoning *Reasoning        `json:"reasoning,omitzero"`

@@ -34,6 +34,14 @@ const (
 // in after this check gains nothing.
 func (c *Call) Path(op Op, raw string) (string, error) { return c.admitPath(op, raw, true) }
 
+// CheckPath applies an endpoint's path rules, for work that goes on from a call that has ended.
+func (g *Gate) CheckPath(id contract.EndpointID, path string) error {
+	endpoint, _ := contract.LookupEndpoint(id)
+	call := &Call{Endpoint: endpoint, Rule: g.config.Policy.Rule(id), gate: g}
+	_, err := call.checkPath(Op(endpoint.PathOp), path, true)
+	return call.label(err)
+}
+
 // LinkPath is Path for a call that acts on a link itself: the last component is not followed.
 func (c *Call) LinkPath(op Op, raw string) (string, error) { return c.admitPath(op, raw, false) }
 

@@ -19,7 +19,7 @@ func (a *App) newAgents(config Config) *agent.Engine {
 	paths := rules.Rule(contract.EndpointAgentsArtifactsContent).Paths
 	engine := agent.New(agent.Config{
 		Processes: a.Processes, Account: a.Account, Workdir: a.Gate.Workdir(), Passphrase: passphrase,
-		Readable: func(path string) bool { return !paths.Denies(path) },
+		Readable: func(path string) bool { return !paths.Denies(path) }, CheckPath: a.Gate.CheckPath,
 	})
 	if slices.ContainsFunc(contract.Endpoints(), func(e contract.Endpoint) bool { return e.Group == contract.GroupAgents && rules.Rule(e.ID).Enabled }) {
 		go engine.Resume()

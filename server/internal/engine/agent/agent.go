@@ -38,8 +38,10 @@ type Config struct {
 	Workdir string
 	// Passphrase seals the secrets that are stored. Without one they last as long as the engine.
 	Passphrase string
-	// Readable says whether a file may become an artifact.
+	// Readable is false for a file or a directory that is not searched for artifacts.
 	Readable func(path string) bool
+	// CheckPath applies the path rules of an endpoint.
+	CheckPath func(contract.EndpointID, string) error
 }
 
 // Engine is safe for concurrent use.

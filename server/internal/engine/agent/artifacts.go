@@ -6,10 +6,12 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agent-sandbox-go/abx/contract"
 	api "github.com/agent-sandbox-go/abx/contract/agents"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/files"
 )
@@ -53,7 +55,8 @@ func (e *Engine) capture(j *job, since time.Time) (captured []api.Artifact) {
 	}
 	// What could be read counts, whatever stopped the walk.
 	_ = e.walk(context.WithoutCancel(j.ctx), dir, keep, func(entry files.Entry) error {
-		if !entry.Changed.After(since) || entry.Size > int64(min(e.settings.maxArtifactBytes, maxArtifactTotal-total)) {
+		if !entry.Changed.After(since) || entry.Size > int64(min(e.settings.maxArtifactBytes, maxArtifactTotal-total)) ||
+			e.config.CheckPath(contract.EndpointAgentsArtifactsContent, entry.Path) != nil {
 			return nil
 		}
 		data, err := readFile(entry.Path, e.settings.maxArtifactBytes)
@@ -92,7 +95,14 @@ func (c *Caller) Artifact(id, artifactID string) (*api.Artifact, error) {
 
 // OpenArtifact opens an artifact's content.
 func (c *Caller) OpenArtifact(id, artifactID string) (*api.Artifact, *os.File, error) {
-	found, err := c.Artifact(id, artifactID)
+	found, err := read(c, inSession(id, func(l *sessionLog) (*api.Artifact, error) {
+		found, err := show(l.artifacts(), artifactID)
+		// The copy may be older than the policy.
+		if err == nil && !c.guards.Allows(l.session().Session.Environment.WorkspaceDirectory+strings.TrimPrefix(found.Path, shownWorkspace)) {
+			err = contract.ErrPathDenied.Errorf("%s is denied", found.Path)
+		}
+		return found, err
+	}))
 	if err != nil {
 		return nil, nil, err
 	}

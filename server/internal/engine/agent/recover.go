@@ -2,7 +2,8 @@ package agent
 
 import api "github.com/agent-sandbox-go/abx/contract/agents"
 
-// recover fails the turns that an earlier server left unfinished, and takes up its deliveries.
+// recover fails the turns that an earlier server left unfinished, forgets the responses that
+// were to last only as long as its calls, and takes up its deliveries.
 func (e *Engine) recover() error {
 	var owners []string
 	if err := e.transact(false, "", func(t *tx) error {
@@ -24,6 +25,11 @@ func (e *Engine) recover() error {
 							l.end(l.abandon(stored, errInterrupted), nil)
 						}
 					}
+				}
+			}
+			for r := range t.responses().all {
+				if !r.Response.Store {
+					t.log(r.Session).forget(r)
 				}
 			}
 			for _, id := range t.hooks().ids() {

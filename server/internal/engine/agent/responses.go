@@ -230,17 +230,19 @@ func (c *Caller) CancelResponse(id string) (*api.Response, error) {
 
 // DeleteResponse stops and removes a response. The last one of a conversation takes that along.
 func (c *Caller) DeleteResponse(id string) (*api.Deleted, error) {
-	ending, err := submitting(c, inResponse(id, func(l *sessionLog, r *response) ([]*job, error) {
-		l.responses().delete(id)
-		s := l.session()
-		s.Responses--
-		ending := l.cancel(func(_ int, j *job) bool { return j.turn.ID == r.Turn || s.Responses == 0 })
-		if l.save(); s.Responses == 0 {
-			l.discard()
-		}
-		return ending, nil
-	}))
+	ending, err := submitting(c, inResponse(id, func(l *sessionLog, r *response) ([]*job, error) { return l.forget(r), nil }))
 	return &api.Deleted{ID: id, Object: "response", Deleted: true, Label: stateLabel()}, await(ending, err)
+}
+
+func (l *sessionLog) forget(r *response) (ending []*job) {
+	l.responses().delete(r.Response.ID)
+	s := l.session()
+	s.Responses--
+	ending = l.cancel(func(_ int, j *job) bool { return j.turn.ID == r.Turn || s.Responses == 0 })
+	if l.save(); s.Responses == 0 {
+		l.discard()
+	}
+	return ending
 }
 
 // InputItems lists the messages that a response was given.

@@ -18,6 +18,10 @@ const (
 
 	maxSessions     = 200
 	sessionLifetime = 24 * time.Hour
+	// maxSessionMetadata is in bytes. Every turn copies the metadata into the log twice.
+	maxSessionMetadata = 64 << 10
+	// maxParts bounds the messages of an input, and their parts, which cost more than their text.
+	maxParts = 10_000
 )
 
 type session struct {
@@ -52,6 +56,13 @@ func (c *Caller) CreateSession(params *api.SessionParams) (*api.Session, error) 
 	prompt, _, err := promptOf("input", params.Input, false)
 	if err != nil {
 		return nil, err
+	}
+	size := 0
+	for key, value := range params.Metadata {
+		size += len(key) + len(value)
+	}
+	if size > maxSessionMetadata {
+		return nil, invalid("metadata", "may have up to %d bytes of keys and values", maxSessionMetadata)
 	}
 	return submitting(c, func(t *tx) (*api.Session, error) {
 		id, err := t.once([]string{"session receipts"}, params.IdempotencyKey, params, func() (string, error) {
@@ -176,7 +187,11 @@ func (l *sessionLog) discard() {
 // promptOf joins the texts of messages. Those of the system and the developer, if they are allowed, come apart.
 func promptOf(param string, messages []api.Message, withInstructions bool) (prompt, instructions string, err error) {
 	var said, ordered []string
+	parts := 0
 	for i, message := range messages {
+		if parts += max(1, len(message.Content)); parts > maxParts {
+			return "", "", invalid(param, "may have up to %d messages or parts; join their texts", maxParts)
+		}
 		texts := &said
 		if withInstructions && (message.Role == "system" || message.Role == "developer") {
 			texts = &ordered

@@ -82,6 +82,14 @@ func (l *sessionLog) prepare(s *session) (*job, error) {
 	if err != nil {
 		return nil, err
 	}
+	// The policy, or where the path leads, may have changed since the session was made.
+	maker := contract.EndpointAgentsResponsesCreate
+	if listed(l.id) {
+		maker = contract.EndpointAgentsSessionsCreate
+	}
+	if err := l.config.CheckPath(maker, s.Session.Environment.WorkspaceDirectory); err != nil {
+		return nil, err
+	}
 	env, err := s.Env.open(l.Engine, "the environment's variables")
 	if err != nil {
 		return nil, err

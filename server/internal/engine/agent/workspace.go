@@ -38,6 +38,8 @@ var (
 	}
 )
 
+func steers(name string) bool { return slices.Contains(steeringNames, strings.ToLower(name)) }
+
 func within(root, path string) bool { return path == root || strings.HasPrefix(path, root+"/") }
 
 // workspace checks a directory, which need not exist, and resolves it. Empty means the default.
@@ -108,7 +110,7 @@ func (t *tx) checkFile(prefix string, file *api.FileParams) (staged stagedFile, 
 		return staged, err
 	}
 	for name := range strings.SplitSeq(relative, "/") {
-		if name == "." || len(name) > 255 || slices.Contains(steeringNames, strings.ToLower(name)) {
+		if name == "." || len(name) > 255 || steers(name) {
 			return staged, about(prefix+"path", contract.ErrWorkspacePathRefused.Errorf("a file cannot be put at %s, because of its part %q", file.Path, name))
 		}
 	}
@@ -160,6 +162,9 @@ func (t *tx) checkFiles(param string, given []api.FileParams, under []stagedFile
 
 // stage writes new files, all or none.
 func (c *Caller) stage(ctx context.Context, param, dir string, staged []stagedFile) (err error) {
+	if parts := strings.Split(dir, "/"); len(staged) > 0 && slices.ContainsFunc(parts, steers) {
+		return about(param, contract.ErrWorkspacePathRefused.Errorf("a file cannot be put in %s, because of its part %q", dir, parts[slices.IndexFunc(parts, steers)]))
+	}
 	var made []string
 	defer func() {
 		for _, path := range slices.Backward(made) {
