@@ -56,14 +56,9 @@ func (c *Client) sendPlain(ctx context.Context, id contract.EndpointID, request 
 	endpoint, _ := contract.LookupEndpoint(id)
 	segments := strings.Split(endpoint.Path, "/")
 	for i, segment := range segments {
-		if !strings.HasPrefix(segment, "{") {
-			continue
+		if strings.HasPrefix(segment, "{") {
+			segments[i], ids = url.PathEscape(ids[0]), ids[1:]
 		}
-		// With one of these, the path would be that of another object.
-		if ids[0] == "" || ids[0] == "." || ids[0] == ".." {
-			return contract.ErrInvalidArgument.Errorf("%s needs an id for %s, and %q is none", id, segment, ids[0])
-		}
-		segments[i], ids = url.PathEscape(ids[0]), ids[1:]
 	}
 	fields, err := members(request)
 	if err != nil {
