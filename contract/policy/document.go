@@ -191,6 +191,8 @@ func (v value) token() tokenEntry {
 	switch {
 	case t.ID == "":
 		v.fail("a token needs an id")
+	case t.ID == anonymousID || t.ID == ownerID:
+		v.fail("the id %q is built in, and the token would share that caller's objects; choose another", t.ID)
 	case t.Scopes == nil:
 		v.fail("a token needs scopes")
 	case (t.Env == "") == (t.SHA256 == ""):

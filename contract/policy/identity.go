@@ -41,8 +41,9 @@ type token struct {
 }
 
 const (
-	ownerID  = "sandbox"
-	serverID = "server"
+	anonymousID = "anonymous"
+	ownerID     = "sandbox"
+	serverID    = "server"
 )
 
 func digestOf(secret string) []byte {
@@ -61,7 +62,7 @@ func (p *Policy) setTokens(b *body, options Options) error {
 		a = *b.Auth
 	}
 	everything := []string{"*"}
-	p.allowAnonymous, p.anonymous = a.AllowAnonymous, newIdentity("anonymous", everything)
+	p.allowAnonymous, p.anonymous = a.AllowAnonymous, newIdentity(anonymousID, everything)
 	if a.AnonymousScopes != nil {
 		p.anonymous = newIdentity(p.anonymous.ID, a.AnonymousScopes)
 	}

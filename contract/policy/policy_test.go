@@ -132,6 +132,8 @@ var badDocuments = map[string]string{
 	`defaults: {enabled: "false"}`:                          `true or false`,
 	`defaults: {scopes: ["Files:read"]}`:                    `is no scope`,
 	`defaults: {params: {allow_commands: ["a 'b"]}}`:        `unclosed`,
+	`auth: {tokens: [{id: anonymous}]}`:                     `"anonymous" is built in`,
+	`auth: {tokens: [{id: sandbox}]}`:                       `"sandbox" is built in`,
 	`auth: {tokens: [{id: a, scopes: []}]}`:                 `exactly one of`,
 	`auth: {tokens: [{id: a, scopes: [], token: hunter2}]}`: `auth.tokens.0.token: unknown key`,
 	`{"preset": "locked", "preset": "default"}`:             `appears twice`,
