@@ -57,12 +57,15 @@ type AuthParams struct {
 	Token        string `json:"token,omitzero"`
 	AccessToken  string `json:"access_token,omitzero"`
 	// ExpiresAt is in RFC 3339, for mcp_oauth. A new token without it does not expire.
-	ExpiresAt *string `json:"expires_at,omitzero"`
-	// Networking may only confirm that the token goes to its own host alone.
-	Networking *struct {
-		Type         string   `json:"type"`
-		AllowedHosts []string `json:"allowed_hosts"`
-	} `json:"networking,omitzero"`
+	ExpiresAt  *string     `json:"expires_at,omitzero"`
+	Networking *Networking `json:"networking,omitzero"`
+}
+
+// Networking may only confirm that a credential's token goes to its own host alone.
+type Networking struct {
+	// Type is limited.
+	Type         string   `json:"type"`
+	AllowedHosts []string `json:"allowed_hosts"`
 }
 
 // CredentialParams describe a credential, or changes to one. Its type and URL cannot change.
