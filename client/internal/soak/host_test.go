@@ -75,29 +75,25 @@ func (h *host) state() []string { return must(filepath.Glob(filepath.Join(h.home
 
 // traces are what sandboxes could leave, on the host and in this process.
 type traces struct {
-	processes, files, mounts string
-	descriptors, goroutines  int
+	processes                       []int
+	files                           []string
+	mounts, descriptors, goroutines int
 }
 
 func (h *host) traces() traces {
 	return traces{
-		processes: fmt.Sprint(others()), files: fmt.Sprint(h.state()), mounts: string(must(os.ReadFile("/proc/self/mountinfo"))),
+		processes: others(), files: h.state(), mounts: strings.Count(string(must(os.ReadFile("/proc/self/mountinfo"))), "\n"),
 		descriptors: len(must(os.ReadDir("/proc/self/fd"))), goroutines: runtime.NumGoroutine(),
 	}
 }
 
+// beyond lets counts fall. A mount that came with the namespace goes when its directory is removed outside.
 func (now traces) beyond(before traces) error {
-	if now.descriptors <= before.descriptors && now.goroutines <= before.goroutines {
-		now.descriptors, now.goroutines = before.descriptors, before.goroutines
-	}
-	if now == before {
+	if len(now.processes)+len(now.files) == 0 && now.mounts <= before.mounts && now.descriptors <= before.descriptors && now.goroutines <= before.goroutines {
 		return nil
 	}
-	if now.mounts == before.mounts {
-		now.mounts, before.mounts = "", ""
-	}
 	stacks := make([]byte, 16<<10)
-	return fmt.Errorf("left: %+v\nbefore: %+v\n%s", now, before, stacks[:runtime.Stack(stacks, true)])
+	return fmt.Errorf("%s\nleft: %+v\nbefore: %+v", stacks[:runtime.Stack(stacks, true)], now, before)
 }
 
 // others are the processes of this namespace, zombies too, but for its init and the tests.

@@ -53,6 +53,9 @@ func (s *server) dial() net.Conn {
 func (s *server) answer(request io.Reader) string {
 	conn := s.dial()
 	defer conn.Close()
+	if endless, ok := request.(io.Closer); ok {
+		defer endless.Close()
+	}
 	check(s.t, conn.SetDeadline(time.Now().Add(time.Minute)))
 	go func() { _, _ = io.Copy(conn, request) }()
 	reply, err := http.ReadResponse(bufio.NewReader(conn), nil)
