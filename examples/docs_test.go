@@ -154,7 +154,9 @@ func TestDocsSnippetsCompile(t *testing.T) {
 	if err := os.WriteFile(args[3], description, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	output, err := exec.Command("go", args...).CombinedOutput()
+	build := exec.Command("go", args...)
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	output, err := build.CombinedOutput()
 	if err != nil && len(output) == 0 {
 		t.Fatal(err)
 	}

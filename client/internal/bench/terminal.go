@@ -79,8 +79,8 @@ func (b *bench) echo() (_ []row, err error) {
 		return nil, err
 	}
 	return []row{
-		timeRow("Terminal echo over a held stream; envd with a call for each key", 0.5, t[0], t[3], t[4]),
-		timeRow("The same; envd over a held stream too", 0.5, t[0], t[1], t[4]),
+		timeRow("Terminal echo over a held stream", 0.5, t[0], t[1], t[4]),
+		timeRow("The same, beside envd with a call for each key", 0, t[0], t[3], t[4]),
 		{work: "The same, beside a bare handler", unit: milliseconds, abx: t[0].median(), rivalName: "`net/http`", rival: t[5].median()},
 		timeRow("Terminal echo, both with a call for each key", 0, t[2], t[3], t[4]),
 	}, nil
