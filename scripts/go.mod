@@ -22,3 +22,5 @@ tool (
 	github.com/agent-sandbox-go/abx/scripts/protoc-gen-abx
 	google.golang.org/protobuf/cmd/protoc-gen-go
 )
+
+ignore node_modules
