@@ -134,7 +134,12 @@ const (
 )
 
 func (s *Sandbox) converse(link *os.File, o order) error {
-	if err := json.NewEncoder(link).Encode(o); err != nil {
+	// No newline may follow: a byte that the inside half leaves unread resets the link.
+	encoded, err := json.Marshal(o)
+	if err == nil {
+		_, err = link.Write(encoded)
+	}
+	if err != nil {
 		return fmt.Errorf("send the plan: %w", err)
 	}
 	kind, rights := make([]byte, 1), make([]byte, unix.CmsgSpace(2*4))
