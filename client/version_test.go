@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/agent-sandbox-go/abx/client"
+	"github.com/agent-sandbox-go/abx/client/internal/testbed"
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/client/provider/local"
 	"github.com/agent-sandbox-go/abx/contract"
@@ -30,7 +31,7 @@ func (p otherRelease) Create(ctx context.Context, spec provider.Spec) (*provider
 		return nil, err
 	}
 	dial := handle.Server.Dial
-	front := httptest.NewServer(&httputil.ReverseProxy{
+	front := httptest.NewServer(testbed.Steady(&httputil.ReverseProxy{
 		Transport: &http.Transport{DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) }},
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.SetURL(&url.URL{Scheme: "http", Host: "localhost"})
@@ -42,7 +43,7 @@ func (p otherRelease) Create(ctx context.Context, spec provider.Spec) (*provider
 			}
 			return nil
 		},
-	})
+	}))
 	p.t.Cleanup(front.Close)
 	handle.Server.URL, handle.Server.Dial = front.URL, nil
 	return handle, nil

@@ -80,7 +80,7 @@ func behindGateway(t *testing.T) *serverclient.Client {
 		if !strings.HasPrefix(r.URL.RawQuery, "sig=a%2fb+c&on") || r.Header.Get("X-Route") != "7" {
 			t.Errorf("the gateway got %s with %v", r.URL, r.Header)
 		}
-		proxy.ServeHTTP(w, r)
+		testbed.Steady(proxy).ServeHTTP(w, r)
 	}))
 	socket := filepath.Join(t.TempDir(), "s")
 	gateway.Listener.Close()

@@ -94,7 +94,14 @@ func startServer(t *testing.T, policy string, env []string, args ...string) Targ
 func behind(t *testing.T, target Target, adjust func(*httputil.ReverseProxy) http.Handler) Target {
 	proxy := httputil.NewSingleHostReverseProxy(must(url.Parse(target.URL)))
 	proxy.FlushInterval, proxy.ErrorLog = -1, log.New(io.Discard, "", 0)
-	front := httptest.NewUnstartedServer(adjust(proxy))
+	adjusted := adjust(proxy)
+	front := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// net/http closes the body when the reply begins. If the proxy looked for its end after that, it would cut the reply.
+		if r = r.WithContext(r.Context()); r.ContentLength > 0 {
+			r.Body = io.NopCloser(io.LimitReader(r.Body, r.ContentLength))
+		}
+		adjusted.ServeHTTP(w, r)
+	}))
 	front.Config.ErrorLog = proxy.ErrorLog
 	front.Start()
 	t.Cleanup(front.Close)

@@ -23,6 +23,7 @@ import (
 	"testing"
 
 	"github.com/agent-sandbox-go/abx/client"
+	"github.com/agent-sandbox-go/abx/client/internal/testbed"
 	"github.com/agent-sandbox-go/abx/client/internal/e2bapi"
 )
 
@@ -154,7 +155,7 @@ func TestCreateWhoseReplyIsLostMakesOneSandbox(t *testing.T) {
 		}
 		return nil
 	}
-	front := httptest.NewServer(proxy)
+	front := httptest.NewServer(testbed.Steady(proxy))
 	t.Cleanup(front.Close)
 	c := clientOf(front.URL, "ann")
 	first, again := createThrough(t, c, client.Spec{RetryKey: "job"}), createThrough(t, c, client.Spec{RetryKey: "job"})

@@ -116,6 +116,11 @@ func forwarder(transport http.RoundTripper, rewrite func(*httputil.ProxyRequest)
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { fail(w, err) },
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.Out.URL.RawQuery = r.In.URL.RawQuery // ReverseProxy drops what it cannot parse
+			if r.Out.ContentLength > 0 {
+				// net/http closes the body when the reply begins. The transport may look for its
+				// end after that, and would take the error for a reason to cut the reply.
+				r.Out.Body = io.NopCloser(io.LimitReader(r.Out.Body, r.Out.ContentLength))
+			}
 			rewrite(r)
 		},
 	}
