@@ -66,7 +66,12 @@ func newMachine(f *Fake, spec provider.Spec) (*machine, error) {
 	mux.HandleFunc(wire.ExecutePath, m.serveCell)
 	call, _ := contract.LookupEndpoint(contract.EndpointRunCommand)
 	mux.HandleFunc(call.Path, m.serveCall)
-	server := &http.Server{Handler: mux}
+	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if m.life.Err() != nil { // Kill returns before the connections are closed.
+			panic(http.ErrAbortHandler)
+		}
+		mux.ServeHTTP(w, r)
+	})}
 	go func() { _ = server.Serve(m) }() // it ends with the machine
 	context.AfterFunc(m.life, func() {
 		m.expiry.Stop()

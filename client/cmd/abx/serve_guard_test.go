@@ -23,8 +23,8 @@ import (
 	"testing"
 
 	"github.com/agent-sandbox-go/abx/client"
-	"github.com/agent-sandbox-go/abx/client/internal/testbed"
 	"github.com/agent-sandbox-go/abx/client/internal/e2bapi"
+	"github.com/agent-sandbox-go/abx/client/internal/testbed"
 )
 
 // createAsAnn posts a create, and returns the status and the body of the reply.
