@@ -105,7 +105,7 @@ func Check(launch *controlv1.Launch, whole proto.Message) error {
 		return refuse(fmt.Sprintf("the launch description has version %d, not %d", launch.GetVersion(), control.Version))
 	}
 	// A setting that went unread could be a restriction.
-	known := proto.CloneOf(whole)
+	known := whole.ProtoReflect().New().Interface()
 	encoded, err := proto.Marshal(whole)
 	if err != nil || (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(encoded, known) != nil || proto.Size(known) != len(encoded) {
 		return refuse("it asks for a setting that this server does not know")
