@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -200,9 +201,10 @@ func (b *bed) survivors() (commands []string) {
 func (b *bed) awaitSlowCommand() {
 	b.t.Helper()
 	testbed.Eventually(b.t, "the command started", func() bool { return os.Remove(filepath.Join(b.workspace, "started")) == nil })
-	if len(b.survivors()) < 3 {
-		b.t.Errorf("only %q run, so their end would prove nothing", b.survivors())
-	}
+	// A process shows no environment while it is in exec, so one look can miss it.
+	testbed.Eventually(b.t, "both of its tails run", func() bool {
+		return len(slices.DeleteFunc(b.survivors(), func(command string) bool { return !strings.HasPrefix(command, "tail\x00") })) >= 2
+	})
 }
 
 func (b *bed) none(what string, found []string) {
