@@ -58,6 +58,7 @@ func (s *screen) await(pattern string) string {
 const cursesProgram = `
 import curses
 def main(window):
+    window.timeout(100)  # curses misses a signal that comes just before it blocks
     while True:
         window.clear()
         window.addstr(0, 0, "size:%dx%d" % window.getmaxyx())

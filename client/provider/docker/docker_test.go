@@ -149,7 +149,8 @@ func TestCreateCancelledMidwayLeavesNothing(t *testing.T) {
 	go func() {
 		sb, err := e.Create(ctx, client.Spec{Image: e.image, RetryKey: key})
 		if err == nil {
-			err = sb.Kill(ctx) // it was quicker than we were
+			<-ctx.Done() // it was quicker than we were, and has yet to be seen
+			err = sb.Kill(ctx)
 		}
 		result <- err
 	}()

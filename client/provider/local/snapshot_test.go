@@ -145,15 +145,17 @@ func TestKilledSnapshotLeavesTheOthersWhole(t *testing.T) {
 				sb.expect("echo running again", "running again")
 			}
 			_ = taker.Wait()
-			whole := 0
-			for snapshot, err := range h.Snapshots(t.Context()) {
-				check(t, err)
-				h.create(client.Spec{Snapshot: snapshot.ID}).expect("cat * | sort -nu | wc -l", "500")
-				whole++
-			}
+			// A supervisor that lives may still finish the one that was asked for last.
+			whole := map[string]bool{}
 			testbed.Eventually(t, "the removal of the unfinished one", func() bool {
+				for snapshot, err := range h.Snapshots(t.Context()) {
+					if check(t, err); !whole[snapshot.ID] {
+						h.create(client.Spec{Snapshot: snapshot.ID}).expect("cat * | sort -nu | wc -l", "500")
+						whole[snapshot.ID] = true
+					}
+				}
 				h.list()
-				return whole > 0 && len(h.state("snapshots")) == whole
+				return len(whole) > 0 && len(h.state("snapshots")) == len(whole)
 			})
 		})
 	}
