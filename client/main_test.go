@@ -56,12 +56,7 @@ func must[T any](v T, err error) T {
 	return v
 }
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var check = testbed.Check
 
 // expectError demands a coded error of a kind, with a remedy, whose message has these words.
 func expectError(t testing.TB, err, kind error, words ...string) {

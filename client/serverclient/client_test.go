@@ -33,12 +33,7 @@ const token = "test-token"
 
 func TestMain(m *testing.M) { testbed.Main(m) }
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var check = testbed.Check
 
 func connect(t testing.TB, baseURL string, options serverclient.Options) *serverclient.Client {
 	t.Helper()

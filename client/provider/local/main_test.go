@@ -69,12 +69,7 @@ func TestAsOrdinaryUser(t *testing.T) {
 	}
 }
 
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var check = testbed.Check
 
 func serverBinary() string { return os.Getenv("ABX_SERVER_BINARY") }
 
