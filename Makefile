@@ -6,7 +6,7 @@ PROGRAMS = ./client/cmd/abx ./server/cmd/abx-server
 STATIC = CGO_ENABLED=0 go
 SCRIPTS = CGO_ENABLED=0 GOWORK=off go -C scripts
 INTEROP = CGO_ENABLED=0 GOWORK=off go -C contract/conformance/interop
-tool = $(shell GOWORK=off go -C $(1) tool -n $(2))
+tool = $(shell CGO_ENABLED=0 GOWORK=off go -C $(1) tool -n $(2))
 
 .PHONY: js build cross install demo test race bench soak generate check-generated tidy
 .PHONY: interop lint-interop
