@@ -21,6 +21,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// The request to BrowserService.BrowserNavigate.
 type BrowserNavigateRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Url   string                 `protobuf:"bytes,1,opt,name=url,proto3" json:"url,omitempty"`
@@ -83,6 +84,7 @@ func (x *BrowserNavigateRequest) GetTimeout() int32 {
 	return 0
 }
 
+// The reply of BrowserService.BrowserNavigate.
 type BrowserNavigateResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Url   string                 `protobuf:"bytes,1,opt,name=url,proto3" json:"url,omitempty"`
@@ -144,6 +146,7 @@ func (x *BrowserNavigateResponse) GetStatus() int32 {
 	return 0
 }
 
+// The request to BrowserService.BrowserScreenshot.
 type BrowserScreenshotRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// CSS, text=... or xpath=... Absent means the page.
@@ -207,6 +210,7 @@ func (x *BrowserScreenshotRequest) GetFormat() string {
 	return ""
 }
 
+// The reply of BrowserService.BrowserScreenshot.
 type BrowserScreenshotResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Image []byte                 `protobuf:"bytes,1,opt,name=image,proto3" json:"image,omitempty"`
@@ -268,6 +272,7 @@ func (x *BrowserScreenshotResponse) GetHeight() int32 {
 	return 0
 }
 
+// The request to BrowserService.BrowserContent.
 type BrowserContentRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// text. Anything else means html.
@@ -313,6 +318,7 @@ func (x *BrowserContentRequest) GetType() string {
 	return ""
 }
 
+// The reply of BrowserService.BrowserContent.
 type BrowserContentResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Content       string                 `protobuf:"bytes,1,opt,name=content,proto3" json:"content,omitempty"`
@@ -373,6 +379,7 @@ func (x *BrowserContentResponse) GetTitle() string {
 	return ""
 }
 
+// The request to BrowserService.BrowserClick.
 type BrowserClickRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// CSS, text=... or xpath=...
@@ -427,6 +434,7 @@ func (x *BrowserClickRequest) GetTimeout() int32 {
 	return 0
 }
 
+// The reply of BrowserService.BrowserClick.
 type BrowserClickResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Clicked       bool                   `protobuf:"varint,1,opt,name=clicked,proto3" json:"clicked,omitempty"`
@@ -479,6 +487,7 @@ func (x *BrowserClickResponse) GetSelector() string {
 	return ""
 }
 
+// The request to BrowserService.BrowserType.
 type BrowserTypeRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// CSS, text=... or xpath=...
@@ -559,6 +568,7 @@ func (x *BrowserTypeRequest) GetTimeout() int32 {
 	return 0
 }
 
+// The reply of BrowserService.BrowserType.
 type BrowserTypeResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Typed         bool                   `protobuf:"varint,1,opt,name=typed,proto3" json:"typed,omitempty"`
@@ -619,6 +629,7 @@ func (x *BrowserTypeResponse) GetText() string {
 	return ""
 }
 
+// The request to BrowserService.BrowserEvaluate.
 type BrowserEvaluateRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// An expression, or a function to call. A promise is awaited.
@@ -673,6 +684,7 @@ func (x *BrowserEvaluateRequest) GetTimeout() int32 {
 	return 0
 }
 
+// The reply of BrowserService.BrowserEvaluate.
 type BrowserEvaluateResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	ResultJson    string                 `protobuf:"bytes,1,opt,name=result_json,json=resultJson,proto3" json:"result_json,omitempty"`
@@ -717,6 +729,7 @@ func (x *BrowserEvaluateResponse) GetResultJson() string {
 	return ""
 }
 
+// The request to BrowserService.BrowserPdf.
 type BrowserPdfRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Letter, Legal, Tabloid, Ledger or A0 to A6. Absent means A4.
@@ -770,6 +783,7 @@ func (x *BrowserPdfRequest) GetLandscape() bool {
 	return false
 }
 
+// The reply of BrowserService.BrowserPdf.
 type BrowserPdfResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Pdf           []byte                 `protobuf:"bytes,1,opt,name=pdf,proto3" json:"pdf,omitempty"`
@@ -822,6 +836,7 @@ func (x *BrowserPdfResponse) GetPages() int32 {
 	return 0
 }
 
+// The request to BrowserService.BrowserConsole.
 type BrowserConsoleRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -858,6 +873,7 @@ func (*BrowserConsoleRequest) Descriptor() ([]byte, []int) {
 	return file_abx_v1_browser_proto_rawDescGZIP(), []int{14}
 }
 
+// The reply of BrowserService.BrowserConsole.
 type BrowserConsoleResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The first 1000.

@@ -21,6 +21,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// The request to CommandsService.ListCommands.
 type ListCommandsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -57,6 +58,7 @@ func (*ListCommandsRequest) Descriptor() ([]byte, []int) {
 	return file_abx_v1_commands_proto_rawDescGZIP(), []int{0}
 }
 
+// The reply of CommandsService.ListCommands.
 type ListCommandsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In the order of registration.
@@ -242,6 +244,7 @@ func (x *CommandArgument) GetDescription() string {
 	return ""
 }
 
+// The request to CommandsService.RunCommand.
 type RunCommandRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -295,6 +298,7 @@ func (x *RunCommandRequest) GetArgumentsJson() string {
 	return ""
 }
 
+// The reply of CommandsService.RunCommand.
 type RunCommandResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What the command returned.

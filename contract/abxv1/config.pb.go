@@ -366,6 +366,8 @@ var file_abx_v1_config_proto_extTypes = []protoimpl.ExtensionInfo{
 
 // Extension fields to descriptorpb.EnumValueOptions.
 var (
+	// Makes a value of ConfigKey a configuration key.
+	//
 	// optional abx.v1.ConfigSpec config = 51003;
 	E_Config = &file_abx_v1_config_proto_extTypes[0]
 )

@@ -22,6 +22,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// The request to CoreService.Health.
 type HealthRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -58,6 +59,7 @@ func (*HealthRequest) Descriptor() ([]byte, []int) {
 	return file_abx_v1_core_proto_rawDescGZIP(), []int{0}
 }
 
+// The reply of CoreService.Health.
 type HealthResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Always "ok".
@@ -103,6 +105,7 @@ func (x *HealthResponse) GetStatus() string {
 	return ""
 }
 
+// The request to CoreService.Capabilities.
 type CapabilitiesRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -139,6 +142,7 @@ func (*CapabilitiesRequest) Descriptor() ([]byte, []int) {
 	return file_abx_v1_core_proto_rawDescGZIP(), []int{2}
 }
 
+// The reply of CoreService.Capabilities.
 type CapabilitiesResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	ApiVersion    int32                  `protobuf:"varint,1,opt,name=api_version,json=apiVersion,proto3" json:"api_version,omitempty"`
@@ -625,6 +629,7 @@ func (x *PathRules) GetSymlinks() string {
 	return ""
 }
 
+// The request to CoreService.CapabilitiesCheck.
 type CapabilitiesCheckRequest struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Endpoint string                 `protobuf:"bytes,1,opt,name=endpoint,proto3" json:"endpoint,omitempty"`
@@ -694,6 +699,7 @@ func (x *CapabilitiesCheckRequest) GetOp() string {
 	return ""
 }
 
+// The reply of CoreService.CapabilitiesCheck.
 type CapabilitiesCheckResponse struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Endpoint string                 `protobuf:"bytes,1,opt,name=endpoint,proto3" json:"endpoint,omitempty"`

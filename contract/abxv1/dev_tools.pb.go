@@ -21,6 +21,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// The request to DevToolsService.CodeRun.
 type CodeRunRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Code  string                 `protobuf:"bytes,1,opt,name=code,proto3" json:"code,omitempty"`
@@ -83,6 +84,7 @@ func (x *CodeRunRequest) GetTimeout() int32 {
 	return 0
 }
 
+// The reply of DevToolsService.CodeRun.
 type CodeRunResponse struct {
 	state           protoimpl.MessageState `protogen:"open.v1"`
 	Stdout          []byte                 `protobuf:"bytes,1,opt,name=stdout,proto3" json:"stdout,omitempty"`
@@ -176,6 +178,7 @@ func (x *CodeRunResponse) GetTruncated() bool {
 	return false
 }
 
+// The request to DevToolsService.GitStatus.
 type GitStatusRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Absent means the base directory.
@@ -221,6 +224,7 @@ func (x *GitStatusRequest) GetPath() string {
 	return ""
 }
 
+// The reply of DevToolsService.GitStatus.
 type GitStatusResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Branch        string                 `protobuf:"bytes,1,opt,name=branch,proto3" json:"branch,omitempty"`
@@ -336,6 +340,7 @@ func (x *GitFile) GetStatus() string {
 	return ""
 }
 
+// The request to DevToolsService.GitDiff.
 type GitDiffRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Absent means the base directory.
@@ -398,6 +403,7 @@ func (x *GitDiffRequest) GetFile() string {
 	return ""
 }
 
+// The reply of DevToolsService.GitDiff.
 type GitDiffResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Cut at 1 MiB, with a last line that says so.

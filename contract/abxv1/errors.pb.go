@@ -821,6 +821,8 @@ var file_abx_v1_errors_proto_extTypes = []protoimpl.ExtensionInfo{
 
 // Extension fields to descriptorpb.EnumValueOptions.
 var (
+	// Makes a value of ErrorKind an error of the catalogue.
+	//
 	// optional abx.v1.ErrorSpec error = 51002;
 	E_Error = &file_abx_v1_errors_proto_extTypes[0]
 )

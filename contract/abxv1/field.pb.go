@@ -207,6 +207,8 @@ var file_abx_v1_field_proto_extTypes = []protoimpl.ExtensionInfo{
 
 // Extension fields to descriptorpb.FieldOptions.
 var (
+	// Adjusts the field in REST.
+	//
 	// optional abx.v1.Field field = 51003;
 	E_Field = &file_abx_v1_field_proto_extTypes[0]
 )

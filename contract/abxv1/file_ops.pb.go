@@ -21,6 +21,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// A message of the request to FileOpsService.Upload.
 type UploadRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Path          string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
@@ -73,6 +74,7 @@ func (x *UploadRequest) GetContent() []byte {
 	return nil
 }
 
+// The reply of FileOpsService.Upload.
 type UploadResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Path          string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
@@ -125,6 +127,7 @@ func (x *UploadResponse) GetBytes() int64 {
 	return 0
 }
 
+// The request to FileOpsService.Download.
 type DownloadRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Path          string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
@@ -169,6 +172,7 @@ func (x *DownloadRequest) GetPath() string {
 	return ""
 }
 
+// A message of the reply of FileOpsService.Download.
 type DownloadResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Path          string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
@@ -221,6 +225,7 @@ func (x *DownloadResponse) GetContent() []byte {
 	return nil
 }
 
+// The request to FileOpsService.FilesList.
 type FilesListRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Path      string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
@@ -282,6 +287,7 @@ func (x *FilesListRequest) GetMaxEntries() int32 {
 	return 0
 }
 
+// The reply of FileOpsService.FilesList.
 type FilesListResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Each directory is followed by its contents.
@@ -416,6 +422,7 @@ func (x *DirectoryEntry) GetPath() string {
 	return ""
 }
 
+// The request to FileOpsService.FilesStat.
 type FilesStatRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Path          string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
@@ -460,6 +467,7 @@ func (x *FilesStatRequest) GetPath() string {
 	return ""
 }
 
+// The reply of FileOpsService.FilesStat.
 type FilesStatResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -571,6 +579,7 @@ func (x *FilesStatResponse) GetExists() bool {
 	return false
 }
 
+// The request to FileOpsService.FilesMkdir.
 type FilesMkdirRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Path          string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
@@ -615,6 +624,7 @@ func (x *FilesMkdirRequest) GetPath() string {
 	return ""
 }
 
+// The reply of FileOpsService.FilesMkdir.
 type FilesMkdirResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Path  string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
@@ -668,6 +678,7 @@ func (x *FilesMkdirResponse) GetCreated() bool {
 	return false
 }
 
+// The request to FileOpsService.FilesDelete.
 type FilesDeleteRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Path          string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
@@ -712,6 +723,7 @@ func (x *FilesDeleteRequest) GetPath() string {
 	return ""
 }
 
+// The reply of FileOpsService.FilesDelete.
 type FilesDeleteResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Path          string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
@@ -764,6 +776,7 @@ func (x *FilesDeleteResponse) GetDeleted() bool {
 	return false
 }
 
+// The request to FileOpsService.FilesMove.
 type FilesMoveRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Source string                 `protobuf:"bytes,1,opt,name=source,proto3" json:"source,omitempty"`
@@ -817,6 +830,7 @@ func (x *FilesMoveRequest) GetDestination() string {
 	return ""
 }
 
+// The reply of FileOpsService.FilesMove.
 type FilesMoveResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Source        string                 `protobuf:"bytes,1,opt,name=source,proto3" json:"source,omitempty"`
@@ -869,6 +883,7 @@ func (x *FilesMoveResponse) GetDestination() string {
 	return ""
 }
 
+// The request to FileOpsService.FilesSearch.
 type FilesSearchRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Path  string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
@@ -949,6 +964,7 @@ func (x *FilesSearchRequest) GetContent() string {
 	return ""
 }
 
+// The reply of FileOpsService.FilesSearch.
 type FilesSearchResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Results       []*SearchResult        `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
@@ -1054,6 +1070,7 @@ func (x *SearchResult) GetPath() string {
 	return ""
 }
 
+// A message of the request to FileOpsService.FilesUploadStream.
 type FilesUploadStreamRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Path          string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
@@ -1106,6 +1123,7 @@ func (x *FilesUploadStreamRequest) GetContent() []byte {
 	return nil
 }
 
+// The reply of FileOpsService.FilesUploadStream.
 type FilesUploadStreamResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Path          string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
@@ -1158,6 +1176,7 @@ func (x *FilesUploadStreamResponse) GetBytes() int64 {
 	return 0
 }
 
+// The request to FileOpsService.FilesDownloadStream.
 type FilesDownloadStreamRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Path          string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
@@ -1202,6 +1221,7 @@ func (x *FilesDownloadStreamRequest) GetPath() string {
 	return ""
 }
 
+// A message of the reply of FileOpsService.FilesDownloadStream.
 type FilesDownloadStreamResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Path          string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
@@ -1262,6 +1282,7 @@ func (x *FilesDownloadStreamResponse) GetBytes() int64 {
 	return 0
 }
 
+// The request to FileOpsService.FilesArchive.
 type FilesArchiveRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Paths []string               `protobuf:"bytes,1,rep,name=paths,proto3" json:"paths,omitempty"`
@@ -1315,6 +1336,7 @@ func (x *FilesArchiveRequest) GetFormat() string {
 	return ""
 }
 
+// A message of the reply of FileOpsService.FilesArchive.
 type FilesArchiveResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Content       []byte                 `protobuf:"bytes,1,opt,name=content,proto3" json:"content,omitempty"`
@@ -1375,6 +1397,7 @@ func (x *FilesArchiveResponse) GetBytes() int64 {
 	return 0
 }
 
+// The request to FileOpsService.FilesWatch.
 type FilesWatchRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Path      string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
@@ -1445,6 +1468,7 @@ func (x *FilesWatchRequest) GetTimeout() float64 {
 	return 0
 }
 
+// A message of the reply of FileOpsService.FilesWatch.
 type FilesWatchResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Event:

@@ -21,6 +21,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// The request to ProcessService.Shell.
 type ShellRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Split into words as a shell would, but nothing is expanded.
@@ -93,6 +94,7 @@ func (x *ShellRequest) GetTimeout() float64 {
 	return 0
 }
 
+// The reply of ProcessService.Shell.
 type ShellResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Stdout []byte                 `protobuf:"bytes,1,opt,name=stdout,proto3" json:"stdout,omitempty"`
@@ -163,6 +165,7 @@ func (x *ShellResponse) GetTruncated() bool {
 	return false
 }
 
+// The request to ProcessService.ShellStream.
 type ShellStreamRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Split into words as a shell would, but nothing is expanded.
@@ -235,6 +238,7 @@ func (x *ShellStreamRequest) GetTimeout() float64 {
 	return 0
 }
 
+// A message of the reply of ProcessService.ShellStream.
 type ShellStreamResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Event:
@@ -496,6 +500,7 @@ func (x *StreamExit) GetExitCode() int32 {
 	return 0
 }
 
+// The request to ProcessService.ProcessStart.
 type ProcessStartRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Split into words as a shell would, but nothing is expanded.
@@ -576,6 +581,7 @@ func (x *ProcessStartRequest) GetStdin() bool {
 	return false
 }
 
+// The reply of ProcessService.ProcessStart.
 type ProcessStartResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Pid           int32                  `protobuf:"varint,1,opt,name=pid,proto3" json:"pid,omitempty"`
@@ -628,6 +634,7 @@ func (x *ProcessStartResponse) GetCommand() string {
 	return ""
 }
 
+// The request to ProcessService.ProcessList.
 type ProcessListRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -664,6 +671,7 @@ func (*ProcessListRequest) Descriptor() ([]byte, []int) {
 	return file_abx_v1_process_proto_rawDescGZIP(), []int{9}
 }
 
+// The reply of ProcessService.ProcessList.
 type ProcessListResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Processes     []*ProcessSummary      `protobuf:"bytes,1,rep,name=processes,proto3" json:"processes,omitempty"`
@@ -779,6 +787,7 @@ func (x *ProcessSummary) GetStartedAt() float64 {
 	return 0
 }
 
+// The request to ProcessService.ProcessDetail.
 type ProcessDetailRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Pid           int32                  `protobuf:"varint,1,opt,name=pid,proto3" json:"pid,omitempty"`
@@ -823,6 +832,7 @@ func (x *ProcessDetailRequest) GetPid() int32 {
 	return 0
 }
 
+// The reply of ProcessService.ProcessDetail.
 type ProcessDetailResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Pid     int32                  `protobuf:"varint,1,opt,name=pid,proto3" json:"pid,omitempty"`
@@ -901,6 +911,7 @@ func (x *ProcessDetailResponse) GetExitCode() int32 {
 	return 0
 }
 
+// The request to ProcessService.ProcessSignal.
 type ProcessSignalRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Pid   int32                  `protobuf:"varint,1,opt,name=pid,proto3" json:"pid,omitempty"`
@@ -954,6 +965,7 @@ func (x *ProcessSignalRequest) GetSignal() int32 {
 	return 0
 }
 
+// The reply of ProcessService.ProcessSignal.
 type ProcessSignalResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Pid           int32                  `protobuf:"varint,1,opt,name=pid,proto3" json:"pid,omitempty"`
@@ -1006,6 +1018,7 @@ func (x *ProcessSignalResponse) GetSignal() int32 {
 	return 0
 }
 
+// The request to ProcessService.ProcessStdin.
 type ProcessStdinRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Pid   int32                  `protobuf:"varint,1,opt,name=pid,proto3" json:"pid,omitempty"`
@@ -1067,6 +1080,7 @@ func (x *ProcessStdinRequest) GetEof() bool {
 	return false
 }
 
+// The reply of ProcessService.ProcessStdin.
 type ProcessStdinResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Pid           int32                  `protobuf:"varint,1,opt,name=pid,proto3" json:"pid,omitempty"`
@@ -1127,6 +1141,7 @@ func (x *ProcessStdinResponse) GetClosed() bool {
 	return false
 }
 
+// The request to ProcessService.ProcessOutput.
 type ProcessOutputRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Pid   int32                  `protobuf:"varint,1,opt,name=pid,proto3" json:"pid,omitempty"`
@@ -1189,6 +1204,7 @@ func (x *ProcessOutputRequest) GetWait() float64 {
 	return 0
 }
 
+// The reply of ProcessService.ProcessOutput.
 type ProcessOutputResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Pid    int32                  `protobuf:"varint,1,opt,name=pid,proto3" json:"pid,omitempty"`

@@ -21,6 +21,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// The request to SystemService.SystemInfo.
 type SystemInfoRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -57,6 +58,7 @@ func (*SystemInfoRequest) Descriptor() ([]byte, []int) {
 	return file_abx_v1_system_proto_rawDescGZIP(), []int{0}
 }
 
+// The reply of SystemService.SystemInfo.
 type SystemInfoResponse struct {
 	state             protoimpl.MessageState `protogen:"open.v1"`
 	Os                string                 `protobuf:"bytes,1,opt,name=os,proto3" json:"os,omitempty"`
@@ -166,6 +168,7 @@ func (x *SystemInfoResponse) GetHostname() string {
 	return ""
 }
 
+// The request to SystemService.EnvGet.
 type EnvGetRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Exact names, separated by commas. Absent means all.
@@ -211,6 +214,7 @@ func (x *EnvGetRequest) GetFilter() string {
 	return ""
 }
 
+// The reply of SystemService.EnvGet.
 type EnvGetResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Variables     map[string]string      `protobuf:"bytes,1,rep,name=variables,proto3" json:"variables,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
@@ -255,6 +259,7 @@ func (x *EnvGetResponse) GetVariables() map[string]string {
 	return nil
 }
 
+// The request to SystemService.EnvSet.
 type EnvSetRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// All are set, or none.
@@ -300,6 +305,7 @@ func (x *EnvSetRequest) GetVars() map[string]string {
 	return nil
 }
 
+// The reply of SystemService.EnvSet.
 type EnvSetResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Updated       []string               `protobuf:"bytes,1,rep,name=updated,proto3" json:"updated,omitempty"`
@@ -344,6 +350,7 @@ func (x *EnvSetResponse) GetUpdated() []string {
 	return nil
 }
 
+// The request to SystemService.Ports.
 type PortsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -380,6 +387,7 @@ func (*PortsRequest) Descriptor() ([]byte, []int) {
 	return file_abx_v1_system_proto_rawDescGZIP(), []int{6}
 }
 
+// The reply of SystemService.Ports.
 type PortsResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Listening     []*ListeningPort       `protobuf:"bytes,1,rep,name=listening,proto3" json:"listening,omitempty"`
@@ -495,6 +503,7 @@ func (x *ListeningPort) GetPid() int32 {
 	return 0
 }
 
+// The request to SystemService.Packages.
 type PackagesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// pip or npm. Absent means pip.
@@ -540,6 +549,7 @@ func (x *PackagesRequest) GetManager() string {
 	return ""
 }
 
+// The reply of SystemService.Packages.
 type PackagesResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Manager       string                 `protobuf:"bytes,1,opt,name=manager,proto3" json:"manager,omitempty"`
@@ -645,6 +655,7 @@ func (x *InstalledPackage) GetVersion() string {
 	return ""
 }
 
+// The request to SystemService.SystemMetrics.
 type SystemMetricsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -681,6 +692,7 @@ func (*SystemMetricsRequest) Descriptor() ([]byte, []int) {
 	return file_abx_v1_system_proto_rawDescGZIP(), []int{12}
 }
 
+// The reply of SystemService.SystemMetrics.
 type SystemMetricsResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	CpuLoad_1M    float64                `protobuf:"fixed64,1,opt,name=cpu_load_1m,json=cpuLoad1m,proto3" json:"cpu_load_1m,omitempty"`

@@ -107,6 +107,7 @@ func (x *PtySession) GetAlive() bool {
 	return false
 }
 
+// The request to TerminalService.PtyCreateSession.
 type PtyCreateSessionRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Absent means /bin/bash.
@@ -178,6 +179,7 @@ func (x *PtyCreateSessionRequest) GetEnv() map[string]string {
 	return nil
 }
 
+// The reply of TerminalService.PtyCreateSession.
 type PtyCreateSessionResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	SessionId     string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
@@ -238,6 +240,7 @@ func (x *PtyCreateSessionResponse) GetPid() int32 {
 	return 0
 }
 
+// The request to TerminalService.PtyListSessions.
 type PtyListSessionsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -274,6 +277,7 @@ func (*PtyListSessionsRequest) Descriptor() ([]byte, []int) {
 	return file_abx_v1_terminal_proto_rawDescGZIP(), []int{3}
 }
 
+// The reply of TerminalService.PtyListSessions.
 type PtyListSessionsResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Sessions      []*PtySession          `protobuf:"bytes,1,rep,name=sessions,proto3" json:"sessions,omitempty"`
@@ -318,6 +322,7 @@ func (x *PtyListSessionsResponse) GetSessions() []*PtySession {
 	return nil
 }
 
+// The request to TerminalService.PtyDetail.
 type PtyDetailRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -362,6 +367,7 @@ func (x *PtyDetailRequest) GetId() string {
 	return ""
 }
 
+// The reply of TerminalService.PtyDetail.
 type PtyDetailResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Session       *PtySession            `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
@@ -406,6 +412,7 @@ func (x *PtyDetailResponse) GetSession() *PtySession {
 	return nil
 }
 
+// The request to TerminalService.PtyResize.
 type PtyResizeRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -468,6 +475,7 @@ func (x *PtyResizeRequest) GetRows() int32 {
 	return 0
 }
 
+// The reply of TerminalService.PtyResize.
 type PtyResizeResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Session       *PtySession            `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
@@ -512,6 +520,7 @@ func (x *PtyResizeResponse) GetSession() *PtySession {
 	return nil
 }
 
+// The request to TerminalService.PtyDeleteSession.
 type PtyDeleteSessionRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -556,6 +565,7 @@ func (x *PtyDeleteSessionRequest) GetId() string {
 	return ""
 }
 
+// The reply of TerminalService.PtyDeleteSession.
 type PtyDeleteSessionResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Always "closed".
@@ -708,6 +718,7 @@ func (x *PtyConnectRequest) GetSignal() string {
 	return ""
 }
 
+// A message of the reply of TerminalService.PtyConnect.
 type PtyConnectResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// event or output.

@@ -214,6 +214,7 @@ func (x *Outcome) GetSuggestion() string {
 	return ""
 }
 
+// The request to ControlService.GetDeadline.
 type GetDeadlineRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -250,6 +251,7 @@ func (*GetDeadlineRequest) Descriptor() ([]byte, []int) {
 	return file_abx_control_v1_control_proto_rawDescGZIP(), []int{2}
 }
 
+// The reply of ControlService.GetDeadline.
 type GetDeadlineResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Absent if something outside ends the sandbox.
@@ -295,6 +297,7 @@ func (x *GetDeadlineResponse) GetDeadline() *timestamppb.Timestamp {
 	return nil
 }
 
+// The request to ControlService.SetDeadline.
 type SetDeadlineRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Deadline      *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=deadline,proto3" json:"deadline,omitempty"`
@@ -339,6 +342,7 @@ func (x *SetDeadlineRequest) GetDeadline() *timestamppb.Timestamp {
 	return nil
 }
 
+// The reply of ControlService.SetDeadline.
 type SetDeadlineResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields

@@ -241,6 +241,7 @@ func (x *Labels) GetMetadata() map[string]string {
 	return nil
 }
 
+// A directory of the host, and its place inside.
 type Mount struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Source        string                 `protobuf:"bytes,1,opt,name=source,proto3" json:"source,omitempty"`
@@ -362,6 +363,7 @@ func (x *Network) GetDeny() []string {
 	return nil
 }
 
+// A value that the egress proxy puts into requests to these hosts.
 type Secret struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -577,6 +579,7 @@ func (x *LocalRecord) GetLimits() *Limits {
 	return nil
 }
 
+// The request to SupervisorService.Describe.
 type DescribeRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -613,6 +616,7 @@ func (*DescribeRequest) Descriptor() ([]byte, []int) {
 	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{7}
 }
 
+// The reply of SupervisorService.Describe.
 type DescribeResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Description   *LocalLaunch           `protobuf:"bytes,1,opt,name=description,proto3" json:"description,omitempty"`
@@ -657,6 +661,7 @@ func (x *DescribeResponse) GetDescription() *LocalLaunch {
 	return nil
 }
 
+// The request to SupervisorService.MoveDeadline.
 type MoveDeadlineRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Deadline      *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=deadline,proto3" json:"deadline,omitempty"`
@@ -701,6 +706,7 @@ func (x *MoveDeadlineRequest) GetDeadline() *timestamppb.Timestamp {
 	return nil
 }
 
+// The reply of SupervisorService.MoveDeadline.
 type MoveDeadlineResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -737,6 +743,7 @@ func (*MoveDeadlineResponse) Descriptor() ([]byte, []int) {
 	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{10}
 }
 
+// The request to SupervisorService.SetNetwork.
 type SetNetworkRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Network       *Network               `protobuf:"bytes,1,opt,name=network,proto3" json:"network,omitempty"`
@@ -781,6 +788,7 @@ func (x *SetNetworkRequest) GetNetwork() *Network {
 	return nil
 }
 
+// The reply of SupervisorService.SetNetwork.
 type SetNetworkResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -817,6 +825,7 @@ func (*SetNetworkResponse) Descriptor() ([]byte, []int) {
 	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{12}
 }
 
+// The request to SupervisorService.SetPaused.
 type SetPausedRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Paused        bool                   `protobuf:"varint,1,opt,name=paused,proto3" json:"paused,omitempty"`
@@ -861,6 +870,7 @@ func (x *SetPausedRequest) GetPaused() bool {
 	return false
 }
 
+// The reply of SupervisorService.SetPaused.
 type SetPausedResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -897,6 +907,7 @@ func (*SetPausedResponse) Descriptor() ([]byte, []int) {
 	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{14}
 }
 
+// The request to SupervisorService.Save.
 type SaveRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The snapshot's directory, which the caller has made and locked.
@@ -942,6 +953,7 @@ func (x *SaveRequest) GetDir() string {
 	return ""
 }
 
+// The reply of SupervisorService.Save.
 type SaveResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -978,6 +990,7 @@ func (*SaveResponse) Descriptor() ([]byte, []int) {
 	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{16}
 }
 
+// The request to SupervisorService.Measure.
 type MeasureRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1014,6 +1027,7 @@ func (*MeasureRequest) Descriptor() ([]byte, []int) {
 	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{17}
 }
 
+// The reply of SupervisorService.Measure.
 type MeasureResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	CpuSeconds    float64                `protobuf:"fixed64,1,opt,name=cpu_seconds,json=cpuSeconds,proto3" json:"cpu_seconds,omitempty"`
@@ -1074,6 +1088,7 @@ func (x *MeasureResponse) GetDiskBytes() int64 {
 	return 0
 }
 
+// The request to SupervisorService.Kill.
 type KillRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1110,6 +1125,7 @@ func (*KillRequest) Descriptor() ([]byte, []int) {
 	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{19}
 }
 
+// The reply of SupervisorService.Kill.
 type KillResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields

@@ -22,6 +22,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// What an entry is.
 type FileType int32
 
 const (
@@ -74,6 +75,7 @@ func (FileType) EnumDescriptor() ([]byte, []int) {
 	return file_abx_envd_v1_filesystem_proto_rawDescGZIP(), []int{0}
 }
 
+// What happened to an entry.
 type EventType int32
 
 const (
@@ -419,6 +421,7 @@ func (x *Inode) GetModifiedTime() *timestamppb.Timestamp {
 	return nil
 }
 
+// The request to Filesystem.Stat.
 type StatRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Path          string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
@@ -463,6 +466,7 @@ func (x *StatRequest) GetPath() string {
 	return ""
 }
 
+// The reply of Filesystem.Stat.
 type StatResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Entry         *EntryInfo             `protobuf:"bytes,1,opt,name=entry,proto3" json:"entry,omitempty"`
@@ -507,6 +511,7 @@ func (x *StatResponse) GetEntry() *EntryInfo {
 	return nil
 }
 
+// The request to Filesystem.MakeDir.
 type MakeDirRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Path          string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
@@ -551,6 +556,7 @@ func (x *MakeDirRequest) GetPath() string {
 	return ""
 }
 
+// The reply of Filesystem.MakeDir.
 type MakeDirResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Entry         *EntryInfo             `protobuf:"bytes,1,opt,name=entry,proto3" json:"entry,omitempty"`
@@ -595,6 +601,7 @@ func (x *MakeDirResponse) GetEntry() *EntryInfo {
 	return nil
 }
 
+// The request to Filesystem.Move.
 type MoveRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Source        string                 `protobuf:"bytes,1,opt,name=source,proto3" json:"source,omitempty"`
@@ -647,6 +654,7 @@ func (x *MoveRequest) GetDestination() string {
 	return ""
 }
 
+// The reply of Filesystem.Move.
 type MoveResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Entry         *EntryInfo             `protobuf:"bytes,1,opt,name=entry,proto3" json:"entry,omitempty"`
@@ -691,6 +699,7 @@ func (x *MoveResponse) GetEntry() *EntryInfo {
 	return nil
 }
 
+// The request to Filesystem.Remove.
 type RemoveRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Path          string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
@@ -735,6 +744,7 @@ func (x *RemoveRequest) GetPath() string {
 	return ""
 }
 
+// The reply of Filesystem.Remove.
 type RemoveResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -771,6 +781,7 @@ func (*RemoveResponse) Descriptor() ([]byte, []int) {
 	return file_abx_envd_v1_filesystem_proto_rawDescGZIP(), []int{10}
 }
 
+// The request to Filesystem.ListDir.
 type ListDirRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Path  string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
@@ -824,6 +835,7 @@ func (x *ListDirRequest) GetDepth() uint32 {
 	return 0
 }
 
+// The reply of Filesystem.ListDir.
 type ListDirResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Entries       []*EntryInfo           `protobuf:"bytes,1,rep,name=entries,proto3" json:"entries,omitempty"`
@@ -868,6 +880,7 @@ func (x *ListDirResponse) GetEntries() []*EntryInfo {
 	return nil
 }
 
+// A change in a watched directory.
 type FilesystemEvent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Relative to the watched directory.
@@ -929,6 +942,7 @@ func (x *FilesystemEvent) GetEntry() *EntryInfo {
 	return nil
 }
 
+// The request to Filesystem.WatchDir.
 type WatchDirRequest struct {
 	state              protoimpl.MessageState `protogen:"open.v1"`
 	Path               string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
@@ -997,6 +1011,7 @@ func (x *WatchDirRequest) GetAllowNetworkMounts() bool {
 	return false
 }
 
+// A message of the reply of Filesystem.WatchDir.
 type WatchDirResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Event:
@@ -1095,6 +1110,7 @@ func (*WatchDirResponse_Filesystem) isWatchDirResponse_Event() {}
 
 func (*WatchDirResponse_Keepalive) isWatchDirResponse_Event() {}
 
+// The request to Filesystem.CreateWatcher.
 type CreateWatcherRequest struct {
 	state              protoimpl.MessageState `protogen:"open.v1"`
 	Path               string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
@@ -1163,6 +1179,7 @@ func (x *CreateWatcherRequest) GetAllowNetworkMounts() bool {
 	return false
 }
 
+// The reply of Filesystem.CreateWatcher.
 type CreateWatcherResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	WatcherId     string                 `protobuf:"bytes,1,opt,name=watcher_id,json=watcherId,proto3" json:"watcher_id,omitempty"`
@@ -1207,6 +1224,7 @@ func (x *CreateWatcherResponse) GetWatcherId() string {
 	return ""
 }
 
+// The request to Filesystem.GetWatcherEvents.
 type GetWatcherEventsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	WatcherId     string                 `protobuf:"bytes,1,opt,name=watcher_id,json=watcherId,proto3" json:"watcher_id,omitempty"`
@@ -1251,6 +1269,7 @@ func (x *GetWatcherEventsRequest) GetWatcherId() string {
 	return ""
 }
 
+// The reply of Filesystem.GetWatcherEvents.
 type GetWatcherEventsResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Events        []*FilesystemEvent     `protobuf:"bytes,1,rep,name=events,proto3" json:"events,omitempty"`
@@ -1295,6 +1314,7 @@ func (x *GetWatcherEventsResponse) GetEvents() []*FilesystemEvent {
 	return nil
 }
 
+// The request to Filesystem.RemoveWatcher.
 type RemoveWatcherRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	WatcherId     string                 `protobuf:"bytes,1,opt,name=watcher_id,json=watcherId,proto3" json:"watcher_id,omitempty"`
@@ -1339,6 +1359,7 @@ func (x *RemoveWatcherRequest) GetWatcherId() string {
 	return ""
 }
 
+// The reply of Filesystem.RemoveWatcher.
 type RemoveWatcherResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1375,6 +1396,7 @@ func (*RemoveWatcherResponse) Descriptor() ([]byte, []int) {
 	return file_abx_envd_v1_filesystem_proto_rawDescGZIP(), []int{21}
 }
 
+// The watch is armed.
 type WatchDirResponse_StartEvent struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1411,6 +1433,7 @@ func (*WatchDirResponse_StartEvent) Descriptor() ([]byte, []int) {
 	return file_abx_envd_v1_filesystem_proto_rawDescGZIP(), []int{15, 0}
 }
 
+// Shows that a quiet stream is alive.
 type WatchDirResponse_KeepAlive struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields

@@ -93,6 +93,7 @@ func (x *ExecuteRequest) GetEnvVars() map[string]string {
 	return nil
 }
 
+// One line of the reply to an ExecuteRequest.
 type ExecuteEvent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// number_of_executions (first), stdout, stderr, result, error, keepalive or

@@ -79,6 +79,7 @@ func (EndReason) EnumDescriptor() ([]byte, []int) {
 	return file_abx_envd_v1_process_proto_rawDescGZIP(), []int{0}
 }
 
+// The signals that E2B's clients send.
 type Signal int32
 
 const (
@@ -128,6 +129,7 @@ func (Signal) EnumDescriptor() ([]byte, []int) {
 	return file_abx_envd_v1_process_proto_rawDescGZIP(), []int{1}
 }
 
+// A program, and how it is run.
 type ProcessConfig struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Cmd   string                 `protobuf:"bytes,1,opt,name=cmd,proto3" json:"cmd,omitempty"`
@@ -197,6 +199,7 @@ func (x *ProcessConfig) GetCwd() string {
 	return ""
 }
 
+// A pseudo-terminal.
 type PTY struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Size          *PTY_Size              `protobuf:"bytes,1,opt,name=size,proto3" json:"size,omitempty"`
@@ -241,6 +244,7 @@ func (x *PTY) GetSize() *PTY_Size {
 	return nil
 }
 
+// Names one command.
 type ProcessSelector struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Selector:
@@ -339,6 +343,7 @@ func (*ProcessSelector_Tag) isProcessSelector_Selector() {}
 
 func (*ProcessSelector_CommandId) isProcessSelector_Selector() {}
 
+// The request to Process.Start.
 type StartRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Process *ProcessConfig         `protobuf:"bytes,1,opt,name=process,proto3" json:"process,omitempty"`
@@ -438,6 +443,7 @@ func (x *StartRequest) GetMergeOutput() bool {
 	return false
 }
 
+// A message of the reply of Process.Start.
 type StartResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Event         *ProcessEvent          `protobuf:"bytes,1,opt,name=event,proto3" json:"event,omitempty"`
@@ -482,6 +488,7 @@ func (x *StartResponse) GetEvent() *ProcessEvent {
 	return nil
 }
 
+// The request to Process.Connect.
 type ConnectRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Process *ProcessSelector       `protobuf:"bytes,1,opt,name=process,proto3" json:"process,omitempty"`
@@ -548,6 +555,7 @@ func (x *ConnectRequest) GetOwner() bool {
 	return false
 }
 
+// A message of the reply of Process.Connect.
 type ConnectResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Event         *ProcessEvent          `protobuf:"bytes,1,opt,name=event,proto3" json:"event,omitempty"`
@@ -592,6 +600,7 @@ func (x *ConnectResponse) GetEvent() *ProcessEvent {
 	return nil
 }
 
+// An event of a command's stream.
 type ProcessEvent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Event:
@@ -706,6 +715,7 @@ func (*ProcessEvent_End) isProcessEvent_Event() {}
 
 func (*ProcessEvent_Keepalive) isProcessEvent_Event() {}
 
+// The request to Process.List.
 type ListRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Also list finished commands that are still retained.
@@ -751,6 +761,7 @@ func (x *ListRequest) GetIncludeFinished() bool {
 	return false
 }
 
+// The reply of Process.List.
 type ListResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Processes     []*ProcessInfo         `protobuf:"bytes,1,rep,name=processes,proto3" json:"processes,omitempty"`
@@ -795,6 +806,7 @@ func (x *ListResponse) GetProcesses() []*ProcessInfo {
 	return nil
 }
 
+// An entry of the list of commands.
 type ProcessInfo struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Config    *ProcessConfig         `protobuf:"bytes,1,opt,name=config,proto3" json:"config,omitempty"`
@@ -905,6 +917,7 @@ func (x *ProcessInfo) GetTerminal() bool {
 	return false
 }
 
+// The request to Process.Update.
 type UpdateRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Process       *ProcessSelector       `protobuf:"bytes,1,opt,name=process,proto3" json:"process,omitempty"`
@@ -957,6 +970,7 @@ func (x *UpdateRequest) GetPty() *PTY {
 	return nil
 }
 
+// The reply of Process.Update.
 type UpdateResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -993,6 +1007,7 @@ func (*UpdateResponse) Descriptor() ([]byte, []int) {
 	return file_abx_envd_v1_process_proto_rawDescGZIP(), []int{12}
 }
 
+// Bytes for a command's standard input or its terminal.
 type ProcessInput struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Input:
@@ -1075,6 +1090,7 @@ func (*ProcessInput_Stdin) isProcessInput_Input() {}
 
 func (*ProcessInput_Pty) isProcessInput_Input() {}
 
+// The request to Process.SendInput.
 type SendInputRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Process *ProcessSelector       `protobuf:"bytes,1,opt,name=process,proto3" json:"process,omitempty"`
@@ -1137,6 +1153,7 @@ func (x *SendInputRequest) GetOffset() uint64 {
 	return 0
 }
 
+// The reply of Process.SendInput.
 type SendInputResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1173,6 +1190,7 @@ func (*SendInputResponse) Descriptor() ([]byte, []int) {
 	return file_abx_envd_v1_process_proto_rawDescGZIP(), []int{15}
 }
 
+// A message of the request to Process.StreamInput.
 type StreamInputRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Event:
@@ -1271,6 +1289,7 @@ func (*StreamInputRequest_Data) isStreamInputRequest_Event() {}
 
 func (*StreamInputRequest_Keepalive) isStreamInputRequest_Event() {}
 
+// The reply of Process.StreamInput.
 type StreamInputResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1307,6 +1326,7 @@ func (*StreamInputResponse) Descriptor() ([]byte, []int) {
 	return file_abx_envd_v1_process_proto_rawDescGZIP(), []int{17}
 }
 
+// The request to Process.SendSignal.
 type SendSignalRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Process *ProcessSelector       `protobuf:"bytes,1,opt,name=process,proto3" json:"process,omitempty"`
@@ -1369,6 +1389,7 @@ func (x *SendSignalRequest) GetNumber() int32 {
 	return 0
 }
 
+// The reply of Process.SendSignal.
 type SendSignalResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1405,6 +1426,7 @@ func (*SendSignalResponse) Descriptor() ([]byte, []int) {
 	return file_abx_envd_v1_process_proto_rawDescGZIP(), []int{19}
 }
 
+// The request to Process.CloseStdin.
 type CloseStdinRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Process       *ProcessSelector       `protobuf:"bytes,1,opt,name=process,proto3" json:"process,omitempty"`
@@ -1449,6 +1471,7 @@ func (x *CloseStdinRequest) GetProcess() *ProcessSelector {
 	return nil
 }
 
+// The reply of Process.CloseStdin.
 type CloseStdinResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1485,6 +1508,7 @@ func (*CloseStdinResponse) Descriptor() ([]byte, []int) {
 	return file_abx_envd_v1_process_proto_rawDescGZIP(), []int{21}
 }
 
+// The request to Process.Acknowledge.
 type AcknowledgeRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Process *ProcessSelector       `protobuf:"bytes,1,opt,name=process,proto3" json:"process,omitempty"`
@@ -1547,6 +1571,7 @@ func (x *AcknowledgeRequest) GetDetach() bool {
 	return false
 }
 
+// The reply of Process.Acknowledge.
 type AcknowledgeResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1583,6 +1608,7 @@ func (*AcknowledgeResponse) Descriptor() ([]byte, []int) {
 	return file_abx_envd_v1_process_proto_rawDescGZIP(), []int{23}
 }
 
+// In characters.
 type PTY_Size struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Cols          uint32                 `protobuf:"varint,1,opt,name=cols,proto3" json:"cols,omitempty"`
@@ -1635,6 +1661,7 @@ func (x *PTY_Size) GetRows() uint32 {
 	return 0
 }
 
+// The first event.
 type ProcessEvent_StartEvent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Pid   uint32                 `protobuf:"varint,1,opt,name=pid,proto3" json:"pid,omitempty"`
@@ -1717,6 +1744,7 @@ func (x *ProcessEvent_StartEvent) GetOffset() uint64 {
 	return 0
 }
 
+// A piece of output.
 type ProcessEvent_DataEvent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Output:
@@ -1824,6 +1852,7 @@ func (*ProcessEvent_DataEvent_Stderr) isProcessEvent_DataEvent_Output() {}
 
 func (*ProcessEvent_DataEvent_Pty) isProcessEvent_DataEvent_Output() {}
 
+// The last event: how the command ended.
 type ProcessEvent_EndEvent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// -1 if a signal ended the command.
@@ -1919,6 +1948,7 @@ func (x *ProcessEvent_EndEvent) GetReason() EndReason {
 	return EndReason_END_REASON_UNSPECIFIED
 }
 
+// Shows that a quiet stream is alive.
 type ProcessEvent_KeepAlive struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1955,6 +1985,7 @@ func (*ProcessEvent_KeepAlive) Descriptor() ([]byte, []int) {
 	return file_abx_envd_v1_process_proto_rawDescGZIP(), []int{7, 3}
 }
 
+// The first message, which names the command.
 type StreamInputRequest_StartEvent struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Process       *ProcessSelector       `protobuf:"bytes,1,opt,name=process,proto3" json:"process,omitempty"`
@@ -1999,6 +2030,7 @@ func (x *StreamInputRequest_StartEvent) GetProcess() *ProcessSelector {
 	return nil
 }
 
+// A piece of input.
 type StreamInputRequest_DataEvent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Input *ProcessInput          `protobuf:"bytes,2,opt,name=input,proto3" json:"input,omitempty"`
@@ -2052,6 +2084,7 @@ func (x *StreamInputRequest_DataEvent) GetOffset() uint64 {
 	return 0
 }
 
+// Shows that a quiet stream is alive.
 type StreamInputRequest_KeepAlive struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields

@@ -43,6 +43,7 @@ const (
 
 // ControlServiceClient is a client for the abx.control.v1.ControlService service.
 type ControlServiceClient interface {
+	// Says when the server will exit.
 	GetDeadline(context.Context, *controlv1.GetDeadlineRequest) (*controlv1.GetDeadlineResponse, error)
 	// Fails if the Launch had no deadline.
 	SetDeadline(context.Context, *controlv1.SetDeadlineRequest) (*controlv1.SetDeadlineResponse, error)
@@ -100,6 +101,7 @@ func (c *controlServiceClient) SetDeadline(ctx context.Context, req *controlv1.S
 
 // ControlServiceHandler is an implementation of the abx.control.v1.ControlService service.
 type ControlServiceHandler interface {
+	// Says when the server will exit.
 	GetDeadline(context.Context, *controlv1.GetDeadlineRequest) (*controlv1.GetDeadlineResponse, error)
 	// Fails if the Launch had no deadline.
 	SetDeadline(context.Context, *controlv1.SetDeadlineRequest) (*controlv1.SetDeadlineResponse, error)

@@ -58,11 +58,15 @@ const (
 type SupervisorServiceClient interface {
 	// Returns the description, secrets included, with the network as it is now.
 	Describe(context.Context, *controlv1.DescribeRequest) (*controlv1.DescribeResponse, error)
+	// Changes when the sandbox ends.
 	MoveDeadline(context.Context, *controlv1.MoveDeadlineRequest) (*controlv1.MoveDeadlineResponse, error)
+	// Replaces the egress rules.
 	SetNetwork(context.Context, *controlv1.SetNetworkRequest) (*controlv1.SetNetworkResponse, error)
+	// Stops or continues every process.
 	SetPaused(context.Context, *controlv1.SetPausedRequest) (*controlv1.SetPausedResponse, error)
 	// Copies all that differs from the image, while the processes stand still.
 	Save(context.Context, *controlv1.SaveRequest) (*controlv1.SaveResponse, error)
+	// Reports what the sandbox uses.
 	Measure(context.Context, *controlv1.MeasureRequest) (*controlv1.MeasureResponse, error)
 	// Returns when nothing of the sandbox is left.
 	Kill(context.Context, *controlv1.KillRequest) (*controlv1.KillResponse, error)
@@ -202,11 +206,15 @@ func (c *supervisorServiceClient) Kill(ctx context.Context, req *controlv1.KillR
 type SupervisorServiceHandler interface {
 	// Returns the description, secrets included, with the network as it is now.
 	Describe(context.Context, *controlv1.DescribeRequest) (*controlv1.DescribeResponse, error)
+	// Changes when the sandbox ends.
 	MoveDeadline(context.Context, *controlv1.MoveDeadlineRequest) (*controlv1.MoveDeadlineResponse, error)
+	// Replaces the egress rules.
 	SetNetwork(context.Context, *controlv1.SetNetworkRequest) (*controlv1.SetNetworkResponse, error)
+	// Stops or continues every process.
 	SetPaused(context.Context, *controlv1.SetPausedRequest) (*controlv1.SetPausedResponse, error)
 	// Copies all that differs from the image, while the processes stand still.
 	Save(context.Context, *controlv1.SaveRequest) (*controlv1.SaveResponse, error)
+	// Reports what the sandbox uses.
 	Measure(context.Context, *controlv1.MeasureRequest) (*controlv1.MeasureResponse, error)
 	// Returns when nothing of the sandbox is left.
 	Kill(context.Context, *controlv1.KillRequest) (*controlv1.KillResponse, error)

@@ -58,18 +58,23 @@ const (
 
 // FilesystemClient is a client for the abx.envd.v1.Filesystem service.
 type FilesystemClient interface {
+	// Describes a path.
 	Stat(context.Context, *envdv1.StatRequest) (*envdv1.StatResponse, error)
 	// Makes a directory and its parents.
 	MakeDir(context.Context, *envdv1.MakeDirRequest) (*envdv1.MakeDirResponse, error)
+	// Renames a file, a link or a directory.
 	Move(context.Context, *envdv1.MoveRequest) (*envdv1.MoveResponse, error)
 	// Removes a path and all that is below it. A missing path is no error.
 	Remove(context.Context, *envdv1.RemoveRequest) (*envdv1.RemoveResponse, error)
+	// Lists a directory, down to a depth.
 	ListDir(context.Context, *envdv1.ListDirRequest) (*envdv1.ListDirResponse, error)
 	// Sends a start event once the watch is armed, and then the changes.
 	WatchDir(context.Context, *envdv1.WatchDirRequest) (*connect.ServerStreamForClient[envdv1.WatchDirResponse], error)
 	// The polling form of WatchDir.
 	CreateWatcher(context.Context, *envdv1.CreateWatcherRequest) (*envdv1.CreateWatcherResponse, error)
+	// Returns the changes since the last call.
 	GetWatcherEvents(context.Context, *envdv1.GetWatcherEventsRequest) (*envdv1.GetWatcherEventsResponse, error)
+	// Ends a watch that CreateWatcher began.
 	RemoveWatcher(context.Context, *envdv1.RemoveWatcherRequest) (*envdv1.RemoveWatcherResponse, error)
 }
 
@@ -233,18 +238,23 @@ func (c *filesystemClient) RemoveWatcher(ctx context.Context, req *envdv1.Remove
 
 // FilesystemHandler is an implementation of the abx.envd.v1.Filesystem service.
 type FilesystemHandler interface {
+	// Describes a path.
 	Stat(context.Context, *envdv1.StatRequest) (*envdv1.StatResponse, error)
 	// Makes a directory and its parents.
 	MakeDir(context.Context, *envdv1.MakeDirRequest) (*envdv1.MakeDirResponse, error)
+	// Renames a file, a link or a directory.
 	Move(context.Context, *envdv1.MoveRequest) (*envdv1.MoveResponse, error)
 	// Removes a path and all that is below it. A missing path is no error.
 	Remove(context.Context, *envdv1.RemoveRequest) (*envdv1.RemoveResponse, error)
+	// Lists a directory, down to a depth.
 	ListDir(context.Context, *envdv1.ListDirRequest) (*envdv1.ListDirResponse, error)
 	// Sends a start event once the watch is armed, and then the changes.
 	WatchDir(context.Context, *envdv1.WatchDirRequest, *connect.ServerStream[envdv1.WatchDirResponse]) error
 	// The polling form of WatchDir.
 	CreateWatcher(context.Context, *envdv1.CreateWatcherRequest) (*envdv1.CreateWatcherResponse, error)
+	// Returns the changes since the last call.
 	GetWatcherEvents(context.Context, *envdv1.GetWatcherEventsRequest) (*envdv1.GetWatcherEventsResponse, error)
+	// Ends a watch that CreateWatcher began.
 	RemoveWatcher(context.Context, *envdv1.RemoveWatcherRequest) (*envdv1.RemoveWatcherResponse, error)
 }
 

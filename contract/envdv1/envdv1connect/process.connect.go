@@ -59,12 +59,17 @@ type ProcessClient interface {
 	Start(context.Context, *envdv1.StartRequest) (*connect.ServerStreamForClient[envdv1.StartResponse], error)
 	// Follows a command that runs or finished lately, with the same events as Start.
 	Connect(context.Context, *envdv1.ConnectRequest) (*connect.ServerStreamForClient[envdv1.ConnectResponse], error)
+	// Lists the commands.
 	List(context.Context, *envdv1.ListRequest) (*envdv1.ListResponse, error)
 	// Resizes a terminal.
 	Update(context.Context, *envdv1.UpdateRequest) (*envdv1.UpdateResponse, error)
+	// Writes to a command's input.
 	SendInput(context.Context, *envdv1.SendInputRequest) (*envdv1.SendInputResponse, error)
+	// SendInput over one held stream.
 	StreamInput(context.Context) (*connect.ClientStreamForClientSimple[envdv1.StreamInputRequest, envdv1.StreamInputResponse], error)
+	// Sends a command a signal.
 	SendSignal(context.Context, *envdv1.SendSignalRequest) (*envdv1.SendSignalResponse, error)
+	// Ends a command's standard input.
 	CloseStdin(context.Context, *envdv1.CloseStdinRequest) (*envdv1.CloseStdinResponse, error)
 	// Tells the server how far the owner has read, or that it lets go.
 	Acknowledge(context.Context, *envdv1.AcknowledgeRequest) (*envdv1.AcknowledgeResponse, error)
@@ -226,12 +231,17 @@ type ProcessHandler interface {
 	Start(context.Context, *envdv1.StartRequest, *connect.ServerStream[envdv1.StartResponse]) error
 	// Follows a command that runs or finished lately, with the same events as Start.
 	Connect(context.Context, *envdv1.ConnectRequest, *connect.ServerStream[envdv1.ConnectResponse]) error
+	// Lists the commands.
 	List(context.Context, *envdv1.ListRequest) (*envdv1.ListResponse, error)
 	// Resizes a terminal.
 	Update(context.Context, *envdv1.UpdateRequest) (*envdv1.UpdateResponse, error)
+	// Writes to a command's input.
 	SendInput(context.Context, *envdv1.SendInputRequest) (*envdv1.SendInputResponse, error)
+	// SendInput over one held stream.
 	StreamInput(context.Context, *connect.ClientStream[envdv1.StreamInputRequest]) (*envdv1.StreamInputResponse, error)
+	// Sends a command a signal.
 	SendSignal(context.Context, *envdv1.SendSignalRequest) (*envdv1.SendSignalResponse, error)
+	// Ends a command's standard input.
 	CloseStdin(context.Context, *envdv1.CloseStdinRequest) (*envdv1.CloseStdinResponse, error)
 	// Tells the server how far the owner has read, or that it lets go.
 	Acknowledge(context.Context, *envdv1.AcknowledgeRequest) (*envdv1.AcknowledgeResponse, error)
