@@ -87,13 +87,6 @@ func (s rpcSender) Do(request *http.Request) (*http.Response, error) {
 		return s.sendLegacy(request)
 	}
 	response, err := s.Link.RoundTrip(request)
-	// A missing file is a 404 too, but in JSON.
-	if err == nil && response.StatusCode == http.StatusNotFound && response.Header.Get(wire.VersionHeader) != "" &&
-		strings.HasPrefix(response.Header.Get("Content-Type"), "text/plain") {
-		response.Body.Close()
-		unknown := contract.ErrNotSupported.Errorf("the server has no procedure %s", wire.EnvdPath(path[procedure:]))
-		return nil, wire.ToRPCError(wire.NameReleases(unknown, response.Header))
-	}
 	if err == nil && !strings.HasPrefix(request.Header.Get("Content-Type"), "application/connect+") {
 		// Connect reads a reply that is too large to its end, which may never come.
 		response.Body = http.MaxBytesReader(nil, response.Body, maxReplyBytes+1)
@@ -106,12 +99,12 @@ func coded(err error, notFound contract.ErrorKind) error {
 	if err == nil {
 		return nil
 	}
-	if ours := wire.FromRPCError(err); ours != nil {
-		return ours
-	}
 	rpcErr, ok := errors.AsType[*connect.Error](err)
 	if !ok {
 		return transport.Lost(err)
+	}
+	if ours := wire.FromRPCError(err); ours != nil {
+		return wire.NameReleases(ours, rpcErr.Meta())
 	}
 	if rpcErr.Code() == connect.CodeInternal && errors.Is(err, proto.Error) {
 		// The request could not be encoded, and another attempt would not change that.

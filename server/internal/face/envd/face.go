@@ -15,6 +15,7 @@ import (
 
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/envdv1"
@@ -118,9 +119,9 @@ func (f *Face) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	var err error
 	switch path, read := r.URL.Path, r.Method == http.MethodGet || r.Method == http.MethodHead; {
 	case strings.HasPrefix(path, processPrefix):
-		f.serveRPC(w, r, f.process(), envdv1connect.ProcessName, contract.EndpointShell)
+		f.serveRPC(w, r, f.process(), envdv1.File_abx_envd_v1_process_proto.Services().ByName("Process"), contract.EndpointShell)
 	case strings.HasPrefix(path, filesystemPrefix):
-		f.serveRPC(w, r, f.filesystem(), envdv1connect.FilesystemName, contract.EndpointFilesStat)
+		f.serveRPC(w, r, f.filesystem(), envdv1.File_abx_envd_v1_filesystem_proto.Services().ByName("Filesystem"), contract.EndpointFilesStat)
 	case path == wire.FilesPath && read:
 		err = f.download(w, r)
 	case path == wire.FilesPath && r.Method == http.MethodPost:
@@ -168,8 +169,12 @@ func AllowOrigin(gate *admission.Gate, w http.ResponseWriter, r *http.Request) (
 }
 
 // serveRPC authenticates before the body is read. A refusal is audited as typical.
-func (f *Face) serveRPC(w http.ResponseWriter, r *http.Request, handler http.Handler, service string, typical contract.EndpointID) {
+func (f *Face) serveRPC(w http.ResponseWriter, r *http.Request, handler http.Handler, service protoreflect.ServiceDescriptor, typical contract.EndpointID) {
 	identity, err := f.authenticate(r, typical)
+	_, method, _ := strings.Cut(r.URL.Path[1:], "/")
+	if err == nil && service.Methods().ByName(protoreflect.Name(method)) == nil {
+		err = contract.ErrNotSupported.Errorf("the server has no procedure %.200q", r.URL.Path)
+	}
 	if err != nil {
 		_ = connect.NewErrorWriter().Write(w, r, wire.ToRPCError(err))
 		return
@@ -178,7 +183,7 @@ func (f *Face) serveRPC(w http.ResponseWriter, r *http.Request, handler http.Han
 	routed := r.WithContext(context.WithValue(r.Context(), callerKey{}, c))
 	routed.Body = oversize.Guard(r, maxMessageBytes)
 	routed.URL = new(*r.URL)
-	routed.URL.Path = "/" + service + r.URL.Path[1+strings.IndexByte(r.URL.Path[1:], '/'):]
+	routed.URL.Path = "/" + string(service.FullName()) + "/" + method
 	handler.ServeHTTP(&c.writer, routed)
 }
 
