@@ -1,8 +1,6 @@
 package agent
 
 import (
-	"bytes"
-	"crypto/sha256"
 	"encoding/json"
 	"strings"
 
@@ -16,8 +14,9 @@ const (
 
 // receipt is what a request with an Idempotency-Key made.
 type receipt struct {
-	Order  string
-	Digest []byte
+	Order string
+	// Digest is sealed, or whoever has the store could test guesses at a secret in the request.
+	Digest sealed[string]
 	Result string
 }
 
@@ -34,9 +33,15 @@ func (t *tx) once(scope []string, key string, params any, create func() (string,
 	if err != nil {
 		return "", err
 	}
-	digest, receipts := sha256.Sum256(encoded), tableOf[receipt](t, "receipt", scope...)
+	sum, receipts := digest(string(encoded)), tableOf[receipt](t, "receipt", scope...)
 	if earlier := receipts.get(key); earlier != nil {
-		if !bytes.Equal(earlier.Digest, digest[:]) {
+		earlierSum, err := earlier.Digest.open(t.Engine, "")
+		if err != nil {
+			return "", contract.ErrIdempotencyMismatch.
+				Errorf("the Idempotency-Key %q was used before a restart, and the bodies cannot be compared, because the server has no token or a new one", key).
+				Suggest("That request was carried out. Use a new key for a new request.")
+		}
+		if earlierSum != sum {
 			return "", contract.ErrIdempotencyMismatch.Errorf("the Idempotency-Key %q came with another body before", key)
 		}
 		return earlier.Result, nil
@@ -54,6 +59,6 @@ func (t *tx) once(scope []string, key string, params any, create func() (string,
 		}
 		receipts.delete(oldest)
 	}
-	receipts.put(key, &receipt{newID(""), digest[:], result})
+	receipts.put(key, &receipt{newID(""), seal(t.Engine, sum), result})
 	return result, nil
 }
