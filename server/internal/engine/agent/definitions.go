@@ -23,9 +23,6 @@ const (
 	hidden          = "***"
 )
 
-// toolHeaders has the headers of each tool, by its label.
-type toolHeaders map[string]map[string]string
-
 // definition is an agent, saved or not. Its label has its runtime.
 type definition struct {
 	Agent   api.Agent

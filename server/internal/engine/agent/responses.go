@@ -94,6 +94,9 @@ func (c *Caller) respond(t *tx, params *api.ResponseParams) (id string, err erro
 			return "", err
 		}
 	}
+	if err := l.rememberHeaders(s.Headers); err != nil {
+		return "", err
+	}
 	j, err := l.submit(s, prompt, false)
 	if err != nil {
 		return "", err
@@ -148,7 +151,7 @@ func (c *Caller) respondent(t *tx, params *api.ResponseParams, ordered, continue
 func (e *Engine) newResponse(params *api.ResponseParams, agent *api.Agent, j *job) *response {
 	r := &response{Session: j.turn.SessionID, Turn: j.turn.ID, Response: api.Response{
 		ID: responseID(j.turn.ID), Object: "response", CreatedAt: j.turn.CreatedAt, Model: params.Model,
-		Instructions: orNull(j.credentials.text(params.Instructions)), PreviousResponseID: orNull(params.PreviousResponseID),
+		Instructions: orNull(j.secrets.text(params.Instructions)), PreviousResponseID: orNull(params.PreviousResponseID),
 		Background: params.Background, Store: params.Store == nil || *params.Store, Tools: []api.ResponseTool{}, Output: []api.Item{},
 		ToolChoice: "auto", ParallelToolCalls: true, Label: processLabel("response_is_cli_turn"),
 	}}
@@ -166,7 +169,7 @@ func (e *Engine) newResponse(params *api.ResponseParams, agent *api.Agent, j *jo
 	for _, message := range params.Input {
 		item := api.Item{ID: newID("msg_"), Type: api.ItemMessage, Status: api.Completed, Role: cmp.Or(message.Role, "user"), Content: []api.Part{}}
 		for _, part := range message.Content {
-			item.Content = append(item.Content, api.Part{Type: "input_text", Text: j.credentials.text(part.Text)})
+			item.Content = append(item.Content, api.Part{Type: "input_text", Text: j.secrets.text(part.Text)})
 		}
 		r.Input = append(r.Input, item)
 	}

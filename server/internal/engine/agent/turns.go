@@ -6,8 +6,8 @@ import (
 	"encoding/hex"
 	"errors"
 	"log/slog"
+	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/agent-sandbox-go/abx/contract"
@@ -36,7 +36,7 @@ type job struct {
 	owner, environment string
 	turn               api.Turn
 	request            driver.Request
-	// secrets is for what the agent says. credentials is for files, in which a guess would do harm.
+	// secrets is for what is said. credentials is for files, in which a guess would do harm.
 	secrets, credentials *scrubber
 
 	ctx  context.Context
@@ -98,18 +98,21 @@ func (l *sessionLog) prepare(s *session) (*job, error) {
 	if err != nil {
 		return nil, err
 	}
+	earlier, err := l.givenHeaders()
+	if err != nil {
+		return nil, err
+	}
 	j := &job{owner: l.owner, environment: s.Session.Environment.ID, request: driver.Request{
 		Runtime: runtime, Dir: s.Session.Environment.WorkspaceDirectory, Env: env,
 		Instructions: orEmpty(agent.Instructions), Model: l.modelOf(agent), Effort: orEmpty(agent.Reasoning.Effort),
 	}}
 	credentials, others := l.allTokens(), slices.Concat(secretValues(env), l.runner.Secrets(runtime))
+	for _, h := range append(earlier, headers.all()...) {
+		credentials, others = append(credentials, h.token()), append(others, h.Value)
+	}
 	for _, tool := range agent.Tools {
 		server := driver.Server{Label: tool.ServerLabel, URL: tool.Transport.ServerURL, Headers: map[string]string{}}
-		for name, value := range headers[tool.ServerLabel] {
-			if server.Headers[name], others = value, append(others, value); strings.EqualFold(name, "Authorization") {
-				credentials = append(credentials, value[strings.LastIndexByte(value, ' ')+1:])
-			}
-		}
+		maps.Copy(server.Headers, headers[tool.ServerLabel])
 		if pair, paired := s.Pairs[tool.ServerLabel]; paired {
 			token, err := l.token(pair)
 			if err != nil {
