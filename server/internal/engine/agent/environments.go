@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/agent-sandbox-go/abx/contract"
 	api "github.com/agent-sandbox-go/abx/contract/agents"
 )
 
@@ -20,6 +21,8 @@ const (
 	maxTemplates    = 100
 	maxVariables    = 64
 	maxValue        = 32 << 10
+	// maxTemplateBytes is for the files of all an owner's templates.
+	maxTemplateBytes = 256 << 20
 )
 
 // These variables would change how the agent itself runs, or where it sends its key.
@@ -182,6 +185,9 @@ func (c *Caller) saveTemplate(t *tx, stored *template, params *api.TemplateParam
 		return nil, err
 	}
 	public := &stored.Template
+	if err := t.templateRoom(public.ID, staged); err != nil {
+		return nil, err
+	}
 	update(&public.Name, params.Name)
 	if public.UpdatedAt = now(); params.Env != nil {
 		stored.Env = seal(c.Engine, params.Env)
@@ -196,6 +202,30 @@ func (c *Caller) saveTemplate(t *tx, stored *template, params *api.TemplateParam
 	}
 	t.templates().put(public.ID, stored)
 	return public, nil
+}
+
+// templateRoom refuses files for a template that do not fit beside those of the others.
+func (t *tx) templateRoom(id string, staged []stagedFile) error {
+	if len(staged) == 0 {
+		return nil
+	}
+	var held, asked int64
+	for other := range t.templates().all {
+		for _, file := range other.Template.Files {
+			if other.Template.ID != id {
+				held += file.SizeBytes
+			}
+		}
+	}
+	for _, file := range staged {
+		asked += file.Info.SizeBytes
+	}
+	if held+asked > maxTemplateBytes {
+		return about("files", contract.ErrAgentsLimit.
+			Errorf("a caller's templates may have %d bytes of files in all; the others have %d, and these are %d", maxTemplateBytes, held, asked).
+			Suggest("Delete a template, or give the files to the environment instead."))
+	}
+	return nil
 }
 
 // Templates lists the templates.
