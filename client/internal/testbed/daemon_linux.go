@@ -2,6 +2,7 @@ package testbed
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -27,16 +28,16 @@ type Daemon struct {
 // StartDaemon starts cmd, with a free port in place of each {port} among its
 // arguments, and returns when /health answers.
 func StartDaemon(cmd *exec.Cmd) (*Daemon, error) {
-	free, err := net.Listen("tcp", "127.0.0.1:0")
+	port, holder, err := reservePort()
 	if err != nil {
 		return nil, err
 	}
-	free.Close()
+	defer unix.Close(holder)
 	for i, arg := range cmd.Args {
-		cmd.Args[i] = strings.ReplaceAll(arg, "{port}", strconv.Itoa(free.Addr().(*net.TCPAddr).Port))
+		cmd.Args[i] = strings.ReplaceAll(arg, "{port}", port)
 	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	d, began := &Daemon{Cmd: cmd, Address: free.Addr().String()}, time.Now()
+	d, began := &Daemon{Cmd: cmd, Address: "127.0.0.1:" + port}, time.Now()
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
@@ -50,6 +51,20 @@ func StartDaemon(cmd *exec.Cmd) (*Daemon, error) {
 	}
 	d.Startup = time.Since(began)
 	return d, nil
+}
+
+// reservePort binds a socket that never listens. While that is open the kernel gives its port
+// to nobody who asks for any, yet a listener that names it gets it, since Go's set SO_REUSEADDR too.
+func reservePort() (port string, socket int, err error) {
+	if socket, err = unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0); err != nil {
+		return "", 0, err
+	}
+	err = errors.Join(unix.SetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1), unix.Bind(socket, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}))
+	bound, nameErr := unix.Getsockname(socket)
+	if err = errors.Join(err, nameErr); err != nil {
+		return "", 0, errors.Join(err, unix.Close(socket))
+	}
+	return strconv.Itoa(bound.(*unix.SockaddrInet4).Port), socket, nil
 }
 
 // healthy does without an HTTP client, whose goroutines would compete with the daemon's start.
