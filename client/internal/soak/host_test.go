@@ -6,9 +6,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -75,34 +77,49 @@ func (h *host) state() []string { return must(filepath.Glob(filepath.Join(h.home
 
 // traces are what sandboxes could leave, on the host and in this process.
 type traces struct {
-	processes                       []int
-	files                           []string
-	mounts, descriptors, goroutines int
+	processes               []int
+	files                   []string
+	mounts                  map[string]string
+	descriptors, goroutines int
 }
 
 func (h *host) traces() traces {
 	return traces{
-		processes: others(), files: h.state(), mounts: strings.Count(string(must(os.ReadFile("/proc/self/mountinfo"))), "\n"),
+		processes: others(), files: h.state(), mounts: mounts(),
 		descriptors: len(must(os.ReadDir("/proc/self/fd"))), goroutines: runtime.NumGoroutine(),
 	}
 }
 
-// beyond lets counts fall. A mount that came with the namespace goes when its directory is removed outside.
+// mounts gives each one's place by its id and device. Only those stay the same: a mount that came
+// with the namespace moves or goes when someone outside renames or removes its directory.
+func mounts() map[string]string {
+	places := map[string]string{}
+	for line := range strings.Lines(string(must(os.ReadFile("/proc/self/mountinfo")))) {
+		fields := strings.Fields(line)
+		places[fields[0]+" "+fields[2]] = fields[4]
+	}
+	return places
+}
+
+// beyond complains of all that is new.
 func (now traces) beyond(before traces) error {
-	if len(now.processes)+len(now.files) == 0 && now.mounts <= before.mounts && now.descriptors <= before.descriptors && now.goroutines <= before.goroutines {
+	maps.DeleteFunc(now.mounts, func(id, _ string) bool { return before.mounts[id] != "" })
+	if len(now.processes)+len(now.files)+len(now.mounts) == 0 && now.descriptors <= before.descriptors && now.goroutines <= before.goroutines {
 		return nil
 	}
 	stacks := make([]byte, 16<<10)
-	return fmt.Errorf("%s\nleft: %+v\nbefore: %+v", stacks[:runtime.Stack(stacks, true)], now, before)
+	return fmt.Errorf("%s\nleft: %+v, after %d descriptors and %d goroutines", stacks[:runtime.Stack(stacks, true)], now, before.descriptors, before.goroutines)
 }
 
 // others are the processes of this namespace, zombies too, but for its init and the tests.
+// The oldest is first, so a parent comes before a child that still has its command line.
 func others() (pids []int) {
 	for _, entry := range must(os.ReadDir("/proc")) {
 		if pid, _ := strconv.Atoi(entry.Name()); pid > 1 && pid != os.Getpid() {
 			pids = append(pids, pid)
 		}
 	}
+	slices.Sort(pids)
 	return pids
 }
 

@@ -8,6 +8,9 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -92,8 +95,31 @@ func (s *server) cpu() (total time.Duration) {
 	return total
 }
 
+// atRest complains unless there was an instant at which all of the server's threads slept.
+// Two readings that agree show one, since a thread that ran in between has counted a switch.
+func (s *server) atRest() error {
+	read := func() (threads []string) {
+		for _, file := range must(filepath.Glob(fmt.Sprintf("/proc/%d/task/*/status", s.pid()))) {
+			status, _ := os.ReadFile(file) // a thread that has ended makes the readings differ
+			threads = append(threads, threadActivity.FindAllString(string(status), -1)...)
+		}
+		return threads
+	}
+	awake := func(line string) bool {
+		return strings.HasPrefix(line, "State:") && !strings.HasSuffix(line, "(sleeping)")
+	}
+	if first, second := read(), read(); !slices.Equal(first, second) || slices.ContainsFunc(first, awake) {
+		return fmt.Errorf("the server is still at work: %q", second)
+	}
+	return nil
+}
+
+var threadActivity = regexp.MustCompile(`(?m)^(State|\w+_ctxt_switches):.*`)
+
 // lastGoroutines ends the server, and returns the stacks of those that the runtime did not start.
+// It can look only once, and a goroutine that has closed its descriptor may have yet to return.
 func (s *server) lastGoroutines() (stacks []string) {
+	settle(s.t, s.atRest)
 	check(s.t, s.daemon.Process.Signal(syscall.SIGQUIT))
 	_ = s.daemon.Wait()
 	for stack := range strings.SplitSeq(s.log.String(), "\n\n") {

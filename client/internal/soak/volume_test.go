@@ -158,6 +158,7 @@ func expect(err, want error) error {
 
 func TestManyCommands(t *testing.T) {
 	s, count := newServer(t, t.TempDir()), size(1000, 100_000)
+	settle(t, s.atRest)          // it has closed the connection of the health check
 	fresh := s.descriptors() + 1 // the null device stays open
 	run := func(count int) float64 {
 		together(t, count, func(n int) error { return someCommand(t.Context(), s.Sandbox, n) })
