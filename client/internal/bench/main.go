@@ -13,6 +13,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -59,6 +60,9 @@ func main() {
 		log.Fatal(serveBare(*bare))
 	}
 	wanted, err := regexp.Compile(*only)
+	if err == nil && !slices.ContainsFunc(measurements, func(m measurement) bool { return wanted.MatchString(m.name) }) {
+		err = fmt.Errorf("-only %q matches no measurement: docs/performance.md lists their names", *only)
+	}
 	if err == nil {
 		b.ctx, _ = signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 		err = b.run(wanted)
