@@ -7,7 +7,7 @@ import (
 )
 
 // Above any real release, so that the test holds in every later checkout.
-const first, second = "v1.900.0", "v1.901.0"
+const first, second, third = "v1.900.0", "v1.901.0", "v1.902.0"
 
 func TestRelease(t *testing.T) {
 	clone := scratchClone(t)
@@ -16,7 +16,8 @@ func TestRelease(t *testing.T) {
 	released := clone.sh("git rev-parse HEAD")
 	clone.expect("git status --porcelain; git worktree list | wc -l", "1")
 	clone.expect("git tag --points-at HEAD | sed 's|/"+first+"||' | xargs", "client/cmd/abx client/provider/kubernetes client contract server")
-	clone.expect("go list work >/dev/null; make -s tidy TIDY=--workspace 2>/dev/null; git status --porcelain", "")
+	clone.sh("go list work; make tidy TIDY=--workspace") // what these print depends on the module cache
+	clone.expect("git status --porcelain", "")
 
 	t.Run("installs", func(t *testing.T) { clone.t = t; testInstalls(t, clone) })
 
@@ -56,6 +57,12 @@ func TestRelease(t *testing.T) {
 			make generate; grep -q AddedRequest contract/controlv1/controlv1connect/*.go
 			git commit -qam change; make release VERSION=` + second)
 		clone.expect("git grep -lF "+first+" -- ':!scripts/acceptance' || true; git tag --points-at HEAD | wc -l", "5")
+	})
+
+	t.Run("follows a move to another prefix", func(t *testing.T) {
+		clone.t = t
+		clone.sh("scripts/set-prefix example.com/moved; git commit -qam move; make release VERSION=" + third)
+		clone.expect("grep -c '^example.com/moved/contract "+third+"' server/go.sum", "2")
 	})
 }
 

@@ -81,6 +81,10 @@ func checkReleasable(draft repo.Checkout, last string) error {
 		return err
 	}
 	defer remove()
+	// Under another prefix these are new modules, which no program imports yet.
+	if oldModules, err := old.Released(); err != nil || oldModules[0].Path() != modules[0].Path() {
+		return err
+	}
 	if err := errors.Join(checkProto(old, draft), checkAPI(old, draft)); err != nil {
 		return fmt.Errorf("programs written for %s would break. Restore what they use, and add beside it.\n%w", last, err)
 	}

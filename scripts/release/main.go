@@ -72,11 +72,11 @@ func addTree(checkout repo.Checkout, commit string) (tree repo.Checkout, remove 
 	if err != nil {
 		return "", nil, err
 	}
-	remove = func() {
-		_ = os.RemoveAll(dir)
-		_, _ = checkout.Git("worktree", "prune")
-	}
 	tree = repo.Checkout(filepath.Join(dir, "tree"))
+	remove = func() {
+		_, _ = checkout.Git("worktree", "remove", "--force", string(tree))
+		_ = os.RemoveAll(dir)
+	}
 	if _, err := checkout.Git("worktree", "add", "--detach", string(tree), commit); err != nil {
 		remove()
 		return "", nil, err
