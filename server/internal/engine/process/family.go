@@ -1,9 +1,8 @@
 package process
 
 import (
-	"bytes"
 	"errors"
-	"os"
+	"io/fs"
 	"strconv"
 	"sync"
 	"time"
@@ -19,6 +18,8 @@ const (
 	markCounterBits = 32
 	// killPatience bounds the wait for a process that is stuck in the kernel.
 	killPatience = 5 * time.Second
+	// searchPatience is the part of that which may go to processes that cannot be examined at once.
+	searchPatience = 2 * time.Second
 )
 
 func (p *Process) mark() uint64 { return p.engine.markBase + p.serial%(1<<markCounterBits) }
@@ -50,14 +51,15 @@ type family struct {
 	lowest, highest uint64
 	sessions        map[int]bool
 
-	members map[int]bool
-	scratch bytes.Buffer
+	members    map[int]bool
+	proc       procReader
+	searchEnds time.Time
 }
 
 // kill stops members until no new one turns up, so that none can fork or lose its
 // parent meanwhile. Then it kills them and waits until they are dead.
 func (f *family) kill() {
-	f.members = map[int]bool{}
+	f.members, f.searchEnds = map[int]bool{}, time.Now().Add(searchPatience)
 	for leader := range f.sessions {
 		f.members[leader] = true
 		_ = unix.Kill(leader, unix.SIGSTOP)
@@ -82,11 +84,8 @@ func (f *family) kill() {
 			return
 		}
 		for pid := range f.members {
-			for pause := 50 * time.Microsecond; f.alive(pid); pause = min(2*pause, 10*time.Millisecond) {
-				if time.Now().After(deadline) {
-					return
-				}
-				time.Sleep(pause)
+			if !poll(deadline, func() bool { _, alive := f.proc.status(pid); return !alive }) {
+				return
 			}
 		}
 		// A fork that was under way when its parent was stopped has finished by now.
@@ -94,92 +93,81 @@ func (f *family) kill() {
 	}
 }
 
+// poll reports whether done came to hold before the deadline.
+func poll(deadline time.Time, done func() bool) bool {
+	for pause := 50 * time.Microsecond; !done(); pause = min(2*pause, 10*time.Millisecond) {
+		if time.Now().After(deadline) {
+			return false
+		}
+		time.Sleep(pause)
+	}
+	return true
+}
+
 // gather stops the members that it finds, and reports whether any was new.
 func (f *family) gather() (grew bool) {
-	proc, err := os.Open("/proc")
-	if err != nil {
-		return false
-	}
-	names, _ := proc.Readdirnames(-1)
-	proc.Close()
 	ownSession, _ := unix.Getsid(0)
-	for _, name := range names {
-		pid, err := strconv.Atoi(name)
-		if err != nil || f.members[pid] {
-			continue
+	for seen := map[int]bool{}; ; {
+		missed := false
+		for _, pid := range listPIDs() {
+			if seen[pid] || f.members[pid] {
+				continue
+			}
+			seen[pid] = true
+			switch member, gone := f.examine(pid, ownSession); {
+			case member:
+				f.members[pid], grew = true, true
+				_ = unix.Kill(pid, unix.SIGSTOP)
+			case gone:
+				missed = true
+			}
 		}
+		// A process that ended before its turn may have left a child that the list lacks.
+		if grew || !missed || time.Now().After(f.searchEnds) {
+			return grew
+		}
+	}
+}
+
+// examine reports whether a process is a member, or else that it ended before that was known.
+func (f *family) examine(pid, ownSession int) (member, gone bool) {
+	status, alive := f.proc.status(pid)
+	switch {
+	case !alive:
+		return false, true
+	case status.session == ownSession || status.session == 0:
 		// Other children of this program inherit a mark if they start at the same moment as a command.
-		status, ok := f.status(pid)
-		if !ok || status.session == ownSession || status.session == 0 {
-			continue
-		}
-		if f.sessions[status.session] || f.members[status.parent] || f.marked(pid) {
-			f.members[pid], grew = true, true
-			_ = unix.Kill(pid, unix.SIGSTOP)
-		}
+		return false, false
+	case f.sessions[status.session] || f.members[status.parent] || f.includes(f.lockLimit(pid)):
+		return true, false
 	}
-	return grew
-}
-
-type status struct{ parent, session int }
-
-// status reports false for a process that is dead.
-func (f *family) status(pid int) (s status, ok bool) {
-	stat := f.read(pid, "stat")
-	fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
-	if len(fields) < 18 {
-		return s, false
-	}
-	// A process whose main thread has ended shows as a zombie while its other threads run.
-	if state, threads := fields[0][0], string(fields[17]); state == 'X' || (state == 'Z' && (threads == "1" || threads == "0")) {
-		return s, false
-	}
-	s.parent, _ = strconv.Atoi(string(fields[1]))
-	s.session, _ = strconv.Atoi(string(fields[3]))
-	return s, true
-}
-
-func (f *family) alive(pid int) bool {
-	_, ok := f.status(pid)
-	return ok
-}
-
-func (f *family) marked(pid int) bool {
-	var limit unix.Rlimit
-	if err := unix.Prlimit(pid, unix.RLIMIT_LOCKS, nil, &limit); errors.Is(err, unix.EPERM) {
-		limit.Cur = numberAfter(f.read(pid, "limits"), "Max file locks")
-	}
-	return f.includes(limit.Cur) || f.includes(numberAfter(f.read(pid, "environ"), markVariable+"="))
+	mark, gone := f.variable(pid)
+	return f.includes(mark), gone
 }
 
 func (f *family) includes(mark uint64) bool { return f.lowest <= mark && mark <= f.highest }
 
-func numberAfter(text []byte, label string) (n uint64) {
-	_, rest, _ := bytes.Cut(text, []byte(label))
-	for _, c := range bytes.TrimLeft(rest, " ") {
-		if c < '0' || c > '9' {
-			break
-		}
-		n = n*10 + uint64(c-'0')
+func (f *family) lockLimit(pid int) uint64 {
+	var limit unix.Rlimit
+	if err := unix.Prlimit(pid, unix.RLIMIT_LOCKS, nil, &limit); errors.Is(err, unix.EPERM) {
+		limits, _ := f.proc.read(pid, "limits")
+		return numberAfter(limits, "Max file locks")
 	}
-	return n
+	return limit.Cur
 }
 
-// read returns one of a process's files, valid until the next call, or nothing.
-func (f *family) read(pid int, name string) []byte {
-	f.scratch.Reset()
-	fd, err := unix.Open("/proc/"+strconv.Itoa(pid)+"/"+name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil
-	}
-	defer unix.Close(fd)
-	for {
-		f.scratch.Grow(4096)
-		space := f.scratch.AvailableBuffer()
-		n, _ := unix.Read(fd, space[:cap(space)])
-		if n <= 0 {
-			return f.scratch.Bytes()
+// variable returns the mark in a process's environment. That reads as empty during
+// an exec, so it waits for the end of one.
+func (f *family) variable(pid int) (mark uint64, gone bool) {
+	poll(f.searchEnds, func() bool {
+		environ, err := f.proc.read(pid, "environ")
+		if len(environ) > 0 {
+			mark = numberAfter(environ, markVariable+"=")
+			return true
 		}
-		f.scratch.Write(space[:n])
-	}
+		status, alive := f.proc.status(pid)
+		gone = !alive || !status.hasMemory
+		return gone || errors.Is(err, fs.ErrPermission) || (!status.loading() && !status.hasEnviron)
+	})
+	return mark, gone
 }

@@ -7,10 +7,13 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/agent-sandbox-go/abx/server/internal/engine/process"
 	"github.com/agent-sandbox-go/abx/server/internal/testbed"
@@ -62,6 +65,54 @@ func TestKillOutrunsForks(t *testing.T) {
 	for pid := range strings.FieldsSeq(string(pids)) {
 		if alive(pid) {
 			t.Errorf("%s survived", pid)
+		}
+	}
+}
+
+// The daemon gives up the limit, so only its environment has the mark, and an exec hides that for a moment.
+func TestKillFindsAProcessInTheMiddleOfExec(t *testing.T) {
+	engine := newEngine(t, process.Options{})
+	for range 50 {
+		spec := process.Spec{Argv: []string{"bash", "-c", `ulimit -x unlimited; setsid sh -c "$AGAIN" &>/dev/null & echo $!`}, Owned: true}
+		// The padding puts the mark beyond the first page of the environment.
+		spec.Env = map[string]string{"AGAIN": `exec sh -c "$AGAIN"`, "PADDING": strings.Repeat("x", 20000)}
+		p := start(t, engine, spec)
+		output, _ := readAll(t, p.Claim())
+		pid := strings.TrimSpace(string(output))
+		if !alive(pid) {
+			t.Fatalf("the command printed %q", output)
+		}
+		if p.Kill(process.Killed); alive(pid) {
+			survivor, _ := strconv.Atoi(pid)
+			t.Fatalf("the daemon survived; killing it by its pid gave %v", syscall.Kill(survivor, syscall.SIGKILL))
+		}
+	}
+}
+
+// Each process of the daemon starts the next and exits, as in a double fork.
+func TestKillFindsADaemonThatChangesItsPid(t *testing.T) {
+	engine := newEngine(t, process.Options{})
+	for range 10 {
+		reader, writer, err := os.Pipe()
+		if err != nil {
+			t.Fatal(err)
+		}
+		// A survivor ends with the test's directory.
+		spec := shell(`sh -c "$NEXT" >/dev/null 2>&1`)
+		spec.Env, spec.ExtraFiles = map[string]string{"NEXT": `[ -d "$DIR" ] && sh -c "$NEXT" &`, "DIR": t.TempDir()}, []*os.File{writer}
+		p := start(t, engine, spec)
+		writer.Close()
+		<-p.Done()
+		held := func() bool {
+			ends := []unix.PollFd{{Fd: int32(reader.Fd())}}
+			_, _ = unix.Poll(ends, 0)
+			return ends[0].Revents&unix.POLLHUP == 0
+		}
+		before := held()
+		p.Kill(process.Killed)
+		after := held()
+		if reader.Close(); !before || after {
+			t.Fatalf("the daemon held its pipe before the kill: %v, and after it: %v", before, after)
 		}
 	}
 }
