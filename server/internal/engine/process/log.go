@@ -267,11 +267,12 @@ func (l *log) settle() {
 	}
 }
 
-// finish marks the end of the output.
-func (l *log) finish() {
+// finish marks the end of the output and closes done, so that whoever sees one sees the other.
+func (l *log) finish(done chan<- struct{}) {
 	s := l.store
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	close(done)
 	l.finished = true
 	s.live.Remove(l.place)
 	if l.first < l.end {

@@ -207,8 +207,7 @@ func (p *Process) supervise(child *Child, pidfd int, pumps []*pump) {
 	exit.At = time.Now()
 	p.exit = exit
 	p.engine.registry.finish(p)
-	close(p.done)
-	p.log.finish()
+	p.log.finish(p.done)
 }
 
 // awaitExit returns when pid has exited, and leaves it unreaped.
