@@ -125,7 +125,7 @@ func TestTerminalReplayAndSharing(t *testing.T) {
 	query, id := s.newTerminal("")
 	first := s.attach(query)
 	first.enter(`echo seen$((1)); while [ ! -e go ]; do sleep 0.01; done; echo missed$((2)); touch done`)
-	first.await("seen1")
+	first.await("seen1\r\n") // A terminal sends the end of a line apart from its text.
 	first.conn.Close()
 	testbed.Eventually(t, "the server notices", func() bool { return strings.Contains(s.audit.String(), `"method":"WS","decision":"allow"`) })
 	s.write("go", "")
@@ -137,13 +137,17 @@ func TestTerminalReplayAndSharing(t *testing.T) {
 	}
 	third := s.attach(fmt.Sprintf("%s&offset=%.0f", query, first.offset))
 	third.await("missed2")
-	second.enter(`seq 20000; setsid sleep 300 & echo $! >pid; echo end$((3))`)
+	// A job leads its process group, so setsid forks, and $! would name a process that ends by itself.
+	second.enter(`seq 20000; setsid sh -c 'echo $$ >pid; echo end$((3)); exec sleep 300' &`)
 	second.await("end3")
 	third.await("end3")
 	if a, b := second.output[:strings.Index(second.output, "end3")], third.output[:strings.Index(third.output, "end3")]; a != b || strings.Count(a, "\n") < 20000 {
 		t.Errorf("two clients got %d and %d bytes", len(a), len(b))
 	}
 
+	if !alive(s.read("pid")) {
+		t.Errorf("the job %q is not running", s.read("pid"))
+	}
 	s.want("DELETE /pty/sessions/"+id, "", 200, `{"status":"closed","session_id":"`+id+`"}`)
 	s.want("GET /pty/sessions/"+id, "", 404, `{"type":"ValueError"}`)
 	if alive(s.read("pid")) {

@@ -94,6 +94,10 @@ func startServer(t *testing.T, policy string, env []string, args ...string) Targ
 func behind(t *testing.T, target Target, adjust func(*httputil.ReverseProxy) http.Handler) Target {
 	proxy := httputil.NewSingleHostReverseProxy(must(url.Parse(target.URL)))
 	proxy.FlushInterval, proxy.ErrorLog = -1, log.New(io.Discard, "", 0)
+	// Closing any test server closes the default transport's idle connections, which can fail a call that is ending.
+	transport := &http.Transport{}
+	t.Cleanup(transport.CloseIdleConnections)
+	proxy.Transport = transport
 	adjusted := adjust(proxy)
 	front := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// net/http closes the body when the reply begins. If the proxy looked for its end after that, it would cut the reply.

@@ -22,8 +22,8 @@ import (
 const (
 	modelKey   = "key-of-the-scripted-model"
 	vaultToken = "token-in-the-vault"
-	// slowCommand detaches one process, and then says that it is under way.
-	slowCommand = "setsid sh -c 'tail -f /dev/null; echo late >late' >/dev/null 2>&1 & touch started; tail -f /dev/null"
+	// slowCommand detaches one process. That one says when it is under way, since /proc hides it during its exec.
+	slowCommand = "setsid sh -c 'touch started; tail -f /dev/null; echo late >late' >/dev/null 2>&1 & tail -f /dev/null"
 )
 
 // realAgent is a program from scripts/agents, and the settings that keep it from calling home.
