@@ -29,7 +29,7 @@ func TestManyCallersAtOnce(t *testing.T) {
 		t.Fatalf("%v: %s", err, output)
 	}
 	server, err := app.New(app.Config{BaseDir: t.TempDir(), PolicyOptions: policy.Options{EnabledGroups: []string{"agents"}}, Env: []string{
-		"PATH=" + os.Getenv("PATH"), "HOME=" + t.TempDir(), "ABX_AGENTS_ALLOW_PRIVATE_URLS=1", "ABX_AGENTS_WEBHOOK_ALLOW_HTTP=1",
+		"PATH=" + os.Getenv("PATH"), "ABX_AGENTS_STATE_DIR=" + t.TempDir(), "ABX_AGENTS_ALLOW_PRIVATE_URLS=1", "ABX_AGENTS_WEBHOOK_ALLOW_HTTP=1",
 		fmt.Sprintf(`ABX_AGENTS_CONFIG={"default": "s", "runtimes": {"s": {"command": [%q]}}}`, program),
 	}})
 	if err != nil {
