@@ -28,8 +28,10 @@ func TestManyCallersAtOnce(t *testing.T) {
 	if output, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
+	home := t.TempDir()
+	t.Setenv("HOME", home) // The store is under this process's own home.
 	server, err := app.New(app.Config{BaseDir: t.TempDir(), PolicyOptions: policy.Options{EnabledGroups: []string{"agents"}}, Env: []string{
-		"PATH=" + os.Getenv("PATH"), "ABX_AGENTS_STATE_DIR=" + t.TempDir(), "ABX_AGENTS_ALLOW_PRIVATE_URLS=1", "ABX_AGENTS_WEBHOOK_ALLOW_HTTP=1",
+		"PATH=" + os.Getenv("PATH"), "HOME=" + home, "ABX_AGENTS_ALLOW_PRIVATE_URLS=1", "ABX_AGENTS_WEBHOOK_ALLOW_HTTP=1",
 		fmt.Sprintf(`ABX_AGENTS_CONFIG={"default": "s", "runtimes": {"s": {"command": [%q]}}}`, program),
 	}})
 	if err != nil {
