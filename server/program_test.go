@@ -133,7 +133,7 @@ func TestSubcommands(t *testing.T) {
 func TestAsPidOne(t *testing.T) {
 	s := newSite(t)
 	cmd := s.serving()
-	cmd.Env = append(cmd.Env, "ABX_SERVER_TOKEN=canary")
+	cmd.Env = append(cmd.Env, "ABX_SERVER_TOKEN=token-of-pid-one")
 	// Its user is not root there, so its commands have no capabilities.
 	cmd.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWPID,
@@ -141,9 +141,9 @@ func TestAsPidOne(t *testing.T) {
 		GidMappings: []syscall.SysProcIDMap{{ContainerID: 1000, HostID: os.Getgid(), Size: 1}},
 	}
 	s.launch(cmd)
-	s = s.with("X-Access-Token", "canary")
+	s = s.with("X-Access-Token", "token-of-pid-one")
 	s.want("POST /shell", script(`echo $PPID; for signal in HUP QUIT ABRT SEGV; do kill -$signal 1; done`), 200, `{"stdout":"1\n","exit_code":0}`)
-	if got := s.text("POST /shell", script(fmt.Sprintf("env; cat /proc/%d/environ", cmd.Process.Pid))); strings.Contains(got, "canary") || !strings.Contains(got, "denied") {
+	if got := s.text("POST /shell", script(fmt.Sprintf("env; cat /proc/%d/environ", cmd.Process.Pid))); strings.Contains(got, "token-of-pid-one") || !strings.Contains(got, "denied") {
 		t.Errorf("a command can read the server's environment: %.300s", got)
 	}
 
