@@ -211,10 +211,11 @@ func (t *tx) templateRoom(id string, staged []stagedFile) error {
 	}
 	var held, asked int64
 	for other := range t.templates().all {
+		if other.Template.ID == id {
+			continue
+		}
 		for _, file := range other.Template.Files {
-			if other.Template.ID != id {
-				held += file.SizeBytes
-			}
+			held += file.SizeBytes
 		}
 	}
 	for _, file := range staged {

@@ -162,8 +162,9 @@ func (t *tx) checkFiles(param string, given []api.FileParams, under []stagedFile
 
 // stage writes new files, all or none.
 func (c *Caller) stage(ctx context.Context, param, dir string, staged []stagedFile) (err error) {
-	if parts := strings.Split(dir, "/"); len(staged) > 0 && slices.ContainsFunc(parts, steers) {
-		return about(param, contract.ErrWorkspacePathRefused.Errorf("a file cannot be put in %s, because of its part %q", dir, parts[slices.IndexFunc(parts, steers)]))
+	parts := strings.Split(dir, "/")
+	if i := slices.IndexFunc(parts, steers); i >= 0 && len(staged) > 0 {
+		return about(param, contract.ErrWorkspacePathRefused.Errorf("a file cannot be put in %s, because of its part %q", dir, parts[i]))
 	}
 	var made []string
 	defer func() {
