@@ -27,12 +27,7 @@ import (
 
 func TestMain(m *testing.M) { testbed.Main(m) }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var check = testbed.Check
 
 // start runs the server unconfined, as a container provider does. wait returns its exit.
 func start(t *testing.T, spec provider.Spec) (server launch.Control, wait func() error) {

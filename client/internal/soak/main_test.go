@@ -106,12 +106,7 @@ func smallDisk(t *testing.T, options string) string {
 	return dir
 }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var check = testbed.Check
 
 func must[T any](v T, err error) T {
 	if err != nil {
