@@ -25,10 +25,68 @@ linters:
           files: ["**/client/**"]
           deny:
             - {pkg: github.com/agent-sandbox-go/abx/server, desc: the client never imports the server}
+        # The layers of the client module, lowest first. docs/architecture.md draws them.
+        client-base:
+          files:
+            - "**/client/provider/*.go"
+            - "**/client/internal/ids/**"
+            - "**/client/internal/poll/**"
+            - "**/client/internal/serverbin/**"
+            - "**/client/internal/wholefile/**"
+            - "**/client/internal/yamlnode/**"
+            - "!$test"
+          deny:
+            - {pkg: "github.com/agent-sandbox-go/abx/client/provider", desc: this package is below every provider}
+            - {pkg: "github.com/agent-sandbox-go/abx/client/template", desc: this package is below templates}
+            - {pkg: "github.com/agent-sandbox-go/abx/client/internal", desc: the lowest packages import only the contract}
+        client-shared:
+          files:
+            - "**/client/template/**"
+            - "**/client/provider/internal/**"
+            - "**/client/internal/catalog/**"
+            - "**/client/internal/config/**"
+            - "**/client/internal/controlclient/**"
+            - "**/client/internal/e2bapi/**"
+            - "**/client/internal/envd/**"
+            - "**/client/internal/localstate/**"
+            - "**/client/internal/resources/**"
+            - "**/client/internal/templatespec/**"
+            - "**/client/internal/transport/**"
+            - "!$test"
+          deny:
+            - {pkg: "github.com/agent-sandbox-go/abx/client/provider/alicloud", desc: providers import this package}
+            - {pkg: "github.com/agent-sandbox-go/abx/client/provider/docker", desc: providers import this package}
+            - {pkg: "github.com/agent-sandbox-go/abx/client/provider/e2b", desc: providers import this package}
+            - {pkg: "github.com/agent-sandbox-go/abx/client/provider/kubernetes", desc: providers import this package}
+            - {pkg: "github.com/agent-sandbox-go/abx/client/provider/local", desc: providers import this package}
+        client-connections:
+          files:
+            - "**/client/internal/config/**"
+            - "**/client/internal/controlclient/**"
+            - "**/client/internal/envd/**"
+            - "**/client/internal/resources/**"
+            - "**/client/internal/transport/**"
+            - "**/client/provider/internal/**"
+            - "!$test"
+          deny:
+            - {pkg: "github.com/agent-sandbox-go/abx/client/template", desc: reaching or starting a server needs no template}
+            - {pkg: "github.com/agent-sandbox-go/abx/client/internal/templatespec", desc: reaching or starting a server needs no template}
+            - {pkg: "github.com/agent-sandbox-go/abx/client/internal/catalog", desc: reaching or starting a server needs no template}
         below-client:
-          files: ["**/client/provider/**", "**/client/serverclient/**", "**/client/template/**", "!$test"]
+          files:
+            - "**/client/provider/**"
+            - "**/client/serverclient/**"
+            - "**/client/template/**"
+            - "**/client/internal/**"
+            - "!**/client/internal/bench/**"
+            - "!$test"
           deny:
             - {pkg: "github.com/agent-sandbox-go/abx/client$", desc: client imports this package}
+            - {pkg: "github.com/agent-sandbox-go/abx/client/cmd", desc: this is built on client}
+            - {pkg: "github.com/agent-sandbox-go/abx/client/compat", desc: this is built on client}
+            - {pkg: "github.com/agent-sandbox-go/abx/client/mcp", desc: this is built on client}
+            - {pkg: "github.com/agent-sandbox-go/abx/client/remote", desc: this is built on client}
+            - {pkg: "github.com/agent-sandbox-go/abx/client/session", desc: this is built on client}
         server:
           files: ["**/server/**", "!**/examples/**"]
           deny:

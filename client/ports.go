@@ -13,7 +13,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/agent-sandbox-go/abx/client/internal/launch"
+	"github.com/agent-sandbox-go/abx/client/internal/controlclient"
 	"github.com/agent-sandbox-go/abx/client/internal/transport"
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
@@ -37,7 +37,7 @@ func (s *Sandbox) Dial(ctx context.Context, port int) (net.Conn, error) {
 	if hosted := s.handle.Hosted; hosted != nil {
 		route = hosted.Port(provider.EnvdPort)
 	}
-	conn, err := launch.Control{Route: route, Token: s.handle.Token}.Dial(ctx, port)
+	conn, err := controlclient.Client{Route: route, Token: s.handle.Token}.Dial(ctx, port)
 	return conn, s.envd.Link.Explain(ctx, err)
 }
 

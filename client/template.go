@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/agent-sandbox-go/abx/client/internal/catalog"
-	"github.com/agent-sandbox-go/abx/client/internal/launch"
+	"github.com/agent-sandbox-go/abx/client/internal/templatespec"
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
 )
@@ -52,6 +52,6 @@ func (c *Client) applyTemplate(spec *Spec) error {
 	if len(spec.Policy) == 0 && entry.Image == "" {
 		spec.Policy = t.Policy
 	}
-	launch.ApplyTemplate(spec, t)
+	templatespec.Apply(spec, t)
 	return nil
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
 	"github.com/agent-sandbox-go/abx/client/internal/imagebuild"
-	"github.com/agent-sandbox-go/abx/client/internal/launch"
 	"github.com/agent-sandbox-go/abx/client/internal/localstate"
+	"github.com/agent-sandbox-go/abx/client/internal/templatespec"
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/client/provider/docker"
 	"github.com/agent-sandbox-go/abx/client/provider/local"
@@ -46,7 +46,7 @@ func (r *conformanceRun) templateOf(ctx context.Context, providerName string, in
 	if err != nil {
 		r.note("warning: no smoke list is run, since the image's label cannot be read: %s", contract.AsError(err).Message)
 	}
-	return launch.TemplateOf(labels)
+	return templatespec.FromLabels(labels)
 }
 
 func (r *conformanceRun) cachedLabels(ctx context.Context, reference string) (map[string]string, error) {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/agent-sandbox-go/abx/client"
 	"github.com/agent-sandbox-go/abx/client/internal/catalog"
-	"github.com/agent-sandbox-go/abx/client/internal/launch"
+	"github.com/agent-sandbox-go/abx/client/internal/ids"
 	"github.com/agent-sandbox-go/abx/client/internal/testbed"
 	"github.com/agent-sandbox-go/abx/client/template"
 )
@@ -24,7 +24,7 @@ func TestOnKubernetesServe(t *testing.T) {
 		testbed.Missing(t, "set ABX_TEST_SERVE_IMAGE to an image with /abx, and ABX_TEST_KUBERNETES_ROUTED=1 if this machine reaches Pods and Services")
 	}
 	testbed.Need(t, "kubectl")
-	namespace := "abx-test-" + launch.NewID("")
+	namespace := "abx-test-" + ids.New("")
 	kubectl := func(args ...string) string {
 		t.Helper()
 		cmd := exec.Command("kubectl", append([]string{"--namespace", namespace}, args...)...)
@@ -80,5 +80,5 @@ func TestOnKubernetesServe(t *testing.T) {
 	if err := created.Command(ctx, "true").Run(); !errors.Is(err, client.ErrSandboxNotFound) {
 		t.Errorf("the first copy, after a kill through the second: %v", err)
 	}
-	testbed.Eventually(t, "the sandbox's Pod is gone", func() bool { return kubectl("get", "pods", "-l", launch.KeyPrefix+"id", "-o", "name") == "" })
+	testbed.Eventually(t, "the sandbox's Pod is gone", func() bool { return kubectl("get", "pods", "-l", "dev.abx.id", "-o", "name") == "" })
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/agent-sandbox-go/abx/client/internal/initimage"
-	"github.com/agent-sandbox-go/abx/client/internal/launch"
+	"github.com/agent-sandbox-go/abx/client/internal/serverbin"
 	"github.com/agent-sandbox-go/abx/contract"
 )
 
@@ -79,9 +79,9 @@ func (a *app) linuxServer(ctx context.Context, arch string) (string, error) {
 	if a.configErr != nil {
 		return "", a.configErr
 	}
-	if named := a.config.Get(contract.ConfigServerBinary); named != "" && launch.CheckStatic(named, arch) == nil {
+	if named := a.config.Get(contract.ConfigServerBinary); named != "" && serverbin.CheckStatic(named, arch) == nil {
 		return named, nil
 	}
 	a.note("building abx-server for linux/%s", arch)
-	return launch.BuildServer(ctx, a.config.Get(contract.ConfigHome), arch)
+	return serverbin.Build(ctx, a.config.Get(contract.ConfigHome), arch)
 }

@@ -14,7 +14,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
-	"github.com/agent-sandbox-go/abx/client/internal/launch"
+	"github.com/agent-sandbox-go/abx/client/internal/serverbin"
 	"github.com/agent-sandbox-go/abx/client/internal/testbed"
 	"github.com/agent-sandbox-go/abx/contract"
 )
@@ -41,11 +41,11 @@ func TestSetupBuildsTheServerThatIsThenFound(t *testing.T) {
 	t.Setenv("ABX_HOME", home)
 	t.Setenv("ABX_SERVER_BINARY", "")
 	t.Setenv("PATH", goDir)
-	if _, err := launch.FindServerFor("", home, "riscv64"); err == nil || !strings.Contains(err.Error(), "abx provider setup --arch riscv64") {
+	if _, err := serverbin.FindFor("", home, "riscv64"); err == nil || !strings.Contains(err.Error(), "abx provider setup --arch riscv64") {
 		t.Errorf("without a server: %v", err)
 	}
 	built := abx(t, "provider", "setup")
-	if found, err := launch.FindServerFor("", home, runtime.GOARCH); found != built {
+	if found, err := serverbin.FindFor("", home, runtime.GOARCH); found != built {
 		t.Errorf("built %s and found %s: %v", built, found, err)
 	}
 	contains(t, abxWithInput(t, "", "provider", "setup", "--arch", "../x").stderr, "no architecture")

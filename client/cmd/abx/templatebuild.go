@@ -14,7 +14,7 @@ import (
 
 	"github.com/agent-sandbox-go/abx/client/internal/catalog"
 	"github.com/agent-sandbox-go/abx/client/internal/imagebuild"
-	"github.com/agent-sandbox-go/abx/client/internal/launch"
+	"github.com/agent-sandbox-go/abx/client/internal/resources"
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/client/template"
 	"github.com/agent-sandbox-go/abx/contract"
@@ -120,7 +120,7 @@ func (a *app) buildTemplate(ctx context.Context, dir string, flags buildFlags, r
 	t.Aliases = append(t.Aliases, over.Aliases...)
 	t.CPUs, t.MemoryMiB = cmp.Or(over.CPUs, t.CPUs), cmp.Or(over.MemoryMiB, t.MemoryMiB)
 	t.StartCmd, t.ReadyCmd = cmp.Or(over.StartCmd, t.StartCmd), cmp.Or(over.ReadyCmd, t.ReadyCmd)
-	err = cmp.Or(catalog.CheckName(t.Name), launch.CheckResources(provider.Resources{CPUs: float64(t.CPUs), MemoryMiB: int64(t.MemoryMiB)}))
+	err = cmp.Or(catalog.CheckName(t.Name), resources.Check(provider.Resources{CPUs: float64(t.CPUs), MemoryMiB: int64(t.MemoryMiB)}))
 	var prefix string
 	if err == nil && registry != nil {
 		prefix, err = registry.prefix()

@@ -22,7 +22,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
 	"github.com/agent-sandbox-go/abx/client"
-	"github.com/agent-sandbox-go/abx/client/internal/launch"
+	"github.com/agent-sandbox-go/abx/client/internal/templatespec"
 	"github.com/agent-sandbox-go/abx/client/internal/testbed"
 	"github.com/agent-sandbox-go/abx/client/template"
 	"github.com/agent-sandbox-go/abx/contract/control"
@@ -149,7 +149,7 @@ func TestSmokeListOfAClustersImageComesFromItsRegistry(t *testing.T) {
 	defer hub.Close()
 	want := template.New("greeter")
 	want.Smoke = []template.Smoke{{Command: "hello"}}
-	label, _ := launch.Label(want)
+	label, _ := templatespec.Label(want)
 	image, _ := mutate.Config(empty.Image, v1.Config{Labels: map[string]string{control.TemplateLabel: label}})
 	tag, _ := name.NewTag(hub.Listener.Addr().String() + "/greeter:1")
 	if err := remote.Write(tag, image); err != nil {

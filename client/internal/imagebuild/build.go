@@ -17,8 +17,8 @@ import (
 	"strings"
 
 	"github.com/agent-sandbox-go/abx/client/internal/catalog"
-	"github.com/agent-sandbox-go/abx/client/internal/launch"
 	"github.com/agent-sandbox-go/abx/client/internal/scaffold"
+	"github.com/agent-sandbox-go/abx/client/internal/templatespec"
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/client/template"
 	"github.com/agent-sandbox-go/abx/contract"
@@ -125,7 +125,7 @@ func (e Engine) implicitDockerfile(b Build) []byte {
 	if b.has(catalog.PythonCommands) {
 		kind = scaffold.Python
 	}
-	b.Profile.Base = cmp.Or(launch.FillBase(b.Template.Base, e.Settings), b.Profile.Base)
+	b.Profile.Base = cmp.Or(templatespec.FillBase(b.Template.Base, e.Settings), b.Profile.Base)
 	b.Profile.User, b.Profile.Workdir = "", cmp.Or(b.Template.Workdir, b.Profile.Workdir)
 	return scaffold.Files(scaffold.Options{Kind: kind, Profile: b.Profile})[catalog.Dockerfile]
 }

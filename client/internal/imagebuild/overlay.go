@@ -13,7 +13,7 @@ import (
 	"strings"
 
 	"github.com/agent-sandbox-go/abx/client/internal/catalog"
-	"github.com/agent-sandbox-go/abx/client/internal/launch"
+	"github.com/agent-sandbox-go/abx/client/internal/templatespec"
 	"github.com/agent-sandbox-go/abx/contract/control"
 )
 
@@ -36,7 +36,7 @@ type overlay struct {
 func newOverlay(b Build, from string, base Image, server string) (*overlay, error) {
 	o := &overlay{context: &bytes.Buffer{}, args: map[string]string{}}
 	o.archive = tar.NewWriter(o.context)
-	t, env := b.Template, launch.TemplateEnv(b.Template)
+	t, env := b.Template, templatespec.Env(b.Template)
 	name, alias := path.Base(control.InjectedServer), path.Base(control.InjectedAlias)
 
 	o.line("FROM %s", from)
@@ -66,7 +66,7 @@ func newOverlay(b Build, from string, base Image, server string) (*overlay, erro
 	if t.User != "" {
 		o.line("USER %s", o.text(t.User))
 	}
-	label, err := launch.Label(t)
+	label, err := templatespec.Label(t)
 	o.line(`LABEL %s="%s"`, control.TemplateLabel, o.text(label))
 	o.add(tar.Header{Name: catalog.Dockerfile, Mode: 0o644}, o.dockerfile.Bytes())
 	return o, cmp.Or(err, o.err, o.archive.Close())

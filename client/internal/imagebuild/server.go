@@ -9,14 +9,14 @@ import (
 	"strings"
 
 	"github.com/agent-sandbox-go/abx/client/internal/catalog"
-	"github.com/agent-sandbox-go/abx/client/internal/launch"
+	"github.com/agent-sandbox-go/abx/client/internal/serverbin"
 	"github.com/agent-sandbox-go/abx/contract"
 )
 
 // server returns the path of the image's server: the template's own, compiled, or abx-server.
 func (e Engine) server(ctx context.Context, b Build, arch, scratch string) (string, error) {
 	if !b.has(catalog.GoCommands) {
-		return launch.FindServerFor(e.Settings(contract.ConfigServerBinary), e.Settings(contract.ConfigHome), arch)
+		return serverbin.FindFor(e.Settings(contract.ConfigServerBinary), e.Settings(contract.ConfigHome), arch)
 	}
 	target := build.Default
 	target.GOOS, target.GOARCH, target.CgoEnabled = "linux", arch, false

@@ -1,7 +1,7 @@
 package alicloud
 
 import (
-	"github.com/agent-sandbox-go/abx/client/internal/launch"
+	"github.com/agent-sandbox-go/abx/client/internal/templatespec"
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/client/template"
 )
@@ -9,7 +9,7 @@ import (
 // profile is what the cloud expects of a template's image.
 func profile(settings provider.Settings) template.Profile {
 	return template.Profile{
-		Base: launch.FillBase("fc-e2b-registry.<region>.cr.aliyuncs.com/runtime/base:<tag>", settings),
+		Base: templatespec.FillBase("fc-e2b-registry.<region>.cr.aliyuncs.com/runtime/base:<tag>", settings),
 		User: "user", Workdir: "/home/user/app", Platform: "linux/amd64", StartsByCommand: true,
 		ReservedPorts: []int{5000, provider.EnvdPort, provider.InterpreterPort},
 	}

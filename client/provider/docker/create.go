@@ -17,8 +17,10 @@ import (
 	"github.com/moby/moby/api/types/image"
 	moby "github.com/moby/moby/client"
 
-	"github.com/agent-sandbox-go/abx/client/internal/launch"
+	"github.com/agent-sandbox-go/abx/client/internal/ids"
+	"github.com/agent-sandbox-go/abx/client/internal/poll"
 	"github.com/agent-sandbox-go/abx/client/provider"
+	"github.com/agent-sandbox-go/abx/client/provider/internal/containers"
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/control"
 )
@@ -32,12 +34,12 @@ func (p *Provider) Create(ctx context.Context, spec provider.Spec) (handle *prov
 		return nil, err
 	}
 	spec.Lifetime = cmp.Or(spec.Lifetime, provider.DefaultLifetime)
-	id := launch.NewID(spec.RetryKey)
+	id := ids.New(spec.RetryKey)
 	var sweeping sync.WaitGroup
 	defer sweeping.Wait()
 	sweeping.Go(func() { _, _ = p.sweep(ctx, "") })
 
-	err = launch.Poll(ctx, func() (bool, error) {
+	err = poll.Until(ctx, func() (bool, error) {
 		if handle, err = p.join(ctx, id, spec); errors.Is(err, contract.ErrSandboxNotFound) {
 			handle, err = p.createAnew(ctx, id, spec)
 		}
@@ -71,8 +73,8 @@ func (p *Provider) createAnew(ctx context.Context, id string, spec provider.Spec
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, launch.StartTimeout,
-		contract.ErrSandboxCreation.Errorf("the sandbox was not ready after %v", launch.StartTimeout))
+	ctx, cancel := context.WithTimeoutCause(ctx, containers.StartTimeout,
+		contract.ErrSandboxCreation.Errorf("the sandbox was not ready after %v", containers.StartTimeout))
 	defer cancel()
 	// The engine finishes a request whose caller has left, and we would not learn what it made.
 	uncancelled, stop := context.WithTimeout(context.WithoutCancel(ctx), unstartedLimit)
@@ -100,7 +102,7 @@ func (p *Provider) source(ctx context.Context, spec *provider.Spec) (from image.
 	if spec.Snapshot != "" {
 		return p.fromSnapshot(ctx, spec)
 	}
-	if spec.Image, err = launch.ImageOf(*spec); err != nil {
+	if spec.Image, err = containers.ImageOf(*spec); err != nil {
 		return from, err
 	}
 	if from, err = p.image(ctx, spec.Image, spec.Progress); err != nil {
@@ -145,7 +147,7 @@ func (p *Provider) start(ctx context.Context, s sandbox, b blueprint, spec provi
 	ctx, ended := context.WithCancelCause(ctx)
 	defer ended(nil)
 	go func() {
-		var log launch.LogTail
+		var log containers.LogTail
 		_, _ = stdcopy.StdCopy(&log, &log, attached.Reader)
 		ended(log.StartError())
 	}()

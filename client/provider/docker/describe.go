@@ -13,8 +13,10 @@ import (
 	"github.com/moby/moby/api/types/network"
 	moby "github.com/moby/moby/client"
 
-	"github.com/agent-sandbox-go/abx/client/internal/launch"
+	"github.com/agent-sandbox-go/abx/client/internal/resources"
+	"github.com/agent-sandbox-go/abx/client/internal/serverbin"
 	"github.com/agent-sandbox-go/abx/client/provider"
+	"github.com/agent-sandbox-go/abx/client/provider/internal/containers"
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/control"
 )
@@ -43,19 +45,19 @@ func (p *Provider) draw(ctx context.Context, id string, spec provider.Spec) (b b
 	if err != nil {
 		return b, err
 	}
-	if b.server, err = launch.FindServerFor(p.options.ServerBinary, p.options.Home, from.Architecture); err != nil {
+	if b.server, err = serverbin.FindFor(p.options.ServerBinary, p.options.Home, from.Architecture); err != nil {
 		return b, err
 	}
 	var token string
-	if b.launch, token, err = launch.ForContainer(spec, launch.StartTimeout); err != nil {
+	if b.launch, token, err = containers.Describe(spec, containers.StartTimeout); err != nil {
 		return b, err
 	}
 	b.container = moby.ContainerCreateOptions{Name: sandbox{id: id}.name(), HostConfig: host, Config: &container.Config{
 		Image: from.ID, Entrypoint: []string{control.InjectedServer}, Cmd: []string{"serve"},
 		// The server is root so that a command can be any user. By default it is the image's.
 		User:        "0:0",
-		Env:         []string{control.LaunchEnv + "=" + launch.InjectedSource, tokenEnv + "=" + token},
-		Labels:      map[string]string{idLabel: id, recordLabel: launch.NewRecord(spec).String()},
+		Env:         []string{control.LaunchEnv + "=" + containers.InjectedSource, tokenEnv + "=" + token},
+		Labels:      map[string]string{idLabel: id, recordLabel: containers.NewRecord(spec).String()},
 		Healthcheck: &container.HealthConfig{Test: []string{"NONE"}}, // it would check what is not running
 	}}
 	if host.PortBindings != nil {
@@ -67,7 +69,7 @@ func (p *Provider) draw(ctx context.Context, id string, spec provider.Spec) (b b
 func (p *Provider) hostConfig(ctx context.Context, spec provider.Spec) (host *container.HostConfig, err error) {
 	host = &container.HostConfig{
 		AutoRemove: true, Init: new(false), Runtime: p.options.Runtime, NetworkMode: container.NetworkMode(p.options.Network),
-		SecurityOpt: []string{"no-new-privileges"}, CapDrop: []string{"ALL"}, CapAdd: launch.Capabilities(),
+		SecurityOpt: []string{"no-new-privileges"}, CapDrop: []string{"ALL"}, CapAdd: containers.Capabilities(),
 	}
 	if host.NetworkMode.IsHost() || host.NetworkMode.IsContainer() {
 		return nil, contract.ErrConfig.Errorf("a sandbox cannot share the network %q", p.options.Network).Suggest("Name a bridge network, or none.")
@@ -85,7 +87,7 @@ func (p *Provider) hostConfig(ctx context.Context, spec provider.Spec) (host *co
 }
 
 func (p *Provider) resources(ctx context.Context, r provider.Resources) (limits container.Resources, err error) {
-	if err := launch.CheckResources(r); err != nil || r == (provider.Resources{}) {
+	if err := resources.Check(r); err != nil || r == (provider.Resources{}) {
 		return limits, err
 	}
 	if r.DiskMiB != 0 {

@@ -22,7 +22,7 @@ import (
 	moby "github.com/moby/moby/client"
 
 	"github.com/agent-sandbox-go/abx/client/internal/config"
-	"github.com/agent-sandbox-go/abx/client/internal/launch"
+	"github.com/agent-sandbox-go/abx/client/internal/controlclient"
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
 )
@@ -202,8 +202,8 @@ func (p *Provider) moveTo(ctx context.Context, id string, want container.Contain
 	return p.explain(ctx, "pause or resume the container", moveErr)
 }
 
-func controlOf(handle *provider.Handle) launch.Control {
-	return launch.Control{Route: handle.Server, Token: handle.Token}
+func controlOf(handle *provider.Handle) controlclient.Client {
+	return controlclient.Client{Route: handle.Server, Token: handle.Token}
 }
 
 // explain returns the coded form of an engine's error, and nil for nil.

@@ -16,9 +16,10 @@ import (
 	moby "github.com/moby/moby/client"
 
 	"github.com/agent-sandbox-go/abx/client"
-	"github.com/agent-sandbox-go/abx/client/internal/launch"
+	"github.com/agent-sandbox-go/abx/client/internal/ids"
 	"github.com/agent-sandbox-go/abx/client/internal/testbed"
 	"github.com/agent-sandbox-go/abx/client/provider/docker"
+	"github.com/agent-sandbox-go/abx/client/provider/internal/containers"
 	"github.com/agent-sandbox-go/abx/client/providertest"
 	"github.com/agent-sandbox-go/abx/contract"
 )
@@ -109,8 +110,8 @@ func TestExpiredContainersGo(t *testing.T) {
 
 func TestSweepSparesOtherContainers(t *testing.T) {
 	t.Parallel()
-	e, id := newEngine(t, docker.Options{}), launch.NewID("")
-	config := &container.Config{Image: e.image, Cmd: []string{"true"}, Labels: map[string]string{launch.KeyPrefix + "id": id}}
+	e, id := newEngine(t, docker.Options{}), ids.New("")
+	config := &container.Config{Image: e.image, Cmd: []string{"true"}, Labels: map[string]string{containers.KeyPrefix + "id": id}}
 	created := must(e.api.ContainerCreate(t.Context(), moby.ContainerCreateOptions{Name: "mine-" + id + "-1", Config: config}))
 	expectError(t, e.Kill(t.Context(), id), client.ErrSandboxNotFound)
 	must(e.api.ContainerRemove(t.Context(), created.ID, moby.ContainerRemoveOptions{}))
@@ -133,7 +134,7 @@ func TestFailedCreateSaysWhyAndLeavesNothing(t *testing.T) {
 		c.spec.RetryKey = rand.Text()
 		_, err := e.try(c.spec)
 		expectError(t, err, c.kind, words)
-		if left := e.containers(launch.NewID(c.spec.RetryKey)); len(left) != 0 {
+		if left := e.containers(ids.New(c.spec.RetryKey)); len(left) != 0 {
 			t.Errorf("%s: %v is left", words, left[0].Names)
 		}
 	}
@@ -154,10 +155,10 @@ func TestCreateCancelledMidwayLeavesNothing(t *testing.T) {
 		}
 		result <- err
 	}()
-	testbed.Eventually(t, "the container is made", func() bool { return len(e.containers(launch.NewID(key))) > 0 })
+	testbed.Eventually(t, "the container is made", func() bool { return len(e.containers(ids.New(key))) > 0 })
 	cancel()
-	if err := <-result; err != nil && !errors.Is(err, client.ErrCanceled) || len(e.containers(launch.NewID(key))) != 0 {
-		t.Errorf("left %v: %v", e.containers(launch.NewID(key)), err)
+	if err := <-result; err != nil && !errors.Is(err, client.ErrCanceled) || len(e.containers(ids.New(key))) != 0 {
+		t.Errorf("left %v: %v", e.containers(ids.New(key)), err)
 	}
 }
 

@@ -13,7 +13,7 @@ import (
 	"github.com/moby/moby/api/types/registry"
 	moby "github.com/moby/moby/client"
 
-	"github.com/agent-sandbox-go/abx/client/internal/launch"
+	"github.com/agent-sandbox-go/abx/client/internal/templatespec"
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
 )
@@ -105,7 +105,7 @@ func adopt(spec *provider.Spec, from image.InspectResponse) error {
 	if from.Config == nil {
 		return nil
 	}
-	err := launch.ApplyLabels(spec, from.Config.Labels)
+	err := templatespec.ApplyLabels(spec, from.Config.Labels)
 	spec.User = cmp.Or(spec.User, from.Config.User)
 	return err
 }

@@ -12,9 +12,10 @@ import (
 	moby "github.com/moby/moby/client"
 
 	"github.com/agent-sandbox-go/abx/client"
-	"github.com/agent-sandbox-go/abx/client/internal/launch"
+	"github.com/agent-sandbox-go/abx/client/internal/ids"
 	"github.com/agent-sandbox-go/abx/client/internal/testbed"
 	"github.com/agent-sandbox-go/abx/client/provider/docker"
+	"github.com/agent-sandbox-go/abx/client/provider/internal/containers"
 )
 
 func TestMain(m *testing.M) { testbed.Main(m) }
@@ -78,7 +79,7 @@ func (e engine) create(spec client.Spec) *client.Sandbox {
 
 // containers returns those of a sandbox in any state, without sweeping any.
 func (e engine) containers(id string) []container.Summary {
-	filters := moby.Filters{}.Add("label", launch.KeyPrefix+"id="+strings.TrimPrefix(id, "docker:"))
+	filters := moby.Filters{}.Add("label", containers.KeyPrefix+"id="+strings.TrimPrefix(id, "docker:"))
 	return must(e.api.ContainerList(e.t.Context(), moby.ContainerListOptions{All: true, Filters: filters})).Items
 }
 
@@ -88,7 +89,7 @@ func (e engine) inspect(sb *client.Sandbox) container.InspectResponse {
 
 // derive returns an image that is the test's with these Dockerfile instructions.
 func (e engine) derive(changes ...string) string {
-	ctx, name := e.t.Context(), "localhost/abx-test:"+launch.NewID("")
+	ctx, name := e.t.Context(), "localhost/abx-test:"+ids.New("")
 	created := must(e.api.ContainerCreate(ctx, moby.ContainerCreateOptions{Config: &container.Config{Image: e.image, Cmd: []string{"false"}}}))
 	must(e.api.ContainerCommit(ctx, created.ID, moby.ContainerCommitOptions{Reference: name, Changes: changes, Config: &container.Config{}, NoPause: true}))
 	must(e.api.ContainerRemove(ctx, created.ID, moby.ContainerRemoveOptions{}))

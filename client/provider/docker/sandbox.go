@@ -11,14 +11,16 @@ import (
 	"github.com/moby/moby/api/types/container"
 	moby "github.com/moby/moby/client"
 
-	"github.com/agent-sandbox-go/abx/client/internal/launch"
+	"github.com/agent-sandbox-go/abx/client/internal/ids"
+	"github.com/agent-sandbox-go/abx/client/internal/poll"
 	"github.com/agent-sandbox-go/abx/client/provider"
+	"github.com/agent-sandbox-go/abx/client/provider/internal/containers"
 	"github.com/agent-sandbox-go/abx/contract"
 )
 
 const (
-	idLabel     = launch.KeyPrefix + "id"
-	recordLabel = launch.KeyPrefix + "sandbox"
+	idLabel     = containers.KeyPrefix + "id"
+	recordLabel = containers.KeyPrefix + "sandbox"
 	namePrefix  = "abx-"
 	// unstartedLimit is how long a container may lie unstarted before its creator is taken for dead.
 	unstartedLimit = time.Minute
@@ -53,7 +55,7 @@ func sandboxOf(c container.Summary) (sandbox, bool) {
 			s.deadline = time.UnixMilli(milliseconds)
 		}
 		if strings.TrimPrefix(name, "/") == s.name() {
-			return s, launch.ValidID(s.id)
+			return s, ids.Valid(s.id)
 		}
 	}
 	return s, false
@@ -63,7 +65,7 @@ func (s sandbox) started() bool {
 	return s.state == container.StateRunning || s.state == container.StatePaused
 }
 
-func (s sandbox) end() time.Time { return cmp.Or(s.deadline, s.created.Add(launch.StartTimeout)) }
+func (s sandbox) end() time.Time { return cmp.Or(s.deadline, s.created.Add(containers.StartTimeout)) }
 
 func (s sandbox) ended() bool {
 	switch {
@@ -77,7 +79,7 @@ func (s sandbox) ended() bool {
 }
 
 func (s sandbox) info() (provider.Info, error) {
-	record, err := launch.ParseRecord(s.record)
+	record, err := containers.ParseRecord(s.record)
 	state := provider.StateRunning
 	if s.state == container.StatePaused {
 		state = provider.StatePaused
@@ -117,7 +119,7 @@ func notFound(id string) error {
 // find returns a live sandbox. While a create is being retried there may be two
 // containers, of which the ready one counts.
 func (p *Provider) find(ctx context.Context, id string) (sandbox, error) {
-	if !launch.ValidID(id) {
+	if !ids.Valid(id) {
 		return sandbox{}, notFound(id)
 	}
 	live, err := p.sweep(ctx, id)
@@ -134,10 +136,10 @@ func (p *Provider) find(ctx context.Context, id string) (sandbox, error) {
 
 // remove returns when the container is gone, which the engine or another caller may be seeing to already.
 func (p *Provider) remove(ctx context.Context, name string) error {
-	ctx, cancel := context.WithTimeout(ctx, launch.SweepTimeout)
+	ctx, cancel := context.WithTimeout(ctx, containers.SweepTimeout)
 	defer cancel()
 	var last error
-	err := launch.Poll(ctx, func() (bool, error) {
+	err := poll.Until(ctx, func() (bool, error) {
 		_, last = p.engine.ContainerRemove(ctx, name, moby.ContainerRemoveOptions{Force: true, RemoveVolumes: true})
 		return last == nil || errdefs.IsNotFound(last) || moby.IsErrConnectionFailed(last), nil
 	})

@@ -12,8 +12,9 @@ import (
 	"github.com/moby/moby/api/types/image"
 	moby "github.com/moby/moby/client"
 
-	"github.com/agent-sandbox-go/abx/client/internal/launch"
+	"github.com/agent-sandbox-go/abx/client/internal/ids"
 	"github.com/agent-sandbox-go/abx/client/provider"
+	"github.com/agent-sandbox-go/abx/client/provider/internal/containers"
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/control"
 )
@@ -21,8 +22,8 @@ import (
 const (
 	// A snapshot is an image with this name, and its id as the tag. Its idLabel is its sandbox's.
 	snapshotRepository = "localhost/abx-snapshot:"
-	// snapshotLabel holds a launch.Record, in base64 since a commit parses it as a Dockerfile.
-	snapshotLabel = launch.KeyPrefix + "snapshot"
+	// snapshotLabel holds a containers.Record, in base64 since a commit parses it as a Dockerfile.
+	snapshotLabel = containers.KeyPrefix + "snapshot"
 )
 
 func noSnapshot(id string) error {
@@ -36,18 +37,18 @@ func (p *Provider) Snapshot(ctx context.Context, id string, metadata map[string]
 	if err != nil {
 		return provider.Snapshot{}, err
 	}
-	source, err := launch.ParseRecord(s.record)
+	source, err := containers.ParseRecord(s.record)
 	if err != nil {
 		return provider.Snapshot{}, err
 	}
-	record := launch.NewRecord(provider.Spec{Template: source.Template, Image: source.Image, User: source.User, Workdir: source.Workdir, Metadata: metadata})
-	snapshot := provider.Snapshot{ID: launch.NewID(""), SandboxID: id, Metadata: metadata, CreatedAt: record.CreatedAt}
+	record := containers.NewRecord(provider.Spec{Template: source.Template, Image: source.Image, User: source.User, Workdir: source.Workdir, Metadata: metadata})
+	snapshot := provider.Snapshot{ID: ids.New(""), SandboxID: id, Metadata: metadata, CreatedAt: record.CreatedAt}
 	_, err = p.engine.ContainerCommit(ctx, s.container, moby.ContainerCommitOptions{
 		Reference: snapshotRepository + snapshot.ID, NoPause: s.state == container.StatePaused,
 		Config: &container.Config{}, // Podman refuses none
 		Changes: []string{
 			"LABEL " + snapshotLabel + "=" + base64.RawURLEncoding.EncodeToString([]byte(record.String())),
-			"ENV " + tokenEnv + "=none " + control.LaunchEnv + "=" + launch.InjectedSource,
+			"ENV " + tokenEnv + "=none " + control.LaunchEnv + "=" + containers.InjectedSource,
 		},
 	})
 	if err != nil {
@@ -56,9 +57,9 @@ func (p *Provider) Snapshot(ctx context.Context, id string, metadata map[string]
 	return snapshot, nil
 }
 
-func snapshotRecord(labels map[string]string) (launch.Record, error) {
+func snapshotRecord(labels map[string]string) (containers.Record, error) {
 	decoded, _ := base64.RawURLEncoding.DecodeString(labels[snapshotLabel]) // what is left does not parse
-	return launch.ParseRecord(string(decoded))
+	return containers.ParseRecord(string(decoded))
 }
 
 // Snapshots yields the snapshots.
@@ -82,7 +83,7 @@ func (p *Provider) Snapshots(ctx context.Context) iter.Seq2[provider.Snapshot, e
 
 // DeleteSnapshot removes the image. While a sandbox runs on it, that is contract.ErrConflict.
 func (p *Provider) DeleteSnapshot(ctx context.Context, id string) error {
-	if !launch.ValidID(id) {
+	if !ids.Valid(id) {
 		return noSnapshot(id)
 	}
 	// By force, Podman would remove those sandboxes too.
@@ -98,7 +99,7 @@ func (p *Provider) DeleteSnapshot(ctx context.Context, id string) error {
 
 // fromSnapshot returns a snapshot's image, and completes the spec with what its sandbox had.
 func (p *Provider) fromSnapshot(ctx context.Context, spec *provider.Spec) (image.InspectResponse, error) {
-	if !launch.ValidID(spec.Snapshot) {
+	if !ids.Valid(spec.Snapshot) {
 		return image.InspectResponse{}, noSnapshot(spec.Snapshot)
 	}
 	inspected, err := p.engine.ImageInspect(ctx, snapshotRepository+spec.Snapshot)

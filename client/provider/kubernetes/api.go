@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 
-	"github.com/agent-sandbox-go/abx/client/internal/launch"
+	"github.com/agent-sandbox-go/abx/client/internal/poll"
 	"github.com/agent-sandbox-go/abx/contract"
 )
 
@@ -56,7 +56,7 @@ func (a *api) pod(ctx context.Context, name string) (sandbox, error) {
 func (a *api) follow(ctx context.Context, s sandbox, done func(sandbox) (bool, error)) error {
 	gone := apierrors.NewNotFound(corev1.Resource("pods"), s.Name)
 	// The API server ends a watch whenever it likes.
-	return launch.Poll(ctx, func() (bool, error) {
+	return poll.Until(ctx, func() (bool, error) {
 		now, err := a.pod(ctx, s.Name)
 		if err != nil {
 			return false, err

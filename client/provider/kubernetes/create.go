@@ -11,8 +11,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/agent-sandbox-go/abx/client/internal/launch"
+	"github.com/agent-sandbox-go/abx/client/internal/ids"
+	"github.com/agent-sandbox-go/abx/client/internal/poll"
 	"github.com/agent-sandbox-go/abx/client/provider"
+	"github.com/agent-sandbox-go/abx/client/provider/internal/containers"
 	"github.com/agent-sandbox-go/abx/contract"
 )
 
@@ -39,7 +41,7 @@ func (p *Provider) Create(ctx context.Context, spec provider.Spec) (*provider.Ha
 		}
 	})
 
-	s, made, err := p.claim(ctx, p.pod(launch.NewID(spec.RetryKey), spec))
+	s, made, err := p.claim(ctx, p.pod(ids.New(spec.RetryKey), spec))
 	if err != nil {
 		return nil, err
 	}
@@ -56,12 +58,12 @@ func (p *Provider) Create(ctx context.Context, spec provider.Spec) (*provider.Ha
 
 // claim makes the Pod, or returns the live one that has its name.
 func (p *Provider) claim(ctx context.Context, pod *corev1.Pod) (s sandbox, made bool, err error) {
-	err = launch.Poll(ctx, func() (bool, error) {
+	err = poll.Until(ctx, func() (bool, error) {
 		if ctx.Err() != nil {
 			return false, ctx.Err()
 		}
 		// The cluster finishes a request whose caller has left, and we would not learn what it made.
-		uncancelled, stop := context.WithTimeout(context.WithoutCancel(ctx), launch.SweepTimeout)
+		uncancelled, stop := context.WithTimeout(context.WithoutCancel(ctx), containers.SweepTimeout)
 		defer stop()
 		s = sandbox{&corev1.Pod{}}
 		err := p.api.on(p.api.Post(), corev1.ResourcePods).Body(pod).Do(uncancelled).Into(s.Pod)
@@ -170,7 +172,7 @@ func (s sandbox) startError() error {
 			}
 		}
 		if ended := status.State.Terminated; ended != nil && s.DeletionTimestamp == nil && (ended.ExitCode != 0 || status.Name != initContainer) {
-			var log launch.LogTail
+			var log containers.LogTail
 			_, _ = log.Write([]byte(cmp.Or(ended.Message, ended.Reason)))
 			return log.StartError()
 		}

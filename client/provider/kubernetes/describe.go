@@ -8,8 +8,10 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/agent-sandbox-go/abx/client/internal/launch"
+	"github.com/agent-sandbox-go/abx/client/internal/ids"
+	"github.com/agent-sandbox-go/abx/client/internal/resources"
 	"github.com/agent-sandbox-go/abx/client/provider"
+	"github.com/agent-sandbox-go/abx/client/provider/internal/containers"
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/control"
 )
@@ -44,17 +46,17 @@ func (p *Provider) complete(spec provider.Spec) (_ provider.Spec, err error) {
 		return spec, contract.ErrInvalidArgument.Errorf("the lifetime %v is above the maximum of %v", spec.Lifetime, p.options.MaxLifetime).
 			Suggest("Ask for less, or raise " + Name + ".max_lifetime.")
 	}
-	spec.Image, err = launch.ImageOf(spec)
-	return spec, cmp.Or(err, launch.CheckResources(*r))
+	spec.Image, err = containers.ImageOf(spec)
+	return spec, cmp.Or(err, resources.Check(*r))
 }
 
 func (p *Provider) startTimeout() time.Duration {
-	return launch.StartTimeout + p.options.ScheduleTimeout
+	return containers.StartTimeout + p.options.ScheduleTimeout
 }
 
 // secretData returns what a sandbox's Secret holds.
 func (p *Provider) secretData(spec provider.Spec) (map[string][]byte, error) {
-	description, token, err := launch.ForContainer(spec, p.startTimeout())
+	description, token, err := containers.Describe(spec, p.startTimeout())
 	if len(description) > maxLaunchBytes {
 		return nil, contract.ErrInvalidArgument.Errorf("the variables and the policy are larger than the 1 MiB of a Secret").
 			Suggest("Put large values in files, not in the environment.")
@@ -64,8 +66,8 @@ func (p *Provider) secretData(spec provider.Spec) (map[string][]byte, error) {
 
 func (p *Provider) pod(id string, spec provider.Spec) *corev1.Pod {
 	server := container("sandbox", spec.Image, spec.Resources, "serve")
-	server.Env = []corev1.EnvVar{{Name: control.LaunchEnv, Value: launch.InjectedSource}}
-	for _, capability := range launch.Capabilities() {
+	server.Env = []corev1.EnvVar{{Name: control.LaunchEnv, Value: containers.InjectedSource}}
+	for _, capability := range containers.Capabilities() {
 		server.SecurityContext.Capabilities.Add = append(server.SecurityContext.Capabilities.Add, corev1.Capability(capability))
 	}
 	if spec.User != "" {
@@ -80,7 +82,7 @@ func (p *Provider) pod(id string, spec provider.Spec) *corev1.Pod {
 		ObjectMeta: metav1.ObjectMeta{
 			Name: namePrefix + id, Labels: map[string]string{idLabel: id},
 			Annotations: map[string]string{
-				recordAnnotation:  launch.NewRecord(spec).String(),
+				recordAnnotation:  containers.NewRecord(spec).String(),
 				startByAnnotation: time.Now().Add(p.startTimeout()).UTC().Format(time.RFC3339Nano),
 			},
 		},
@@ -89,7 +91,7 @@ func (p *Provider) pod(id string, spec provider.Spec) *corev1.Pod {
 			Volumes: []corev1.Volume{
 				{Name: serverVolume, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}},
 				// The Secret of an earlier Pod with this id may not have been collected yet.
-				{Name: secretVolume, VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: namePrefix + id + "-" + launch.NewID("")}}},
+				{Name: secretVolume, VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: namePrefix + id + "-" + ids.New("")}}},
 			},
 			RestartPolicy: corev1.RestartPolicyNever, TerminationGracePeriodSeconds: new(int64(1)),
 			ActiveDeadlineSeconds:        new(int64(p.options.MaxLifetime.Seconds())),

@@ -20,7 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/agent-sandbox-go/abx/client/internal/config"
-	"github.com/agent-sandbox-go/abx/client/internal/launch"
+	"github.com/agent-sandbox-go/abx/client/internal/controlclient"
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
 )
@@ -134,6 +134,6 @@ func (p *Provider) Kill(ctx context.Context, id string) error {
 	return p.remove(ctx, s)
 }
 
-func controlOf(handle *provider.Handle) launch.Control {
-	return launch.Control{Route: handle.Server, Token: handle.Token}
+func controlOf(handle *provider.Handle) controlclient.Client {
+	return controlclient.Client{Route: handle.Server, Token: handle.Token}
 }

@@ -13,7 +13,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/agent-sandbox-go/abx/client"
-	"github.com/agent-sandbox-go/abx/client/internal/launch"
+	"github.com/agent-sandbox-go/abx/client/internal/ids"
 	"github.com/agent-sandbox-go/abx/client/internal/testbed"
 	"github.com/agent-sandbox-go/abx/client/provider/kubernetes"
 )
@@ -35,7 +35,7 @@ type namespace struct {
 }
 
 func newNamespace(t testing.TB) namespace {
-	n := namespace{t: t, name: "abx-test-" + launch.NewID(""), image: testbed.Image(t, testbed.KubernetesImageEnv)}
+	n := namespace{t: t, name: "abx-test-" + ids.New(""), image: testbed.Image(t, testbed.KubernetesImageEnv)}
 	testbed.Need(t, "kubectl")
 	n.kubectl("create", "namespace", n.name)
 	t.Cleanup(func() { n.kubectl("delete", "namespace", n.name, "--wait=false") })

@@ -12,7 +12,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/agent-sandbox-go/abx/client/internal/launch"
+	"github.com/agent-sandbox-go/abx/client/internal/resources"
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
 )
@@ -113,7 +113,7 @@ func (o *Options) complete() error {
 		return contract.ErrConfig.Errorf("the maximum lifetime %v or the schedule timeout %v is out of range", o.MaxLifetime, o.ScheduleTimeout).
 			Suggest("Give a second to a year for the first, and at most an hour for the second.")
 	}
-	return launch.CheckResources(o.Resources)
+	return resources.Check(o.Resources)
 }
 
 func (o *Options) loadKubeconfig() error {

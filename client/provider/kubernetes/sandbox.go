@@ -10,20 +10,21 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/agent-sandbox-go/abx/client/internal/launch"
+	"github.com/agent-sandbox-go/abx/client/internal/ids"
 	"github.com/agent-sandbox-go/abx/client/provider"
+	"github.com/agent-sandbox-go/abx/client/provider/internal/containers"
 	"github.com/agent-sandbox-go/abx/contract"
 )
 
 const (
 	namePrefix = "abx-"
 	// idLabel is also what the NetworkPolicy selects.
-	idLabel          = launch.KeyPrefix + "id"
-	recordAnnotation = launch.KeyPrefix + "sandbox"
+	idLabel          = containers.KeyPrefix + "id"
+	recordAnnotation = containers.KeyPrefix + "sandbox"
 	// deadlineAnnotation is set once the sandbox is ready.
-	deadlineAnnotation = launch.KeyPrefix + "deadline"
+	deadlineAnnotation = containers.KeyPrefix + "deadline"
 	// startByAnnotation is the deadline until then.
-	startByAnnotation = launch.KeyPrefix + "start-by"
+	startByAnnotation = containers.KeyPrefix + "start-by"
 
 	pageSize = "250"
 	// endedPods selects those whose server has exited, so that a create need not read the others.
@@ -35,7 +36,7 @@ type sandbox struct{ *corev1.Pod }
 
 func (s sandbox) id() string { return strings.TrimPrefix(s.Name, namePrefix) }
 
-func (s sandbox) ours() bool { return launch.ValidID(s.id()) && s.Labels[idLabel] == s.id() }
+func (s sandbox) ours() bool { return ids.Valid(s.id()) && s.Labels[idLabel] == s.id() }
 
 func (s sandbox) ready() bool { return s.Annotations[deadlineAnnotation] != "" }
 
@@ -74,7 +75,7 @@ func (s sandbox) litter() bool {
 }
 
 func (s sandbox) info() (provider.Info, error) {
-	record, err := launch.ParseRecord(s.Annotations[recordAnnotation])
+	record, err := containers.ParseRecord(s.Annotations[recordAnnotation])
 	state := provider.StateCreating
 	if s.ready() {
 		state = provider.StateRunning
@@ -88,7 +89,7 @@ func (p *Provider) notFound(id string) error {
 
 // find returns a live sandbox.
 func (p *Provider) find(ctx context.Context, id string) (sandbox, error) {
-	if !launch.ValidID(id) {
+	if !ids.Valid(id) {
 		return sandbox{}, p.notFound(id)
 	}
 	s, err := p.api.pod(ctx, namePrefix+id)
@@ -136,8 +137,8 @@ func (p *Provider) delete(ctx context.Context, s sandbox) error {
 
 // remove returns when the Pod's processes have ended.
 func (p *Provider) remove(ctx context.Context, s sandbox) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, launch.SweepTimeout,
-		contract.ErrProvider.Errorf("the Pod %s has not ended after %v", s.Name, launch.SweepTimeout).Suggest("See whether its node is up."))
+	ctx, cancel := context.WithTimeoutCause(ctx, containers.SweepTimeout,
+		contract.ErrProvider.Errorf("the Pod %s has not ended after %v", s.Name, containers.SweepTimeout).Suggest("See whether its node is up."))
 	defer cancel()
 	err := p.delete(ctx, s)
 	if err == nil {

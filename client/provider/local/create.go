@@ -13,9 +13,11 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/agent-sandbox-go/abx/client/internal/launch"
+	"github.com/agent-sandbox-go/abx/client/internal/ids"
 	"github.com/agent-sandbox-go/abx/client/internal/localstate"
+	"github.com/agent-sandbox-go/abx/client/internal/serverbin"
 	"github.com/agent-sandbox-go/abx/client/provider"
+	"github.com/agent-sandbox-go/abx/client/provider/internal/launch"
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/control"
 	"github.com/agent-sandbox-go/abx/contract/controlv1"
@@ -26,7 +28,7 @@ func (p *Provider) Create(ctx context.Context, spec provider.Spec) (*provider.Ha
 	if err := p.root.Prepare(); err != nil {
 		return nil, err
 	}
-	id := launch.NewID(spec.RetryKey)
+	id := ids.New(spec.RetryKey)
 	if record, err := p.confirm(ctx, id); err == nil {
 		return p.handle(id, record), nil
 	}
@@ -43,9 +45,9 @@ func (p *Provider) Create(ctx context.Context, spec provider.Spec) (*provider.Ha
 
 // start runs a sandbox under the id, or returns the one that has it.
 func (p *Provider) start(ctx context.Context, id string, description *controlv1.LocalLaunch) (*provider.Handle, error) {
-	server, err := launch.FindServer(p.server)
+	server, err := serverbin.Find(p.server)
 	if err == nil && description.GetImageDir() != "" {
-		err = launch.CheckStatic(server, runtime.GOARCH)
+		err = serverbin.CheckStatic(server, runtime.GOARCH)
 	}
 	if err != nil {
 		return nil, err

@@ -11,9 +11,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/agent-sandbox-go/abx/client/internal/launch"
 	"github.com/agent-sandbox-go/abx/client/internal/localstate"
+	"github.com/agent-sandbox-go/abx/client/internal/templatespec"
 	"github.com/agent-sandbox-go/abx/client/provider"
+	"github.com/agent-sandbox-go/abx/client/provider/internal/launch"
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/controlv1"
 )
@@ -89,7 +90,7 @@ func (p *Provider) chooseBase(ctx context.Context, b *blueprint, spec *provider.
 	}
 	b.holds, b.ImageDir = append(b.holds, image.Hold), image.Dir()
 	if spec.Snapshot == "" {
-		if err := launch.ApplyLabels(spec, image.Labels); err != nil {
+		if err := templatespec.ApplyLabels(spec, image.Labels); err != nil {
 			return err
 		}
 	}

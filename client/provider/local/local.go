@@ -21,7 +21,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/agent-sandbox-go/abx/client/internal/launch"
+	"github.com/agent-sandbox-go/abx/client/internal/controlclient"
+	"github.com/agent-sandbox-go/abx/client/internal/ids"
 	"github.com/agent-sandbox-go/abx/client/internal/localstate"
 	"github.com/agent-sandbox-go/abx/client/internal/transport"
 	"github.com/agent-sandbox-go/abx/client/provider"
@@ -117,7 +118,7 @@ func (p *Provider) List(ctx context.Context) iter.Seq2[provider.Info, error] {
 
 // SetLifetime moves the deadline to this long from now.
 func (p *Provider) SetLifetime(ctx context.Context, id string, lifetime time.Duration) error {
-	deadline, err := launch.After(lifetime)
+	deadline, err := controlclient.DeadlineAfter(lifetime)
 	if err != nil {
 		return err
 	}
@@ -134,7 +135,7 @@ func notFound(id string) error {
 // find is read that also clears what a dead sandbox has left.
 func (p *Provider) find(ctx context.Context, id string) (*controlv1.LocalRecord, error) {
 	record, err := p.read(id)
-	if errors.Is(err, contract.ErrSandboxNotFound) && launch.ValidID(id) && abandoned(p.dir(id)) {
+	if errors.Is(err, contract.ErrSandboxNotFound) && ids.Valid(id) && abandoned(p.dir(id)) {
 		_ = p.remove(ctx, p.dir(id)) // the next create or list tries again
 	}
 	return record, err
@@ -142,7 +143,7 @@ func (p *Provider) find(ctx context.Context, id string) (*controlv1.LocalRecord,
 
 // read returns the record of a live sandbox.
 func (p *Provider) read(id string) (*controlv1.LocalRecord, error) {
-	if !launch.ValidID(id) {
+	if !ids.Valid(id) {
 		return nil, notFound(id)
 	}
 	encoded, err := os.ReadFile(filepath.Join(p.dir(id), control.RecordFile))

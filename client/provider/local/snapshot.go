@@ -14,9 +14,10 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/agent-sandbox-go/abx/client/internal/launch"
+	"github.com/agent-sandbox-go/abx/client/internal/ids"
 	"github.com/agent-sandbox-go/abx/client/internal/localstate"
 	"github.com/agent-sandbox-go/abx/client/provider"
+	"github.com/agent-sandbox-go/abx/client/provider/internal/launch"
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/control"
 	"github.com/agent-sandbox-go/abx/contract/controlv1"
@@ -94,7 +95,7 @@ func (p *Provider) withSavedTree(ctx context.Context, id string, use func(source
 
 func (p *Provider) newSnapshotDir() (*os.File, error) {
 	for {
-		dir := p.snapshotDir(launch.NewID(""))
+		dir := p.snapshotDir(ids.New(""))
 		if err := os.MkdirAll(dir, 0o700); err != nil {
 			return nil, err
 		}
@@ -126,7 +127,7 @@ func (p *Provider) Snapshots(context.Context) iter.Seq2[provider.Snapshot, error
 
 // DeleteSnapshot deletes a snapshot. Sandboxes that started from it keep their files.
 func (p *Provider) DeleteSnapshot(ctx context.Context, id string) error {
-	if !launch.ValidID(id) {
+	if !ids.Valid(id) {
 		return noSnapshot(id)
 	}
 	switch err := os.Remove(p.manifestPath(id)); {
@@ -140,7 +141,7 @@ func (p *Provider) DeleteSnapshot(ctx context.Context, id string) error {
 
 // fromSnapshot holds a snapshot, and returns the image under it, which may be nil.
 func (p *Provider) fromSnapshot(b *blueprint, spec *provider.Spec) (*localstate.Image, error) {
-	if !launch.ValidID(spec.Snapshot) {
+	if !ids.Valid(spec.Snapshot) {
 		return nil, noSnapshot(spec.Snapshot)
 	}
 	held, err := localstate.Share(p.snapshotDir(spec.Snapshot))
@@ -187,7 +188,7 @@ func (p *Provider) Fork(ctx context.Context, id string, count int) ([]*provider.
 				fork := proto.CloneOf(source)
 				fork.SnapshotDir, fork.Launch.Token = dir, launch.NewToken()
 				var err error
-				if forks[i], err = p.start(starting, launch.NewID(""), fork); err != nil {
+				if forks[i], err = p.start(starting, ids.New(""), fork); err != nil {
 					fail(err)
 				}
 			})

@@ -6,7 +6,7 @@ import (
 	"net"
 	"time"
 
-	"github.com/agent-sandbox-go/abx/client/internal/launch"
+	"github.com/agent-sandbox-go/abx/client/internal/controlclient"
 	"github.com/agent-sandbox-go/abx/client/internal/localstate"
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
@@ -27,7 +27,7 @@ func (p *Provider) supervisor(id string) controlv1connect.SupervisorServiceClien
 }
 
 func supervisorAt(dial func(context.Context) (net.Conn, error)) controlv1connect.SupervisorServiceClient {
-	return controlv1connect.NewSupervisorServiceClient(launch.Control{Route: provider.Route{Dial: dial}}, socketURL)
+	return controlv1connect.NewSupervisorServiceClient(controlclient.Client{Route: provider.Route{Dial: dial}}, socketURL)
 }
 
 func (p *Provider) dialSupervisor(ctx context.Context, id string) (net.Conn, error) {
@@ -39,7 +39,7 @@ func (p *Provider) dialSupervisor(ctx context.Context, id string) (net.Conn, err
 
 // callError tells a sandbox that ended during a call from one that does not answer.
 func (p *Provider) callError(ctx context.Context, id string, err error) error {
-	err = launch.CallError(ctx, err)
+	err = controlclient.CallError(ctx, err)
 	for began := time.Now(); errors.Is(err, contract.ErrConnection) && time.Since(began) < dyingTime; {
 		if _, err := p.find(ctx, id); err != nil {
 			return err

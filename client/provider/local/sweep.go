@@ -11,8 +11,9 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/agent-sandbox-go/abx/client/internal/launch"
+	"github.com/agent-sandbox-go/abx/client/internal/ids"
 	"github.com/agent-sandbox-go/abx/client/internal/localstate"
+	"github.com/agent-sandbox-go/abx/client/internal/serverbin"
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/control"
 )
@@ -44,12 +45,12 @@ func (p *Provider) sweep(ctx context.Context, count int, spare string) {
 }
 
 func sample(dir string, count int) []string {
-	ids, _ := listIDs(dir)
-	if count = max(count, sweepSample); len(ids) <= count {
-		return ids
+	known, _ := listIDs(dir)
+	if count = max(count, sweepSample); len(known) <= count {
+		return known
 	}
-	first := rand.IntN(len(ids))
-	return slices.Concat(ids[first:], ids[:first])[:count]
+	first := rand.IntN(len(known))
+	return slices.Concat(known[first:], known[:first])[:count]
 }
 
 func listIDs(dir string) ([]string, error) {
@@ -57,13 +58,13 @@ func listIDs(dir string) ([]string, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, contract.ErrProvider.Errorf("read abx's state: %w", err)
 	}
-	var ids []string
+	var known []string
 	for _, entry := range entries {
-		if launch.ValidID(entry.Name()) {
-			ids = append(ids, entry.Name())
+		if ids.Valid(entry.Name()) {
+			known = append(known, entry.Name())
 		}
 	}
-	return ids, nil
+	return known, nil
 }
 
 // abandoned reports whether a sandbox's directory is there with no supervisor.
@@ -86,7 +87,7 @@ func probe(dir string) error {
 // remove has the server binary remove those of the directories that are not in use. It
 // alone knows what a sandbox leaves, cgroups included.
 func (p *Provider) remove(ctx context.Context, dirs ...string) error {
-	server, err := launch.FindServer(p.server)
+	server, err := serverbin.Find(p.server)
 	if err != nil {
 		return err
 	}

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/agent-sandbox-go/abx/client/internal/launch"
+	"github.com/agent-sandbox-go/abx/client/internal/controlclient"
 	"github.com/agent-sandbox-go/abx/client/internal/transport"
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
@@ -59,7 +59,7 @@ func (s *Service) link(ctx context.Context, id string) (*link, error) {
 	fresh.server.Proxy, fresh.ports.Proxy = nil, nil
 	fresh.ports.DialContext = func(ctx context.Context, _, address string) (net.Conn, error) {
 		port, _ := strconv.Atoi((&url.URL{Host: address}).Port())
-		return launch.Control{Route: handle.Server, Token: handle.Token}.Dial(ctx, port)
+		return controlclient.Client{Route: handle.Server, Token: handle.Token}.Dial(ctx, port)
 	}
 	l := s.links.get(id, fresh)
 	if l != fresh {

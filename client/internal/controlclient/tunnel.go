@@ -1,4 +1,4 @@
-package launch
+package controlclient
 
 import (
 	"bufio"
@@ -20,7 +20,7 @@ import (
 
 // Dial connects to a TCP port on the sandbox's loopback. The connection has a CloseWrite
 // method, and outlives ctx.
-func (c Control) Dial(ctx context.Context, port int) (net.Conn, error) {
+func (c Client) Dial(ctx context.Context, port int) (net.Conn, error) {
 	request, err := http.NewRequest(http.MethodGet, c.Route.URL+control.TunnelPath+strconv.Itoa(port), nil)
 	if err != nil {
 		return nil, contract.ErrConfig.Errorf("the server's URL: %w", err)
@@ -33,6 +33,7 @@ func (c Control) Dial(ctx context.Context, port int) (net.Conn, error) {
 		return nil, CallError(ctx, err)
 	}
 	if _, can := conn.(halfCloser); !can {
+		// This connection cannot close one direction, so ask for framing in which an empty chunk does.
 		request.Header.Set(control.TunnelChunksHeader, "1")
 	}
 	stop := context.AfterFunc(ctx, func() { conn.Close() })
@@ -47,8 +48,9 @@ func (c Control) Dial(ctx context.Context, port int) (net.Conn, error) {
 	return opened, nil
 }
 
-// connect does without http.Transport, whose upgraded body has no deadlines.
-func (c Control) connect(ctx context.Context, to *url.URL) (conn net.Conn, err error) {
+// connect opens the connection itself. http.Transport could upgrade one too, but it returns a
+// body without SetDeadline, and callers are promised a full net.Conn.
+func (c Client) connect(ctx context.Context, to *url.URL) (conn net.Conn, err error) {
 	if c.Route.Dial != nil {
 		conn, err = c.Route.Dial(ctx)
 	} else {
@@ -71,24 +73,26 @@ func upgrade(conn net.Conn, request *http.Request) (*tunnel, error) {
 	}
 	if response.StatusCode == http.StatusSwitchingProtocols {
 		ahead, err := reader.Peek(reader.Buffered())
-		return &tunnel{Conn: conn, ahead: ahead, chunks: response.Header.Get(control.TunnelChunksHeader) != ""}, err
+		chunks := response.Header.Get(control.TunnelChunksHeader) != ""
+		return &tunnel{Conn: conn, ahead: ahead, chunks: chunks}, err
 	}
 	kind := response.Header.Get(control.TunnelErrorHeader)
 	if kind == "" {
 		return nil, contract.ErrNotSupported.Errorf("the server answered a tunnel request with %q", response.Status).
 			Suggest("Ports can be reached only in a sandbox that a provider has started.")
 	}
-	body, _ := io.ReadAll(response.Body) // the kind says enough without it
+	body, _ := io.ReadAll(response.Body) // if the text is cut short, the error still has its kind
 	message, suggestion, _ := strings.Cut(strings.TrimSpace(string(body)), "\n")
 	return nil, contract.ErrorKind(kind).Errorf("%s", message).Suggest(suggestion)
 }
 
 type halfCloser interface{ CloseWrite() error }
 
+// tunnel is a connection to a port in a sandbox.
 type tunnel struct {
 	net.Conn
-	ahead  []byte // came with the reply
-	chunks bool
+	ahead  []byte // bytes from the port that were read together with the HTTP reply
+	chunks bool   // writes are framed as HTTP chunks
 }
 
 func (t *tunnel) Write(p []byte) (int, error) {

@@ -9,16 +9,15 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"path/filepath"
-	"runtime"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/agent-sandbox-go/abx/client/internal/launch"
+	"github.com/agent-sandbox-go/abx/client/internal/controlclient"
 	"github.com/agent-sandbox-go/abx/client/internal/testbed"
 	"github.com/agent-sandbox-go/abx/client/provider"
+	"github.com/agent-sandbox-go/abx/client/provider/internal/launch"
 	"github.com/agent-sandbox-go/abx/client/serverclient"
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/abxv1"
@@ -30,7 +29,7 @@ func TestMain(m *testing.M) { testbed.Main(m) }
 var check = testbed.Check
 
 // start runs the server unconfined, as a container provider does. wait returns its exit.
-func start(t *testing.T, spec provider.Spec) (server launch.Control, wait func() error) {
+func start(t *testing.T, spec provider.Spec) (server controlclient.Client, wait func() error) {
 	description, err := launch.Describe(spec)
 	check(t, err)
 	value, err := launch.EnvValue(description)
@@ -38,11 +37,12 @@ func start(t *testing.T, spec provider.Spec) (server launch.Control, wait func()
 	cmd := exec.CommandContext(t.Context(), os.Getenv("ABX_SERVER_BINARY"), "--host", "127.0.0.1", "--port", "0", "--pty-port", "-1")
 	cmd.Env, cmd.Dir = []string{control.LaunchEnv + "=" + value}, t.TempDir()
 	log, err := cmd.StderrPipe()
-	check(t, errors.Join(err, cmd.Start()))
+	check(t, err)
+	check(t, cmd.Start())
 	t.Cleanup(func() { _ = cmd.Wait() })
 	for lines := bufio.NewScanner(log); lines.Scan(); {
 		if _, after, found := strings.Cut(lines.Text(), "msg=listening address="); found {
-			return launch.Control{Route: provider.Route{URL: "http://" + strings.Fields(after)[0]}, Token: description.GetToken()}, cmd.Wait
+			return controlclient.Client{Route: provider.Route{URL: "http://" + strings.Fields(after)[0]}, Token: description.GetToken()}, cmd.Wait
 		}
 	}
 	t.Fatal("the server did not start")
@@ -64,7 +64,7 @@ func TestServerObeysItsDescription(t *testing.T) {
 		}
 	}
 
-	guest := launch.Control{Route: server.Route, Token: "guest"}
+	guest := controlclient.Client{Route: server.Route, Token: "guest"}
 	if _, err := guest.Dial(t.Context(), 1); !errors.Is(err, contract.ErrUnauthorized) || !errors.Is(guest.SetLifetime(t.Context(), time.Hour), contract.ErrUnauthorized) {
 		t.Errorf("the policy's token was let into the control service: %v", err)
 	}
@@ -106,50 +106,5 @@ func TestTunnel(t *testing.T) {
 	}
 	if _, err := server.Dial(t.Context(), 70000); !errors.Is(err, contract.ErrInvalidArgument) {
 		t.Errorf("no port at all: %v", err)
-	}
-}
-
-func TestFindServer(t *testing.T) {
-	built, dir := os.Getenv("ABX_SERVER_BINARY"), t.TempDir()
-	self, err := os.Executable()
-	check(t, err)
-	expect := func(named, want string) {
-		t.Helper()
-		if got, err := launch.FindServer(named); got != want || (want == "") != errors.Is(err, contract.ErrConfig) {
-			t.Errorf("found %q, want %q: %v", got, want, err)
-		}
-	}
-	t.Setenv("PATH", dir)
-	expect("", "")
-	check(t, os.Symlink(built, filepath.Join(dir, "abx-server")))
-	t.Setenv(control.EmbeddedEnv, "1") // inherited from another program
-	expect("", filepath.Join(dir, "abx-server"))
-	t.Setenv(control.EmbeddedEnv, strconv.Itoa(os.Getpid()))
-	expect("", self)
-	expect(built, built)
-	expect("/no/such/server", "")
-}
-
-func TestCheckStatic(t *testing.T) {
-	built, other := os.Getenv("ABX_SERVER_BINARY"), map[bool]string{true: "arm64", false: "amd64"}[runtime.GOARCH == "amd64"]
-	check(t, launch.CheckStatic(built, runtime.GOARCH))
-	for cause, err := range map[string]error{
-		"not built for " + other: launch.CheckStatic(built, other),
-		"not a Linux program":    launch.CheckStatic("launch.go", runtime.GOARCH),
-		"linked dynamically":     launch.CheckStatic(testbed.Need(t, "env"), runtime.GOARCH),
-	} {
-		if !errors.Is(err, contract.ErrConfig) || !strings.Contains(err.Error(), cause) {
-			t.Errorf("want %q, got %v", cause, err)
-		}
-	}
-}
-
-func TestADynamicServerGetsTheSimplestRemedy(t *testing.T) {
-	dir := t.TempDir()
-	check(t, os.Symlink(testbed.Need(t, "env"), dir+"/abx-server"))
-	t.Setenv("PATH", dir)
-	_, err := launch.FindServerFor("", dir, runtime.GOARCH)
-	if !errors.Is(err, contract.ErrConfig) || !strings.Contains(contract.AsError(err).Suggestion, "CGO_ENABLED=0") {
-		t.Errorf("got %v", err)
 	}
 }

@@ -1,38 +1,21 @@
-// Package launch is what the providers that run abx-server share: ids and tokens, the
-// launch description, the binary, and the calls of the control service.
+// Package launch writes the launch description: the message from which a new abx-server learns
+// its token, deadline, user, environment and policy.
 package launch
 
 import (
 	"cmp"
 	"crypto/rand"
-	"crypto/sha256"
 	"encoding/base64"
-	"encoding/hex"
 	"strings"
-	"time"
 
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/agent-sandbox-go/abx/client/internal/controlclient"
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/control"
 	"github.com/agent-sandbox-go/abx/contract/controlv1"
 )
-
-const idBytes = 8
-
-// NewID returns a random bare id or, given a retry key, always the same one. A provider
-// whose names are unique then gets a safe retry from the conflict.
-func NewID(retryKey string) string {
-	sum := sha256.Sum256([]byte(cmp.Or(retryKey, rand.Text())))
-	return hex.EncodeToString(sum[:idBytes])
-}
-
-// ValidID reports whether [NewID] could have returned id, which makes it safe in a path.
-func ValidID(id string) bool {
-	return len(id) == 2*idBytes && strings.Trim(id, "0123456789abcdef") == ""
-}
 
 // NewToken returns a secret of 130 random bits.
 func NewToken() string { return rand.Text() }
@@ -44,7 +27,7 @@ func Describe(spec provider.Spec) (*controlv1.Launch, error) {
 			return nil, contract.ErrEnvInvalid.Errorf("the variable %q has a malformed name, or a NUL in its value", name)
 		}
 	}
-	deadline, err := After(cmp.Or(spec.Lifetime, provider.DefaultLifetime))
+	deadline, err := controlclient.DeadlineAfter(cmp.Or(spec.Lifetime, provider.DefaultLifetime))
 	if err != nil {
 		return nil, err
 	}
@@ -52,14 +35,6 @@ func Describe(spec provider.Spec) (*controlv1.Launch, error) {
 		Version: control.Version, Release: contract.Version, Token: NewToken(), Deadline: deadline,
 		Env: spec.Env, User: spec.User, Workdir: spec.Workdir, Policy: spec.Policy,
 	}, nil
-}
-
-// After returns the deadline of a lifetime that starts now.
-func After(lifetime time.Duration) (*timestamppb.Timestamp, error) {
-	if lifetime <= 0 {
-		return nil, contract.ErrInvalidArgument.Errorf("the lifetime %v is not positive", lifetime)
-	}
-	return timestamppb.New(time.Now().Add(lifetime)), nil
 }
 
 // Marshal encodes a description, for a file or a socket.

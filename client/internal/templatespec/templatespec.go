@@ -1,4 +1,6 @@
-package launch
+// Package templatespec carries a template's settings to a sandbox: into the label of the image
+// that is built from it, and from that label or the template itself into a provider.Spec.
+package templatespec
 
 import (
 	"cmp"
@@ -13,7 +15,10 @@ import (
 	"github.com/agent-sandbox-go/abx/contract/control"
 )
 
-const labelVersion = 1
+const (
+	labelVersion   = 1
+	defaultBaseTag = "v0.0.49"
+)
 
 type label struct {
 	Version  int                `json:"version"`
@@ -26,14 +31,15 @@ func Label(t *template.Template) (string, error) {
 	return string(encoded), err
 }
 
-// TemplateOf returns the template in an image's labels, or nil if they have none.
-func TemplateOf(labels map[string]string) (*template.Template, error) {
+// FromLabels returns the template in an image's labels, or nil if they have none.
+func FromLabels(labels map[string]string) (*template.Template, error) {
 	text := labels[control.TemplateLabel]
 	if text == "" {
 		return nil, nil
 	}
 	var stored label
-	if err := json.Unmarshal([]byte(text), &stored); err != nil || stored.Version != labelVersion || stored.Template == nil {
+	err := json.Unmarshal([]byte(text), &stored)
+	if err != nil || stored.Version != labelVersion || stored.Template == nil {
 		return nil, contract.ErrTemplateParse.Errorf("the image's label %s is not a template of version %d", control.TemplateLabel, labelVersion).
 			Suggest("Build the template again with this release, or upgrade abx.")
 	}
@@ -44,36 +50,39 @@ func TemplateOf(labels map[string]string) (*template.Template, error) {
 // template is in the image's files and variables.
 func ApplyLabels(spec *provider.Spec, labels map[string]string) error {
 	if program := labels[control.ServerLabel]; program != "" {
-		spec.Env = under(spec.Env, map[string]string{control.ProgramEnv: program})
+		spec.Env = withDefaults(spec.Env, map[string]string{control.ProgramEnv: program})
 	}
-	t, err := TemplateOf(labels)
+	t, err := FromLabels(labels)
 	if t != nil {
-		ApplyTemplate(spec, t)
+		Apply(spec, t)
 	}
 	return err
 }
 
-// ApplyTemplate fills in what a spec leaves open, apart from the image and the policy.
-func ApplyTemplate(spec *provider.Spec, t *template.Template) {
-	spec.Env = under(spec.Env, TemplateEnv(t))
-	spec.User, spec.Workdir = cmp.Or(spec.User, t.User), cmp.Or(spec.Workdir, t.Workdir)
+// Apply fills in what a spec leaves open, apart from the image and the policy.
+func Apply(spec *provider.Spec, t *template.Template) {
+	spec.Env = withDefaults(spec.Env, Env(t))
+	spec.User = cmp.Or(spec.User, t.User)
+	spec.Workdir = cmp.Or(spec.Workdir, t.Workdir)
 	spec.Resources.CPUs = cmp.Or(spec.Resources.CPUs, float64(t.CPUs))
 	spec.Resources.MemoryMiB = cmp.Or(spec.Resources.MemoryMiB, int64(t.MemoryMiB))
 }
 
-// TemplateEnv returns a template's variables, and those that carry its commands to the server.
-func TemplateEnv(t *template.Template) map[string]string {
+// Env returns a template's variables, and those that carry its commands to the server.
+func Env(t *template.Template) map[string]string {
 	commands := map[string]string{control.StartEnv: t.StartCmd, control.ReadyEnv: t.ReadyCmd}
 	maps.DeleteFunc(commands, func(_, line string) bool { return line == "" })
-	return under(commands, t.Env)
+	return withDefaults(commands, t.Env)
 }
 
 // FillBase replaces <region> and <tag> in the name of a base image.
 func FillBase(base string, settings provider.Settings) string {
-	return strings.NewReplacer("<region>", settings(contract.ConfigRegion), "<tag>", cmp.Or(os.Getenv("ABX_BASE_IMAGE_TAG"), "v0.0.49")).Replace(base)
+	region := settings(contract.ConfigRegion)
+	tag := cmp.Or(os.Getenv("ABX_BASE_IMAGE_TAG"), defaultBaseTag)
+	return strings.NewReplacer("<region>", region, "<tag>", tag).Replace(base)
 }
 
-func under(env, defaults map[string]string) map[string]string {
+func withDefaults(env, defaults map[string]string) map[string]string {
 	all := map[string]string{}
 	maps.Copy(all, defaults)
 	maps.Copy(all, env)

@@ -1,4 +1,4 @@
-package launch
+package containers
 
 import (
 	"bytes"
@@ -20,6 +20,7 @@ func (l *LogTail) Write(p []byte) (int, error) {
 
 // StartError is the error for a server that ended before it was ready.
 func (l *LogTail) StartError() error {
-	return contract.ErrSandboxCreation.Errorf("the server ended before it was ready: %s", bytes.ToValidUTF8(bytes.TrimSpace(l.last), nil)).
+	log := bytes.ToValidUTF8(bytes.TrimSpace(l.last), nil)
+	return contract.ErrSandboxCreation.Errorf("the server ended before it was ready: %s", log).
 		Suggest("Mend what it names. If it names nothing, check the memory limit, and that it is an abx-server of release " + contract.Version + ".")
 }
