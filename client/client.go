@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"iter"
+	"log/slog"
 	"strings"
 	"sync"
 
@@ -39,11 +40,18 @@ type Options struct {
 	// Settings, if not nil, is asked for each configuration key before the
 	// environment and the user's files are. It returns "" to leave a key to them.
 	Settings provider.Settings
+	// Warn is told, when a sandbox is created, of what may leave it less protected than
+	// was meant: a rule of its policy that another endpoint gets around, or a key of its
+	// template or of the configuration that is ignored. Nil logs to [slog.Default].
+	Warn func(warning string)
 }
 
 // Client creates and finds sandboxes. It is safe for concurrent use, and needs no closing.
 type Client struct {
 	settings provider.Settings
+	// configuration is nil if the program brought its own provider, which the user's files do not configure.
+	configuration *config.Config
+	warn          func(string)
 	// name is the provider that creates and lists. If it was chosen, it is the only one.
 	name   string
 	chosen bool
@@ -62,6 +70,11 @@ func New(options Options) (*Client, error) {
 	c := &Client{settings: configuration.Get, name: name.Text, chosen: name.Layer == config.Override, providers: map[string]provider.Provider{}}
 	if p := options.Provider; p != nil {
 		c.name, c.chosen, c.providers[p.Name()] = p.Name(), true, p
+	} else {
+		c.configuration = configuration
+	}
+	if c.warn = options.Warn; c.warn == nil {
+		c.warn = func(warning string) { slog.Warn("abx: " + warning) }
 	}
 	return c, nil
 }

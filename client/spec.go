@@ -35,6 +35,12 @@ func (c *Client) complete(spec Spec) (Spec, error) {
 	case metadataBytes > maxMetadataBytes:
 		return spec, invalid("the metadata has %d bytes, and the limit is %d", metadataBytes, maxMetadataBytes)
 	}
+	if c.configuration != nil {
+		if err := c.configuration.CheckIsolation(); err != nil {
+			return spec, err
+		}
+		c.warnOf(c.configuration.Warnings)
+	}
 	if sources == 0 {
 		spec.Template = c.settings(contract.ConfigDefaultTemplate)
 	}
@@ -51,6 +57,7 @@ func (c *Client) complete(spec Spec) (Spec, error) {
 		if err != nil {
 			return spec, err
 		}
+		c.warnOf(document.Warnings())
 		if spec.Policy, err = document.MarshalJSON(); err != nil {
 			return spec, err
 		}
@@ -67,4 +74,10 @@ func (c *Client) complete(spec Spec) (Spec, error) {
 	}
 	spec.Lifetime = cmp.Or(spec.Lifetime, provider.DefaultLifetime)
 	return spec, nil
+}
+
+func (c *Client) warnOf(warnings []string) {
+	for _, warning := range warnings {
+		c.warn(warning)
+	}
 }

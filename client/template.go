@@ -26,6 +26,7 @@ func (c *Client) applyTemplate(spec *Spec) error {
 		return err
 	}
 	t := entry.Template
+	c.warnOf(t.Warnings)
 	isCloud, isFile := !slices.Contains(p.Features(), provider.FeatureImage), catalog.IsPath(strings.TrimSpace(spec.Template))
 	switch spec.Template = t.Name; {
 	case isCloud && isFile && !entry.Pushed:
@@ -51,6 +52,8 @@ func (c *Client) applyTemplate(spec *Spec) error {
 	// A built image has its policy in it.
 	if len(spec.Policy) == 0 && entry.Image == "" {
 		spec.Policy = t.Policy
+	} else if len(spec.Policy) == 0 {
+		c.warnOf(catalog.PolicyWarnings(t))
 	}
 	templatespec.Apply(spec, t)
 	return nil

@@ -16,6 +16,7 @@ import (
 	"github.com/agent-sandbox-go/abx/contract/control"
 	"github.com/agent-sandbox-go/abx/contract/policy"
 	"github.com/agent-sandbox-go/abx/server/internal/app"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/account"
 )
 
 const systemPolicyFile = "/etc/agent-sandbox/server-policy.json"
@@ -98,7 +99,20 @@ func (s *Server) config(from settings) (config app.Config, err error) {
 	if err == nil && s.launch != nil {
 		err = s.obeyLaunch(&config)
 	}
+	if err == nil && config.Policy != nil {
+		config.PolicyOptions.Homes = homes(config)
+	}
 	return config, err
+}
+
+// homes returns what ~ can mean to this server's callers.
+func homes(config app.Config) []string {
+	found := []string{config.ExtraEnv["HOME"], os.Getenv("HOME")}
+	// An unknown user has no home, and is refused when a command is to run as them.
+	if user, err := account.Lookup(config.User); err == nil {
+		found = append(found, user.Home)
+	}
+	return found
 }
 
 // loadPolicy uses the first source that is present. Sources are never merged.

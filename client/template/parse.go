@@ -4,16 +4,17 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
-	"maps"
 	"path"
 	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/agent-sandbox-go/abx/client/internal/mebibytes"
 	"github.com/agent-sandbox-go/abx/client/internal/yamlnode"
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/policy"
+	"github.com/agent-sandbox-go/abx/contract/typo"
 )
 
 type value = yamlnode.Value
@@ -21,7 +22,8 @@ type value = yamlnode.Value
 var capabilities = []string{"shell", "files", "code", "terminal", "ports"}
 
 // Parse reads the content of a template.yaml. An error is contract.ErrTemplateParse, and
-// gives the file, the line and the key. Unknown keys are ignored, so later files load.
+// gives the file, the line and the key. An unknown key is among the warnings, so later
+// files load, unless it is a near miss of a known one or looks like a restriction.
 func Parse(file string, data []byte) (*Template, error) {
 	if len(data) > maxFileBytes {
 		return nil, contract.ErrTemplateParse.Errorf("%s is larger than 1 MiB", file)
@@ -49,18 +51,16 @@ func Parse(file string, data []byte) (*Template, error) {
 		"ports":        func(v value) { t.Ports = yamlnode.List(v, func(v value) int { return v.Integer(1, 65535) }) },
 		"generation":   func(v value) { t.Generation = v.Integer(1, 2) },
 		"base":         func(v value) { t.Base = strings.TrimSpace(v.Text()) },
-		"env":          func(v value) { t.Env = readEnv(v) },
+		"env":          func(v value) { t.Env = t.readEnv(v) },
 		"user":         func(v value) { t.User = strings.TrimSpace(v.Text()) },
 		"workdir":      func(v value) { t.Workdir = readDirectory(v) },
 		"cpu_count":    func(v value) { t.CPUs = readCPUs(v) },
 		"memory_mb":    func(v value) { t.MemoryMiB = readMemory(v) },
-		"resources": func(v value) {
-			t.read(v, map[string]func(value){"cpu": func(v value) { cpus = readCPUs(v) }, "memory": func(v value) { memory = readMemory(v) }})
-		},
-		"server":    t.readPolicy,
-		"start_cmd": func(v value) { t.StartCmd = v.Text() },
-		"ready_cmd": func(v value) { t.ReadyCmd = v.Text() },
-		"smoke":     func(v value) { t.Smoke = yamlnode.List(v, t.readSmoke) },
+		"resources":    func(v value) { cpus, memory = t.readResources(v) },
+		"server":       func(v value) { t.readPolicy(v, data) },
+		"start_cmd":    func(v value) { t.StartCmd = v.Text() },
+		"ready_cmd":    func(v value) { t.ReadyCmd = v.Text() },
+		"smoke":        func(v value) { t.Smoke = yamlnode.List(v, t.readSmoke) },
 	}
 	if retired, ok := root.Get("custom_commands"); ok {
 		retired.Fail("is no longer read; put named commands in commands.py or commands.go")
@@ -75,28 +75,33 @@ func Parse(file string, data []byte) (*Template, error) {
 	return t, nil
 }
 
-// read refuses a known key in another spelling, which would else be ignored: a policy
-// under "Server" must not leave a sandbox open.
-func (t *Template) read(v value, readers map[string]func(value)) {
-	fold := strings.NewReplacer("_", "", "-", "", " ", "", "\u00a0", "", "\ufeff", "")
-	v.Entries(func(key string, v value) {
-		if read := readers[key]; read != nil {
-			read(v)
-			return
-		}
-		for _, known := range slices.Sorted(maps.Keys(readers)) {
-			if strings.EqualFold(fold.Replace(key), fold.Replace(known)) {
-				v.Fail("write this key as %s", known)
-			}
-		}
-		if slices.Contains([]string{"system_packages", "python_packages", "node_packages", "commands", "copy_files"}, key) {
-			t.Warnings = append(t.Warnings, v.Place()+" is ignored: only the Dockerfile makes the image")
-		}
-	})
+func readCPUs(v value) int { return v.Integer(1, 4096) }
+
+func readMemory(v value) int {
+	const least, most = 4, 1 << 30
+	if v.Node.ShortTag() != "!!str" {
+		return v.Integer(least, most)
+	}
+	size, err := mebibytes.Parse(v.Text())
+	if err != nil || size < least || size > most {
+		v.Fail("must be from %d to %d MiB, as a number or a size such as 512M or 1.5G, and not %q", least, most, v.Node.Value)
+	}
+	return int(size)
 }
 
-func readCPUs(v value) int   { return v.Integer(1, 4096) }
-func readMemory(v value) int { return v.Integer(4, 1<<30) }
+func (t *Template) readResources(v value) (cpus, memory int) {
+	inBraces := v.Node.Style&yaml.FlowStyle != 0
+	v.AllEntries(func(_ string, v value) {
+		if inBraces && v.IsNull() && v.Node.Value == "" {
+			v.Fail("has no value; write {cpu: 1, memory: 512}, or remove the key")
+		}
+	})
+	t.read(v, map[string]func(value){
+		"cpu":    func(v value) { cpus = readCPUs(v) },
+		"memory": func(v value) { memory = readMemory(v) },
+	})
+	return cpus, memory
+}
 
 func readAliases(v value) []string {
 	if v.Node.Kind == yaml.ScalarNode {
@@ -121,12 +126,19 @@ func readDirectory(v value) string {
 	return dir
 }
 
-func readEnv(v value) map[string]string {
+func (t *Template) readEnv(v value) map[string]string {
 	env := map[string]string{}
 	v.Entries(func(name string, v value) {
 		const letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_"
-		if env[name] = v.Text(); name == "" || strings.Trim(name, letters+"0123456789.-") != "" || strings.ContainsRune(env[name], 0) {
+		if env[name] = v.Scalar(); name == "" || strings.Trim(name, letters+"0123456789.-") != "" || strings.ContainsRune(env[name], 0) {
 			v.Fail("a variable's name has only letters, digits, _, . and -, and its value no NUL")
+		}
+		// A line that is indented by mistake after env becomes a variable.
+		if slices.Contains([]string{"cpu_count", "memory_mb", "user", "workdir", "base"}, name) {
+			if v.Node.ShortTag() != "!!str" {
+				v.Fail("this sets a variable, and no limit; remove its indent, or put the value in quotes")
+			}
+			t.Warnings = append(t.Warnings, v.Place()+" sets a variable; if you meant the template's key, remove its indent")
 		}
 	})
 	return env
@@ -159,11 +171,12 @@ func readObject(v value) (object map[string]any) {
 	return object
 }
 
-func (t *Template) readPolicy(v value) {
+func (t *Template) readPolicy(v value, source []byte) {
 	if v.Node.Kind != yaml.MappingNode {
-		v.Fail("must be a map")
+		v.Fail("must be a map, such as {preset: locked}")
 		return
 	}
+	checkLayout(v, strings.Split(string(source), "\n"))
 	text, err := yaml.Marshal(v.Node)
 	var document *policy.Document
 	if err == nil {
@@ -179,5 +192,27 @@ func (t *Template) readPolicy(v value) {
 		v.Fail("%s", problem.Problem)
 	} else if err != nil {
 		v.Fail("%s", contract.AsError(err).Message)
+	}
+}
+
+// checkLayout refuses the slips that show only in how a policy is laid out. The policy's own
+// reader would miss them, since it gets the block encoded anew.
+func checkLayout(v value, lines []string) {
+	switch v.Node.Kind {
+	case yaml.MappingNode:
+		v.AllEntries(func(key string, child value) {
+			if child.IsNull() && child.Node.Value == "" && v.Node.Style&yaml.FlowStyle != 0 {
+				child.Fail("has no value; write `%s: VALUE`, or remove the key", key)
+			}
+			checkLayout(child, lines)
+		})
+	case yaml.SequenceNode:
+		yamlnode.List(v, func(item value) value {
+			if item.Node.Style == 0 && item.Node.Line <= len(lines) && typo.JoinsItems(item.Node.Value, lines[item.Node.Line-1]) {
+				item.Fail("%q has taken in the next entry; indent every - of the list alike", item.Node.Value)
+			}
+			checkLayout(item, lines)
+			return item
+		})
 	}
 }

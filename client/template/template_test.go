@@ -63,7 +63,7 @@ func TestEveryKey(t *testing.T) {
 func TestRefusals(t *testing.T) {
 	for text, want := range map[string]string{
 		"":                                             "t.yaml is empty",
-		"```yaml\nname: a":                             "fence on line 1",
+		"```yaml\nname: a":                             "Line 1 starts a Markdown fence",
 		"name: a\nenv:\n\tA: b":                        "Line 3 is indented with a tab",
 		"name:\u00a0a\nuser: b":                        "Line 1 has a no-break space",
 		"- a":                                          "t.yaml:1: must be a map",
@@ -73,9 +73,9 @@ func TestRefusals(t *testing.T) {
 		"name: a\n---\nname: b":                        "second document",
 		"name: a\ncustom_commands:":                    "t.yaml:2: custom_commands",
 		"name: a\nspecVersion: 1":                      "nested `specVersion: 1` format",
-		"name: a\nenv:\n  PORT: 80":                    `t.yaml:3: env.PORT: must be a string: write "80"`,
+		"name: a\nenv:\n  PORT: [80]":                  `t.yaml:3: env.PORT: must be a string`,
 		"name: a\nports: [80, '81']":                   "t.yaml:2: ports.1: must be an integer",
-		"name: a\nresources: {memory: 2G}":             "resources.memory",
+		"name: a\nresources: {memory: 2 gigs}":         "resources.memory",
 		"name: a\ncapabilities: [shell, gpu]":          `capabilities.1: "gpu"`,
 		"name: a\ngeneration: 3":                       "from 1 to 2",
 		"name: a\nworkdir: app":                        "absolute",

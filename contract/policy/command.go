@@ -32,6 +32,8 @@ func (r *Rule) CheckCommand(program Program, args []string) (pathArgs []int, err
 	expanded := expandFlags(args)
 	for _, pattern := range r.Params.DenyCommands {
 		words, _ := splitPattern(pattern)
+		// The arguments have their flags apart, so "rm -rf" as it stands would never match.
+		words = append(words[:1:1], expandFlags(words[1:])...)
 		if _, ok := matchCommand(words, program.Names, expanded); ok {
 			return nil, contract.ErrCommandNotAllowed.Errorf("the command %q matches a deny_commands pattern", program.Names[0])
 		}

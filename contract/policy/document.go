@@ -3,14 +3,17 @@ package policy
 import (
 	"encoding/hex"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"path"
+	"reflect"
 	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/contract/typo"
 )
 
 // Document is a policy that [Parse] has checked. The zero value is the empty policy.
@@ -69,7 +72,7 @@ func Parse(data []byte) (*Document, error) {
 		return nil, contract.ErrPolicyInvalid.Errorf("policy: %w", err)
 	}
 	var b body
-	v := value{reading: &reading{}, node: root}
+	v := value{reading: &reading{lines: strings.Split(string(data), "\n")}, node: root}
 	v.fields(map[string]func(value){
 		"version": func(v value) {
 			if v.integer() != 1 {
@@ -98,9 +101,9 @@ func (d *Document) MarshalJSON() ([]byte, error) {
 }
 
 func (v value) directory() string {
-	dir := v.text()
+	dir := v.entry()
 	if !path.IsAbs(dir) || strings.ContainsRune(dir, 0) {
-		v.fail("must be an absolute path")
+		v.fail("must be an absolute path, such as /home/user/work")
 	}
 	return path.Clean(dir)
 }
@@ -121,10 +124,7 @@ func (v value) groups() map[contract.Group]bool {
 		}
 		return groups
 	}
-	v.entries(func(name string, v value) {
-		if !slices.Contains(groupNames(), name) {
-			v.fail("%s", unknown("group", name, groupNames()))
-		}
+	v.entries(among("group", groupNames()), func(name string, v value) {
 		groups[contract.Group(name)] = v.boolean()
 		if on, set := groups[contract.GroupCore]; set && !on {
 			v.fail("the core group cannot be turned off")
@@ -135,24 +135,66 @@ func (v value) groups() map[contract.Group]bool {
 
 func (v value) selections() selections {
 	all := selections{}
-	v.entries(func(selector string, v value) {
+	v.entries(checkSelector, func(selector string, v value) {
 		var exact *contract.Endpoint
-		if group, ok := strings.CutPrefix(selector, groupPrefix); ok {
-			if !slices.Contains(groupNames(), group) {
-				v.fail("%s", unknown("group", group, groupNames()))
-			}
-		} else if endpoint, ok := contract.LookupEndpoint(contract.EndpointID(selector)); ok {
+		if endpoint, ok := contract.LookupEndpoint(contract.EndpointID(selector)); ok {
 			exact = &endpoint
-		} else if !isGlob(selector) {
-			var ids []string
-			for _, endpoint := range contract.Endpoints() {
-				ids = append(ids, string(endpoint.ID))
-			}
-			v.fail("%s", unknown("endpoint", selector, ids))
 		}
-		all = append(all, selection{selector, v.patch(exact)})
+		rule := v.patch(exact)
+		// A glob may turn on endpoints of a later release, but a restriction must bind something.
+		if isGlob(selector) && !matchesEndpoint(selector) && !reflect.DeepEqual(rule, &patch{Enabled: new(true)}) {
+			v.fail("%s", idleGlob(selector))
+		}
+		all = append(all, selection{selector, rule})
 	})
 	return all
+}
+
+func endpointIDs() []string {
+	var ids []string
+	for _, endpoint := range contract.Endpoints() {
+		ids = append(ids, string(endpoint.ID))
+	}
+	return ids
+}
+
+func checkSelector(selector string) (problem string) {
+	if group, ok := strings.CutPrefix(selector, groupPrefix); ok {
+		return among("group", groupNames())(group)
+	}
+	if isGlob(selector) && !strings.ContainsAny(selector, ":\u00a0") {
+		return ""
+	}
+	if slices.Contains(groupNames(), selector) {
+		return fmt.Sprintf("%q is a group; write %q", selector, groupPrefix+selector)
+	}
+	return among("endpoint", endpointIDs())(selector)
+}
+
+func matchesEndpoint(glob string) bool {
+	return slices.ContainsFunc(endpointIDs(), func(id string) bool { return Glob(glob, id) })
+}
+
+// idleGlob describes a glob that matches no endpoint, with the nearest one that does.
+func idleGlob(glob string) string {
+	const problem = "matches no endpoint; "
+	if cure := typo.InKey(glob); cure != "" {
+		return problem + cure
+	}
+	var globs []string
+	for _, id := range endpointIDs() {
+		if first, _, ok := strings.Cut(id, "_"); ok {
+			globs = append(globs, first+"_*")
+		}
+	}
+	nearest := typo.Nearest(glob, globs)
+	if group := typo.Nearest(strings.Trim(glob, "*"), groupNames()); nearest == "" && group != "" {
+		nearest = groupPrefix + group
+	}
+	if nearest == "" {
+		return problem + "`abx-server check-config` lists them"
+	}
+	return fmt.Sprintf(problem+"did you mean %q?", nearest)
 }
 
 func (v value) auth() *auth {

@@ -8,9 +8,9 @@ import (
 )
 
 // Lint returns warnings about rules that protect less than they seem to. Each
-// begins with its number, L1 to L4.
+// begins with its number, L1 to L4, L6 or L7.
 func (p *Policy) Lint() []string {
-	var warnings []string
+	warnings := p.reachWarnings()
 	warn := func(format string, args ...any) { warnings = append(warnings, fmt.Sprintf(format, args...)) }
 
 	var identities []Identity
@@ -51,7 +51,7 @@ func (p *Policy) Lint() []string {
 		if slices.Contains(rule.Paths.Allow, "/") {
 			warn("L2: paths.allow of %s holds /, which allows every path", endpoint.ID)
 		}
-		if overwrite := rule.Params.Overwrite; overwrite != nil && !*overwrite && len(rule.Paths.Allow) == 0 {
+		if forbidsOverwrite(rule) && len(rule.Paths.Allow) == 0 {
 			warn("L4: %s may not overwrite, but may create files anywhere in the base directory; set paths.allow", endpoint.ID)
 		}
 	}

@@ -7,11 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/agent-sandbox-go/abx/contract/typo"
 )
 
 const (
@@ -41,6 +43,7 @@ func (e *KeyError) Error() string {
 type reading struct {
 	problem *KeyError
 	values  int
+	lines   []string // of the document
 }
 
 // value is a place in the document.
@@ -67,7 +70,9 @@ func readRoot(data []byte) (*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return cmp.Or(root, &yaml.Node{Kind: yaml.MappingNode}), nil
 		case err != nil:
-			return nil, fmt.Errorf("neither JSON nor YAML: %s%s", strings.TrimPrefix(err.Error(), "yaml: "), likelyCause(data))
+			line, cure := typo.InYAML(data, err)
+			problem := regexp.MustCompile(`^yaml: (line \d+: )?`).ReplaceAllString(err.Error(), "")
+			return nil, fmt.Errorf("line %d: neither JSON nor YAML: %s. %s", line, problem, strings.TrimSuffix(cure, "."))
 		case root == nil:
 			root = document.Content[0]
 		case document.Content[0].ShortTag() != "!!null":
@@ -75,22 +80,6 @@ func readRoot(data []byte) (*yaml.Node, error) {
 			return nil, fmt.Errorf("line %d: a second document begins, and a policy is one", document.Line)
 		}
 	}
-}
-
-// likelyCause names a common slip, which the parser's own message does not.
-func likelyCause(data []byte) string {
-	text := "\n" + string(data)
-	switch {
-	case strings.Contains(text, "\u00a0"):
-		return "; it holds a no-break space"
-	case strings.Contains(text, "\n```"):
-		return "; remove the ``` lines"
-	case strings.Contains(strings.NewReplacer(" ", "", "\t", "").Replace(text), "\n//"):
-		return "; a comment starts with #"
-	case strings.Contains(text, "\n\t"):
-		return "; YAML is indented with spaces, not tabs"
-	}
-	return ""
 }
 
 // jsonReader turns valid JSON into YAML nodes.
@@ -142,47 +131,62 @@ func (v value) child(key string, node *yaml.Node) value {
 
 func (v value) isNull() bool { return v.node.ShortTag() == "!!null" }
 
-// entries visits a map in document order. A key whose value is null is absent.
-func (v value) entries(visit func(key string, v value)) {
+// entries visits a map in document order. checkKey returns what is wrong with a key, or "".
+// A key whose value is null is checked, and then counts as absent.
+func (v value) entries(checkKey func(key string) string, visit func(key string, v value)) {
 	if v.node.Kind != yaml.MappingNode {
-		v.fail("must be a map")
+		v.fail("%s", strings.TrimSuffix("must be a map; "+typo.InKey(v.node.Value), "; "))
 		return
 	}
 	seen := map[string]bool{}
 	for i := 0; i+1 < len(v.node.Content) && v.problem == nil; i += 2 {
 		key := v.node.Content[i].Value
-		if seen[key] {
-			v.child(key, v.node.Content[i]).fail("appears twice; merge the two")
-		}
-		seen[key] = true
-		if child := v.child(key, v.node.Content[i+1]); !child.isNull() {
-			if child.node.Kind != yaml.ScalarNode {
-				// Problems with a block belong on its key's line.
-				block := *child.node
-				block.Line = v.node.Content[i].Line
-				child.node = &block
+		atKey := value{v.reading, v.node.Content[i], append(slices.Clip(v.path), key)}
+		child := v.child(key, v.node.Content[i+1])
+		switch problem := checkKey(key); {
+		case seen[key]:
+			atKey.fail("appears twice; merge the two")
+		case problem != "":
+			if name, _, joined := strings.Cut(key, ":"); joined && name+":" != groupPrefix {
+				atKey.path[len(v.path)] = name // what follows the colon may be a secret
 			}
+			atKey.fail("%s", problem)
+		case child.isNull() && child.node.Value == "" && v.node.Style&yaml.FlowStyle != 0:
+			atKey.fail("has no value; write `%s: VALUE`, or remove the key", key)
+		case child.isNull():
+		case child.node.Kind == yaml.ScalarNode:
+			visit(key, child)
+		default:
+			// Problems with a block belong on its key's line.
+			block := *child.node
+			block.Line = atKey.node.Line
+			child.node = &block
 			visit(key, child)
 		}
+		seen[key] = true
+	}
+}
+
+// among returns a check for entries, which takes only the keys that are listed.
+func among(what string, keys []string) func(key string) string {
+	return func(key string) string {
+		if slices.Contains(keys, key) {
+			return ""
+		}
+		return unknown(what, key, keys)
 	}
 }
 
 // fields visits a map whose keys are fixed.
 func (v value) fields(known map[string]func(value)) {
-	v.entries(func(key string, child value) {
-		if read := known[key]; read != nil {
-			read(child)
-		} else {
-			child.fail("%s", unknown("key", key, slices.Sorted(maps.Keys(known))))
-		}
-	})
+	v.entries(among("key", sortedKeys(known)), func(key string, child value) { known[key](child) })
 }
 
 // list reads each item. Its result is never nil, since nil means unset.
 func list[T any](v value, read func(value) T) []T {
 	items := []T{}
 	if v.node.Kind != yaml.SequenceNode {
-		v.fail("must be a list")
+		v.fail("must be a list, such as [a, b]")
 		return items
 	}
 	for i := 0; i < len(v.node.Content) && v.problem == nil; i++ {
@@ -223,38 +227,16 @@ func (v value) oneOf(what string, choices ...string) string {
 	return text
 }
 
-// unknown describes a wrong name, with the nearest right one.
+// unknown describes a wrong name, with the likely slip or the nearest right name.
 func unknown(what, name string, choices []string) string {
-	best, bestDistance := "", len(name)/3+2
-	for _, choice := range choices {
-		if d := distance(strings.ToLower(strings.TrimSpace(name[:min(len(name), 100)])), choice); d < bestDistance {
-			best, bestDistance = choice, d
-		}
+	if cure := typo.InKey(name); cure != "" {
+		return fmt.Sprintf("unknown %s; %s", what, cure)
 	}
-	switch {
-	case best != "":
-		return fmt.Sprintf("unknown %s %q; did you mean %q?", what, name, best)
-	case len(choices) > 20:
+	if nearest := typo.Nearest(name, choices); nearest != "" {
+		return fmt.Sprintf("unknown %s %q; did you mean %q?", what, name, nearest)
+	}
+	if len(choices) > 20 {
 		return fmt.Sprintf("unknown %s %q; `abx-server check-config` lists them", what, name)
 	}
 	return fmt.Sprintf("unknown %s %q; use one of %s", what, name, strings.Join(choices, ", "))
-}
-
-// distance is the number of single-byte edits between a and b.
-func distance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0]++
-		for j := range len(b) {
-			if a[i] != b[j] {
-				diagonal++
-			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
 }

@@ -62,7 +62,7 @@ func (v value) paths() *pathsPatch {
 	p := &pathsPatch{}
 	v.fields(map[string]func(value){
 		"allow":     func(v value) { p.Allow = list(v, value.directory) },
-		"deny":      func(v value) { p.Deny = list(v, value.text) },
+		"deny":      func(v value) { p.Deny = list(v, value.deniedPath) },
 		"read_only": func(v value) { p.ReadOnly = new(v.boolean()) },
 		"symlinks":  func(v value) { p.Symlinks = v.oneOf("symlink mode", "within", "never") },
 	})
@@ -78,11 +78,9 @@ func (v value) limits(exact *contract.Endpoint) map[string]float64 {
 	}
 	slices.Sort(known)
 	limits := map[string]float64{}
-	v.entries(func(key string, v value) {
+	v.entries(among("limit", slices.Compact(known)), func(key string, v value) {
 		var n float64
 		switch {
-		case !slices.Contains(known, key):
-			v.fail("%s", unknown("limit", key, slices.Compact(known)))
 		case exact != nil && !takesLimit(exact, key):
 			v.fail("%s does not take this limit", exact.ID)
 		case strings.HasSuffix(key, "_bytes"):
@@ -117,23 +115,14 @@ func (v value) size() float64 {
 func (v value) params(exact *contract.Endpoint) Params {
 	var params Params
 	fields := params.fields()
-	v.entries(func(key string, v value) {
+	v.entries(among("param", sortedKeys(fields)), func(key string, v value) {
 		switch field := fields[key].(type) {
 		case **bool:
 			*field = new(v.boolean())
 		case *[]int:
 			*field = list(v, value.integer)
 		case *[]string:
-			*field = list(v, func(v value) string {
-				if strings.HasSuffix(key, "_commands") {
-					if _, err := splitPattern(v.text()); err != nil {
-						v.fail("%v", err)
-					}
-				}
-				return v.text()
-			})
-		default:
-			v.fail("%s", unknown("param", key, sortedKeys(fields)))
+			*field = list(v, func(v value) string { return v.paramEntry(key) })
 		}
 		if exact != nil && !slices.Contains(exact.Params, key) {
 			v.fail("%s does not take this param", exact.ID)

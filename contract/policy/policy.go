@@ -28,6 +28,9 @@ type Options struct {
 	// Getenv reads the variables that token_env names. Nil leaves them unread,
 	// which is enough to look at the rules.
 	Getenv func(string) string
+	// Homes are the directories that ~ stands for in a deny pattern, beside /root
+	// and those under /home.
+	Homes []string
 }
 
 // Policy is a document's meaning for every endpoint. It must not be changed,
@@ -46,6 +49,7 @@ type Policy struct {
 	SecretVariables []string
 
 	rules          map[contract.EndpointID]*Rule
+	layers         []layer
 	tokens         []token
 	anonymous      Identity
 	allowAnonymous bool
@@ -95,9 +99,11 @@ func Compile(document *Document, options Options) (*Policy, error) {
 		}
 	}
 	sortLayers(layers)
-	p.rules = map[contract.EndpointID]*Rule{}
+	p.layers, p.rules = layers, map[contract.EndpointID]*Rule{}
 	for _, endpoint := range contract.Endpoints() {
-		p.rules[endpoint.ID] = ruleFor(&endpoint, layers)
+		rule := ruleFor(&endpoint, layers)
+		rule.Paths.Deny = withHomes(rule.Paths.Deny, options.Homes)
+		p.rules[endpoint.ID] = rule
 	}
 
 	b.Version = 1

@@ -190,9 +190,9 @@ func TestTokens(t *testing.T) {
 func TestLint(t *testing.T) {
 	for document, want := range map[string][]string{
 		`{}`: nil,
-		`endpoints: {upload: {paths: {allow: [/]}}}`:                                                {"L1", "L2"},
-		`{groups: {process: false}, endpoints: {upload: {paths: {deny: [x]}}}}`:                     nil,
-		`endpoints: {upload: {params: {overwrite: false}}}`:                                         {"L4"},
+		`endpoints: {upload: {paths: {allow: [/]}}}`:                                                {"L1", "L2", "L6"},
+		`{groups: {process: false}, endpoints: {upload: {paths: {deny: [x]}}}}`:                     {"L6"},
+		`endpoints: {upload: {params: {overwrite: false}}}`:                                         {"L4", "L6"},
 		`auth: {tokens: [{id: a, token_env: A, scopes: ["*"]}, {id: b, token_env: B, scopes: []}]}`: {"L3"},
 	} {
 		var got []string

@@ -1,7 +1,9 @@
 package policy
 
 import (
+	"net/url"
 	"path"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -72,6 +74,12 @@ func (p *Params) fields() map[string]any {
 	}
 }
 
+// names lists the params that are set.
+func (p *Params) names() []string {
+	fields := p.fields()
+	return slices.DeleteFunc(sortedKeys(fields), func(name string) bool { return reflect.ValueOf(fields[name]).Elem().IsNil() })
+}
+
 // Denies reports whether a deny pattern matches the clean absolute path or one
 // of its ancestors. /proc, /sys and /dev are always denied.
 func (p Paths) Denies(name string) bool {
@@ -108,7 +116,12 @@ func (r *Rule) CheckExtension(name string) error {
 			return strings.EqualFold(strings.TrimPrefix(listed, "."), strings.TrimPrefix(extension, "."))
 		})
 	}
-	if has(r.Params.DenyExtensions) || len(r.Params.AllowExtensions) > 0 && !has(r.Params.AllowExtensions) {
+	// A denied extension may have several parts, as .tar.gz has.
+	hasLong := slices.ContainsFunc(r.Params.DenyExtensions, func(listed string) bool {
+		listed = strings.TrimPrefix(listed, ".")
+		return strings.Contains(listed, ".") && strings.HasSuffix(strings.ToLower(name), "."+strings.ToLower(listed))
+	})
+	if hasLong || has(r.Params.DenyExtensions) || len(r.Params.AllowExtensions) > 0 && !has(r.Params.AllowExtensions) {
 		return contract.ErrExtensionNotAllowed.Errorf("files with the extension %q are not allowed", extension)
 	}
 	return nil
@@ -116,11 +129,34 @@ func (r *Rule) CheckExtension(name string) error {
 
 // AllowsVariable applies allow_vars, deny_vars and env_deny to a variable's name.
 func (r *Rule) AllowsVariable(name string) bool {
-	return !slices.Contains(r.Params.EnvDeny, name) && admits(r.Params.AllowVars, r.Params.DenyVars, name)
+	return !slices.Contains(r.Params.EnvDeny, name) && !anyGlob(r.Params.EnvDeny, name) && admits(r.Params.AllowVars, r.Params.DenyVars, name)
 }
 
-// AllowsURL applies url_allow and url_deny.
-func (r *Rule) AllowsURL(url string) bool { return admits(r.Params.URLAllow, r.Params.URLDeny, url) }
+// AllowsURL applies url_allow and url_deny. A pattern that denies may also leave out the
+// scheme, or name only the host.
+func (r *Rule) AllowsURL(url string) bool {
+	for _, form := range shortForms(url) {
+		if slices.ContainsFunc(r.Params.URLDeny, func(pattern string) bool { return Glob(strings.ToLower(pattern), form) }) {
+			return false
+		}
+	}
+	return admits(r.Params.URLAllow, r.Params.URLDeny, url)
+}
+
+// shortForms returns the ways in which people name a URL's site, with the host in lower case.
+func shortForms(address string) []string {
+	parsed, err := url.Parse(address)
+	if err != nil || parsed.Host == "" {
+		return nil
+	}
+	var forms []string
+	for _, host := range []string{parsed.Host, parsed.Hostname()} {
+		for _, site := range []string{strings.ToLower(host), parsed.Scheme + "://" + strings.ToLower(host)} {
+			forms = append(forms, site, site+parsed.RequestURI())
+		}
+	}
+	return forms
+}
 
 func admits(allow, deny []string, text string) bool {
 	return !anyGlob(deny, text) && (len(allow) == 0 || anyGlob(allow, text))

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"github.com/spf13/cobra"
 
@@ -27,6 +28,7 @@ type app struct {
 	// configErr is kept for the commands that need the configuration, so that `abx config` can still mend it.
 	configErr error
 	log       *slog.Logger
+	warned    sync.Map
 }
 
 var logLevels = map[string]slog.Level{
@@ -58,11 +60,16 @@ func (a *app) prepare(command *cobra.Command, _ []string) error {
 	level := logLevels[a.config.Get(contract.ConfigLogLevel)]
 	a.log = slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: level}))
 	for _, warning := range a.config.Warnings {
-		if level <= slog.LevelWarn {
-			a.note("warning: %s", warning)
-		}
+		a.warn(warning)
 	}
 	return nil
+}
+
+// warn prints a warning once, however many sandboxes it applies to.
+func (a *app) warn(warning string) {
+	if _, repeated := a.warned.LoadOrStore(warning, true); !repeated && a.log.Enabled(context.Background(), slog.LevelWarn) {
+		a.note("warning: %s", warning)
+	}
 }
 
 func (a *app) client() (*client.Client, error) {
@@ -71,7 +78,7 @@ func (a *app) client() (*client.Client, error) {
 	}
 	provider := a.config.Value(contract.ConfigProvider)
 	a.log.Debug("configured", "provider", provider.Text, "from", provider.Layer, "home", a.config.Get(contract.ConfigHome))
-	return client.New(client.Options{Settings: func(key string) string {
+	return client.New(client.Options{Warn: a.warn, Settings: func(key string) string {
 		// Only --provider rules out the ids of other providers.
 		if key == contract.ConfigProvider && provider.Layer != config.Override {
 			return ""
@@ -87,18 +94,23 @@ func (a *app) onSandbox(command *cobra.Command, do func(ctx context.Context, sb 
 	}
 	command.ValidArgsFunction = a.completeID
 	command.RunE = func(command *cobra.Command, args []string) error {
-		c, err := a.client()
-		if err != nil {
-			return err
-		}
-		sb, err := c.Connect(command.Context(), args[0])
-		if err != nil {
-			return err
-		}
-		defer sb.Close()
-		return do(command.Context(), sb, args[1:])
+		return a.inSandbox(command.Context(), args[0], func(ctx context.Context, sb *client.Sandbox) error { return do(ctx, sb, args[1:]) })
 	}
 	return command
+}
+
+// inSandbox connects to a sandbox for as long as do runs.
+func (a *app) inSandbox(ctx context.Context, id string, do func(context.Context, *client.Sandbox) error) error {
+	c, err := a.client()
+	if err != nil {
+		return err
+	}
+	sb, err := c.Connect(ctx, id)
+	if err != nil {
+		return err
+	}
+	defer sb.Close()
+	return do(ctx, sb)
 }
 
 func (a *app) completeID(command *cobra.Command, args []string, prefix string) ([]cobra.Completion, cobra.ShellCompDirective) {

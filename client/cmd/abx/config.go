@@ -89,7 +89,7 @@ func (a *app) checkKey(key string) error {
 		return nil
 	}
 	folded := strings.ToLower(key[:min(len(key), maxKeyBytes)])
-	if owner, _, ok := strings.Cut(folded, "."); ok && !slices.Contains(provider.Names(), owner) {
+	if owner, _, ok := strings.Cut(folded, "."); ok && !slices.Contains(provider.Names(), owner) && config.NearestProvider(owner) == "" {
 		a.note("warning: abx has no provider named %q", owner)
 		return nil
 	}
@@ -110,6 +110,12 @@ func (a *app) readValue(key string) ([]byte, error) {
 }
 
 func (a *app) store(key, value string) error {
+	if name := strings.ToLower(strings.TrimSpace(value)); key == contract.ConfigProvider && name != "" && !slices.Contains(provider.Names(), name) {
+		if meant := config.NearestProvider(name); meant != "" {
+			return contract.ErrConfig.Errorf("there is no provider %q; did you mean %q?", name, meant).Suggest("Run `abx config set provider " + meant + "`.")
+		}
+		a.note("warning: abx has no provider named %q, only %s", name, strings.Join(provider.Names(), ", "))
+	}
 	file, err := a.config.Set(key, value)
 	if err != nil {
 		return err

@@ -12,6 +12,7 @@ import (
 	"github.com/agent-sandbox-go/abx/client"
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/contract/policy"
 )
 
 func (a *app) createCommand() *cobra.Command {
@@ -31,6 +32,12 @@ func (a *app) createCommand() *cobra.Command {
 			spec.Lifetime = time.Duration(lifetime)
 			if err := confinement.apply(&spec); err != nil {
 				return usageError(command, err)
+			}
+			// An unset variable in a script gives such a flag.
+			for name, isEmpty := range map[string]bool{"policy": policyFile == "", "allow": len(spec.Network.Allow) == 0, "deny": len(spec.Network.Deny) == 0} {
+				if isEmpty && command.Flags().Changed(name) {
+					a.warn("--" + name + " is empty, and restricts nothing")
+				}
 			}
 			if spec.Policy, err = readPolicy(policyFile); err != nil {
 				return err
@@ -54,8 +61,8 @@ func (a *app) createCommand() *cobra.Command {
 	flags.StringArrayVarP(&uploads, "upload", "u", nil, "upload a file or directory `path` into the work directory")
 	flags.StringVar(&spec.RetryKey, "retry-key", "", "return the live sandbox that was made with this key, if there is one")
 	flags.Float64Var(&spec.Resources.CPUs, "cpu", 0, "limit the CPUs")
-	flags.Int64Var(&spec.Resources.MemoryMiB, "memory", 0, "limit the memory, in `MiB`")
-	flags.Int64Var(&spec.Resources.DiskMiB, "disk-size", 0, "limit the disk, in `MiB`")
+	flags.Var((*size)(&spec.Resources.MemoryMiB), "memory", "limit the memory"+sizeUsage)
+	flags.Var((*size)(&spec.Resources.DiskMiB), "disk-size", "limit the disk"+sizeUsage)
 	flags.Int64Var(&spec.Resources.Processes, "processes", 0, "limit the number of processes")
 	confinement.addTo(command, &spec)
 	command.MarkFlagsMutuallyExclusive("template", "image", "snapshot")
@@ -65,6 +72,10 @@ func (a *app) createCommand() *cobra.Command {
 func (a *app) create(ctx context.Context, spec client.Spec, uploads []string) error {
 	c, err := a.client()
 	if err != nil {
+		return err
+	}
+	// The client checks the other layers, but does not read ./.env.
+	if err := a.config.CheckIsolation(); err != nil {
 		return err
 	}
 	report, erase := a.progressBar()
@@ -97,12 +108,16 @@ func readPolicy(file string) ([]byte, error) {
 	if file == "" {
 		return nil, nil
 	}
-	policy, err := os.ReadFile(file)
+	document, err := os.ReadFile(file)
 	if err != nil {
 		return nil, contract.AsError(err).Suggest("Give --policy the path of a JSON or YAML file on this machine.")
 	}
-	if len(bytes.TrimSpace(policy)) == 0 {
+	if len(bytes.TrimSpace(document)) == 0 {
 		return nil, contract.ErrPolicyInvalid.Errorf("%s is empty", file).Suggest("Restore the policy, or leave --policy out.")
 	}
-	return policy, nil
+	// The client checks it too, but could not name the file.
+	if _, err := policy.Parse(document); err != nil {
+		return nil, contract.ErrPolicyInvalid.Errorf("%s: %s", file, contract.AsError(err).Message)
+	}
+	return document, nil
 }

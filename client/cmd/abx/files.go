@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"path"
@@ -110,11 +111,21 @@ func (a *app) filesRemoveCommand() *cobra.Command {
 }
 
 func (a *app) filesMoveCommand() *cobra.Command {
-	command := &cobra.Command{Use: "mv ID --source PATH --dest PATH", Short: "Move a file or directory"}
-	source := command.Flags().StringP("source", "s", "", "what to move")
-	destination := command.Flags().StringP("dest", "d", "", "its new path")
-	_, _ = command.MarkFlagRequired("source"), command.MarkFlagRequired("dest")
-	return a.onSandbox(command, func(ctx context.Context, sb *client.Sandbox, _ []string) error {
+	command := &cobra.Command{Use: "mv ID SOURCE DEST", Short: "Move a file or directory"}
+	source := command.Flags().StringP("source", "s", "", "what to move, in place of the argument")
+	destination := command.Flags().StringP("dest", "d", "", "its new path, in place of the argument")
+	command.Args = func(_ *cobra.Command, args []string) error {
+		byFlags := len(args) == 1 && *source != "" && *destination != ""
+		byArguments := len(args) == 3 && *source == "" && *destination == ""
+		if !byFlags && !byArguments {
+			return errors.New("give an id and two paths: as arguments, or with --source and --dest")
+		}
+		return nil
+	}
+	return a.onSandbox(command, func(ctx context.Context, sb *client.Sandbox, paths []string) error {
+		if len(paths) > 0 {
+			*source, *destination = paths[0], paths[1]
+		}
 		if err := sb.Files().Move(ctx, *source, *destination); err != nil {
 			return err
 		}

@@ -6,7 +6,10 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
+
+	"github.com/agent-sandbox-go/abx/client/internal/mebibytes"
 )
 
 // duration is a flag in seconds, or with a unit as in 10m.
@@ -40,6 +43,41 @@ func (d *duration) limit(ctx context.Context) (context.Context, context.CancelFu
 	}
 	return context.WithTimeout(ctx, time.Duration(*d))
 }
+
+// size is a flag in MiB, or with a unit as in 2G.
+type size int64
+
+func (s *size) Set(text string) error {
+	n, err := strconv.ParseInt(text, 0, 64)
+	if err != nil {
+		n, err = mebibytes.Parse(text)
+	}
+	*s = size(n)
+	return err
+}
+
+func (s *size) String() string { return strconv.FormatInt(int64(*s), 10) }
+func (*size) Type() string     { return "size" }
+
+const sizeUsage = ", in `MiB` or with a unit as in 2G"
+
+// signalFlag is a signal's number, or its name with or without SIG.
+type signalFlag syscall.Signal
+
+func (s *signalFlag) Set(text string) error {
+	if number, err := strconv.ParseInt(text, 0, 32); err == nil {
+		*s = signalFlag(number)
+		return nil
+	}
+	*s = signalFlag(signalNamed("SIG" + strings.TrimPrefix(strings.ToUpper(strings.TrimSpace(text)), "SIG")))
+	if *s == 0 {
+		return errors.New("give a number, or a name such as TERM, KILL or INT")
+	}
+	return nil
+}
+
+func (s *signalFlag) String() string { return strconv.Itoa(int(*s)) }
+func (*signalFlag) Type() string     { return "signal" }
 
 // pairs is a repeatable K=V flag. Unlike pflag's own, it leaves commas and quotes alone.
 type pairs map[string]string

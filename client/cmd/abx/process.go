@@ -75,14 +75,15 @@ func (a *app) processAttachCommand() *cobra.Command {
 
 func (a *app) processSignalCommand() *cobra.Command {
 	command := &cobra.Command{Use: "signal ID PROCESS", Short: "Send a command a signal", Args: cobra.ExactArgs(2)}
-	number := command.Flags().IntP("signal", "s", int(syscall.SIGTERM), "its number; 9 ends every process that the command started")
+	number := signalFlag(syscall.SIGTERM)
+	command.Flags().VarP(&number, "signal", "s", "its name or number; KILL ends every process that the command started")
 	return a.onSandbox(command, func(ctx context.Context, sb *client.Sandbox, args []string) error {
-		if err := sb.Signal(ctx, args[0], syscall.Signal(*number)); err != nil {
+		if err := sb.Signal(ctx, args[0], syscall.Signal(number)); err != nil {
 			return err
 		}
 		return a.show(struct {
 			Process string `json:"process"`
 			Signal  int    `json:"signal"`
-		}{args[0], *number})
+		}{args[0], int(number)})
 	})
 }

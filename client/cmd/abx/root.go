@@ -51,7 +51,25 @@ func (a *app) rootCommand() *cobra.Command {
 	root.AddCommand(a.sandboxCommands()...)
 	root.AddCommand(group("sandbox", "The commands on sandboxes, which also work without this word", a.sandboxCommands()...))
 	root.AddCommand(a.imageCommand(), a.providerCommand(), a.templateCommand(), a.deployCommand(), a.conformanceCommand(), a.configCommand(), a.mcpCommand(), a.serveCommand())
+	root.AddCommand(&cobra.Command{
+		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			return a.show(map[string]string{"version": contract.Version}, row(contract.Version))
+		},
+	})
+	addAliases(root)
 	return root
+}
+
+// addAliases gives commands the names that people know from the shell and from Docker.
+func addAliases(parent *cobra.Command) {
+	aliases := map[string][]string{
+		"list": {"ls"}, "kill": {"rm", "remove", "delete"}, "delete": {"rm", "remove"}, "rm": {"remove", "delete"}, "mv": {"move"},
+	}
+	for _, command := range parent.Commands() {
+		command.Aliases = append(command.Aliases, aliases[command.Name()]...)
+		addAliases(command)
+	}
 }
 
 // sandboxCommands makes new commands on each call, since one can have only one parent.
@@ -60,7 +78,7 @@ func (a *app) sandboxCommands() []*cobra.Command {
 		[]*cobra.Command{a.createCommand(), a.listCommand(), a.infoCommand(), a.extendCommand(), a.killCommand()},
 		[]*cobra.Command{a.pauseCommand(), a.resumeCommand(), a.snapshotCommand(), a.forkCommand(), a.networkCommand()},
 		[]*cobra.Command{a.execCommand(), a.connectCommand(), a.processCommand(), a.forwardCommand()},
-		[]*cobra.Command{a.uploadCommand(), a.downloadCommand(), a.filesCommand()},
+		[]*cobra.Command{a.uploadCommand(), a.downloadCommand(), a.copyCommand(), a.filesCommand()},
 		[]*cobra.Command{a.runCommand(), a.namedCommand(), a.systemCommand(), a.capabilitiesCommand()},
 	)
 }

@@ -56,7 +56,7 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.IntVar(&f.config.CreatesPerMinute, "creates-per-minute", 600, "how fast one key may create them")
 	flags.Var(&f.maxLifetime, "max-timeout", "the longest lifetime that a caller may ask for")
 	flags.Float64Var(&f.config.Resources.CPUs, "cpu", 0, "limit each sandbox's CPUs")
-	flags.Int64Var(&f.config.Resources.MemoryMiB, "memory", 0, "limit each sandbox's memory, in `MiB`")
+	flags.Var((*size)(&f.config.Resources.MemoryMiB), "memory", "limit each sandbox's memory"+sizeUsage)
 	flags.Int64Var(&f.config.Resources.Processes, "processes", 0, "limit each sandbox's processes")
 	flags.BoolVar(&f.config.AllowAddresses, "allow-addresses", false, "let callers' allow lists name addresses, which may be private ones")
 	command.MarkFlagsRequiredTogether("tls-cert", "tls-key")
@@ -66,6 +66,9 @@ func (a *app) serveCommand() *cobra.Command {
 func (a *app) serve(ctx context.Context, f serveFlags) (err error) {
 	if a.configErr != nil {
 		return a.configErr
+	}
+	if err := a.config.CheckIsolation(); err != nil {
+		return err
 	}
 	config := f.config
 	config.Settings, config.MaxLifetime = a.config.Get, time.Duration(f.maxLifetime)
@@ -79,6 +82,9 @@ func (a *app) serve(ctx context.Context, f serveFlags) (err error) {
 	}
 	if config.Keys, err = serveKeys(f.keysFile); err != nil {
 		return err
+	}
+	if slices.ContainsFunc(config.Keys, func(key string) bool { return len(key) < strongKeyBytes }) {
+		config.Log.Warn(fmt.Sprintf("a key has fewer than %d characters, and could be guessed", strongKeyBytes))
 	}
 	exports := map[string]string{}
 	if len(config.Keys) == 0 {

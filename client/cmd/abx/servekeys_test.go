@@ -16,7 +16,8 @@ func TestKeysAsPeopleWriteThem(t *testing.T) {
 		"# the team\rk#1\rk2\r",
 		"k#1  # Ann's laptop, at home\nk2\t#ci\n",
 	} {
-		if keys, err := parseKeys("file", text); err != nil || !slices.Equal(keys, []string{"k#1", "k2"}) {
+		t.Setenv(serveKeysVariable, text)
+		if keys, err := serveKeys(""); err != nil || !slices.Equal(keys, []string{"k#1", "k2"}) {
 			t.Errorf("%q gave %q, %v", text, keys, err)
 		}
 	}
@@ -33,8 +34,8 @@ func FuzzParseKeys(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		keys, _ := parseKeys("file", text)
 		for _, key := range keys {
-			if key == "" || strings.ContainsAny(key, ", \t\r\n") {
-				t.Errorf("%q gave the key %q", text, key)
+			if key.text == "" || strings.ContainsAny(key.text, ", \t\r\n") {
+				t.Errorf("%q gave the key %q", text, key.text)
 			}
 		}
 	})

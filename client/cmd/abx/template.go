@@ -42,7 +42,7 @@ func (a *app) loadTemplate(path string) (*template.Template, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, warning := range t.Warnings {
+	for _, warning := range slices.Concat(t.Warnings, catalog.PolicyWarnings(t)) {
 		a.note("warning: %s", warning)
 	}
 	for _, port := range a.profile().ReservedPorts {

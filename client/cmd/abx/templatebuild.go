@@ -29,6 +29,7 @@ type buildFlags struct {
 	// over has the settings that win over the file's.
 	over    template.Template
 	timeout duration
+	memory  size
 }
 
 func (f *buildFlags) addTo(command *cobra.Command) {
@@ -40,7 +41,7 @@ func (f *buildFlags) addTo(command *cobra.Command) {
 	flags.Var(variables{f.build.Args}, "build-arg", "set a build argument, such as BASE; a bare name passes on your variable")
 	flags.StringSliceVarP(&f.over.Aliases, "alias", "a", nil, "a further `name` for the template")
 	flags.IntVar(&f.over.CPUs, "cpu", 0, "limit the CPUs of its sandboxes")
-	flags.IntVar(&f.over.MemoryMiB, "memory", 0, "limit their memory, in `MiB`")
+	flags.Var(&f.memory, "memory", "limit their memory"+sizeUsage)
 	flags.StringVar(&f.over.StartCmd, "start-cmd", "", "replace start_cmd")
 	flags.StringVar(&f.over.ReadyCmd, "ready-cmd", "", "replace ready_cmd")
 	flags.Var(&f.timeout, "timeout", "how long it may take")
@@ -110,6 +111,7 @@ func (a *app) buildTemplate(ctx context.Context, dir string, flags buildFlags, r
 	ctx, cancel := flags.timeout.limit(ctx)
 	defer cancel()
 	b, over := flags.build, flags.over
+	over.MemoryMiB = int(flags.memory)
 	t, err := a.loadForBuild(dir)
 	if err != nil {
 		return err

@@ -67,32 +67,35 @@ func (a *app) downloadCommand() *cobra.Command {
 	}
 	excludes := command.Flags().StringArray("exclude", nil, excludeUsage)
 	return a.onSandbox(command, func(ctx context.Context, sb *client.Sandbox, args []string) error {
-		remote, local := args[0], args[1]
-		if local == standardStream {
-			content, err := sb.Files().Open(ctx, remote)
-			if err != nil {
-				return err
-			}
-			defer content.Close()
-			_, err = io.Copy(a.stdout, content)
-			return err
-		}
-		var size int64
-		if source, err := sb.Files().Stat(ctx, remote); err != nil || !source.IsDir() {
-			if err == nil {
-				size = source.Size()
-			}
-			if target, err := os.Stat(local); strings.HasSuffix(filepath.ToSlash(local), "/") || err == nil && target.IsDir() {
-				local = filepath.Join(local, path.Base(remote))
-			}
-		}
-		progress, erase := a.transferProgress("Downloading", size)
-		err := sb.Files().Download(ctx, remote, local, client.WithExclude(*excludes...), progress)
-		if erase(); err != nil {
-			return err
-		}
-		return a.show(transferred{local, remote})
+		return a.download(ctx, sb, args[0], args[1], *excludes)
 	})
+}
+
+func (a *app) download(ctx context.Context, sb *client.Sandbox, remote, local string, excludes []string) error {
+	if local == standardStream {
+		content, err := sb.Files().Open(ctx, remote)
+		if err != nil {
+			return err
+		}
+		defer content.Close()
+		_, err = io.Copy(a.stdout, content)
+		return err
+	}
+	var size int64
+	if source, err := sb.Files().Stat(ctx, remote); err != nil || !source.IsDir() {
+		if err == nil {
+			size = source.Size()
+		}
+		if target, err := os.Stat(local); strings.HasSuffix(filepath.ToSlash(local), "/") || err == nil && target.IsDir() {
+			local = filepath.Join(local, path.Base(remote))
+		}
+	}
+	progress, erase := a.transferProgress("Downloading", size)
+	err := sb.Files().Download(ctx, remote, local, client.WithExclude(excludes...), progress)
+	if erase(); err != nil {
+		return err
+	}
+	return a.show(transferred{local, remote})
 }
 
 func (a *app) transferProgress(step string, total int64) (option client.TransferOption, erase func()) {

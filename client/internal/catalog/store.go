@@ -18,6 +18,7 @@ import (
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/client/template"
 	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/contract/policy"
 )
 
 const (
@@ -60,6 +61,16 @@ func (e Entry) NeedsBuild() bool {
 	return e.Image == "" && e.Path != "" && slices.ContainsFunc([]string{Dockerfile, PythonCommands, GoCommands}, func(name string) bool {
 		return exists(filepath.Join(filepath.Dir(e.Path), name))
 	})
+}
+
+// PolicyWarnings says where a template's policy protects less than it seems to.
+func PolicyWarnings(t *template.Template) []string {
+	document, err := policy.Parse(t.Policy)
+	if err != nil {
+		// An earlier release built it, and its image's server has the last word.
+		return []string{"the template " + t.Name + ": " + contract.AsError(err).Message}
+	}
+	return document.Warnings()
 }
 
 func exists(path string) bool {

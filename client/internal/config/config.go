@@ -61,8 +61,11 @@ type Sources struct {
 
 // Config is the resolved configuration.
 type Config struct {
-	// Warnings say what in the project's file was ignored.
+	// Warnings say which settings were ignored.
 	Warnings []string
+
+	// ignoredIsolation holds the warnings that stop a sandbox from being created.
+	ignoredIsolation []string
 
 	override               func(string) string
 	project, user, general file
@@ -100,6 +103,8 @@ func Load(sources Sources) (*Config, error) {
 		c.values[key.Name] = value
 	}
 	c.derive()
+	c.findIgnoredInTOML()
+	c.findIgnoredVariables()
 	return c, problem
 }
 
@@ -129,7 +134,13 @@ func (c *Config) fromProject(v Value) bool {
 func (c *Config) lookup(key contract.ConfigKey, withProject bool) Value {
 	var candidates []Value
 	add := func(text string, layer Layer, path string) {
-		candidates = append(candidates, Value{key, strings.TrimSpace(text), layer, path})
+		text = strings.TrimSpace(text)
+		// No shell has expanded what a file holds. Without a home, the path fails where it is used.
+		if !key.Secret && strings.HasPrefix(text, "~/") {
+			expanded, _ := expandHome(text)
+			text = cmp.Or(expanded, text)
+		}
+		candidates = append(candidates, Value{key, text, layer, path})
 	}
 	if c.override != nil {
 		add(c.override(key.Name), Override, "")
@@ -150,14 +161,15 @@ func (c *Config) lookup(key contract.ConfigKey, withProject bool) Value {
 	return Value{Key: key, Text: key.Default, Layer: Default}
 }
 
+// tomlPlaces lists where config.toml may hold a key. The first that is set counts.
 func tomlPlaces(key contract.ConfigKey) []string {
 	switch {
 	case strings.Contains(key.Name, "."):
-		return []string{"providers." + key.Name}
+		return []string{"providers." + key.Name, key.Name}
 	case key.Name == contract.ConfigRegion:
-		return []string{"providers.alicloud-express." + key.Name, key.Section + "." + key.Name}
+		return []string{"providers.alicloud-express." + key.Name, key.Section + "." + key.Name, "core." + key.Name, key.Name}
 	}
-	return []string{cmp.Or(key.Section, "transport") + "." + key.Name, "core." + key.Name, key.Name}
+	return []string{cmp.Or(key.Section, "transport") + "." + key.Name, "core." + key.Name, key.Name, "transport." + key.Name}
 }
 
 func (c *Config) derive() {

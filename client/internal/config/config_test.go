@@ -86,7 +86,7 @@ func TestProjectFileIsNotTrusted(t *testing.T) {
 			t.Errorf("the project chose %s", key)
 		}
 	}
-	if c.Get("e2b.base_url") != "https://x.test" || c.Get("e2b.api_key") != "$OTHER_SECRET" || len(c.Warnings) != 3 {
+	if c.Get("e2b.base_url") != "https://x.test" || c.Get("e2b.api_key") != "$OTHER_SECRET" || len(c.Warnings) != 4 {
 		t.Errorf("its own key and endpoint: %q, %q; warnings %q", c.Get("e2b.base_url"), c.Get("e2b.api_key"), c.Warnings)
 	}
 }

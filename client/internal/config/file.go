@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/viper"
@@ -29,6 +30,33 @@ const (
 type file struct {
 	path   string
 	values *viper.Viper
+	text   string
+}
+
+// keys lists the file's keys in lower case, each after its section and a dot.
+func (f file) keys() []string {
+	if f.values == nil {
+		return nil
+	}
+	return slices.Sorted(slices.Values(f.values.AllKeys()))
+}
+
+// lineOf returns the line of a key of [file.keys], or 1 if it cannot tell. The parser keeps no positions.
+func (f file) lineOf(key string) int {
+	bare := strings.NewReplacer(" ", "", "\t", "", "\r", "", `"`, "", "'", "", "[", "", "]", "")
+	section := ""
+	for i, line := range strings.Split(strings.ToLower(f.text), "\n") {
+		line, _, _ = strings.Cut(line, "#")
+		name, _, assigns := strings.Cut(line, "=")
+		if name = bare.Replace(name); !assigns && strings.Contains(line, "[") {
+			if section = name + "."; name == key {
+				return i + 1
+			}
+		} else if assigns && strings.HasPrefix(key+".", section+name+".") {
+			return i + 1
+		}
+	}
+	return 1
 }
 
 func (f file) get(key string) string {
@@ -58,7 +86,7 @@ func read(path string, parse func([]byte) (*viper.Viper, error)) (file, error) {
 	if err != nil {
 		return file{path: path}, contract.ErrConfig.Errorf("%s: %w", path, err).Suggest("Correct the file, or remove it.")
 	}
-	return file{path, values}, nil
+	return file{path, values, string(data)}, nil
 }
 
 // readBounded takes a missing file, or a directory (a Python environment is often named .env), as empty.
@@ -79,34 +107,4 @@ func readBounded(path string) ([]byte, error) {
 		return nil, errors.New("the file is not UTF-8 text; save it as UTF-8")
 	}
 	return bytes.TrimPrefix(data, []byte("\ufeff")), err
-}
-
-func parse(format string, data []byte) (*viper.Viper, error) {
-	values := viper.New()
-	values.SetConfigType(format)
-	return values, values.ReadConfig(bytes.NewReader(data))
-}
-
-func parseDotenv(data []byte) (*viper.Viper, error) {
-	values, err := parse("env", bytes.ReplaceAll(data, []byte("$"), []byte(hiddenDollar)))
-	if err != nil {
-		// The parser's own message quotes the line, which may hold a secret.
-		return nil, errors.New("a line is not VARIABLE=value, or has an unclosed quote")
-	}
-	return values, nil
-}
-
-func parseTOML(data []byte) (*viper.Viper, error) {
-	values, err := parse("toml", data)
-	if located, ok := errors.AsType[interface {
-		error
-		Position() (row, column int)
-	}](err); ok {
-		line, _ := located.Position()
-		return nil, fmt.Errorf("line %d: %w", line, located)
-	}
-	if err == nil && values.GetInt("version") > formatVersion {
-		err = errors.New("a later release of abx wrote this file; upgrade abx")
-	}
-	return values, err
 }

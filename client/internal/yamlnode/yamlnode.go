@@ -11,10 +11,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/contract/typo"
 )
 
 const (
@@ -52,8 +54,9 @@ func Read(file string, data []byte) (Value, error) {
 			v.Node = v.expand(root, 0)
 			return v, v.Err()
 		case err != nil:
-			return Value{}, contract.ErrTemplateParse.Errorf("%s: %s", file, strings.TrimPrefix(err.Error(), "yaml: ")).
-				Suggest(syntaxRemedy(data))
+			line, cure := typo.InYAML(data, err)
+			problem := regexp.MustCompile(`^yaml: (line \d+: )?`).ReplaceAllString(err.Error(), "")
+			return Value{}, contract.ErrTemplateParse.Errorf("%s: line %d: %s", file, line, problem).Suggest(cure)
 		case document.Content[0].ShortTag() == "!!null":
 		case root != nil:
 			return Value{}, contract.ErrTemplateParse.Errorf("%s:%d: a second document begins", file, document.Line).Suggest("Remove the --- line.")
@@ -63,26 +66,13 @@ func Read(file string, data []byte) (Value, error) {
 	}
 }
 
-// syntaxRemedy names the slips that a parser's message does not, and that are hard to see.
-func syntaxRemedy(data []byte) string {
-	for _, slip := range []struct{ pattern, remedy string }{
-		{"(?m)^```", "Remove the Markdown fence on line %d."},
-		{`(?m)^ *\t`, "Line %d is indented with a tab: use spaces."},
-		{`(?m)(^ *|[:-])\x{a0}`, "Line %d has a no-break space: type a plain one."},
-	} {
-		if at := regexp.MustCompile(slip.pattern).FindIndex(data); at != nil {
-			return fmt.Sprintf(slip.remedy, 1+bytes.Count(data[:at[0]], []byte("\n")))
-		}
-	}
-	return "Correct the YAML there, and save it as UTF-8."
-}
-
 // expand copies a node, with what its aliases and merge keys stand for.
 func (v Value) expand(node *yaml.Node, depth int) *yaml.Node {
+	anchor := node.Anchor // an alias has none
 	if node.Kind == yaml.AliasNode {
 		node = node.Alias
 	}
-	copied := &yaml.Node{Kind: node.Kind, Style: node.Style, Tag: node.Tag, Value: node.Value, Line: node.Line}
+	copied := &yaml.Node{Kind: node.Kind, Style: node.Style, Tag: node.Tag, Value: node.Value, Anchor: anchor, Line: node.Line}
 	if v.values++; v.values > maxValues || depth > maxDepth {
 		v.Fail("the document has more than %d values or %d levels", maxValues, maxDepth)
 	}
@@ -124,6 +114,9 @@ func merge(pairs []*yaml.Node) (merged []*yaml.Node) {
 // Err returns the document's first problem.
 func (v Value) Err() error { return v.problem }
 
+// IsNull reports whether the value is null, or was left out.
+func (v Value) IsNull() bool { return v.Node.ShortTag() == "!!null" }
+
 // Place gives the file, the line and the key.
 func (v Value) Place() string {
 	return strings.TrimSuffix(fmt.Sprintf("%s:%d: %s", v.file, v.line, strings.Join(v.Path, ".")), ": ")
@@ -154,8 +147,17 @@ func (v Value) Get(key string) (Value, bool) {
 
 // Entries visits a map in order. A key whose value is null is absent.
 func (v Value) Entries(visit func(key string, v Value)) {
+	v.AllEntries(func(key string, v Value) {
+		if !v.IsNull() {
+			visit(key, v)
+		}
+	})
+}
+
+// AllEntries is Entries with the keys whose value is null.
+func (v Value) AllEntries(visit func(key string, v Value)) {
 	if v.Node.Kind != yaml.MappingNode {
-		v.Fail("must be a map of keys and values")
+		v.Fail("%s", strings.TrimSuffix("must be a map of keys and values; "+typo.InKey(v.Node.Value), "; "))
 		return
 	}
 	seen := map[string]bool{}
@@ -164,7 +166,13 @@ func (v Value) Entries(visit func(key string, v Value)) {
 		if seen[key] {
 			child.Fail("appears twice")
 		}
-		if seen[key] = true; v.problem == nil && child.Node.ShortTag() != "!!null" {
+		// In ASCII, a key such as x:notes is sound unless it stands between braces with no value.
+		isSuspect := child.IsNull() && v.Node.Style&yaml.FlowStyle != 0 || len(key) > utf8.RuneCountInString(key)
+		if cure := typo.InKey(key); cure != "" && isSuspect {
+			// What follows the colon may be a secret.
+			v.child(strings.TrimSpace(key[:strings.IndexAny(key+":", ":=")]), pair[0].Line, pair[1]).Fail("%s", cure)
+		}
+		if seen[key] = true; v.problem == nil {
 			visit(key, child)
 		}
 	}
