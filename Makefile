@@ -10,7 +10,7 @@ tool = $(shell CGO_ENABLED=0 GOWORK=off go -C $(1) tool -n $(2))
 
 .PHONY: js build cross install demo test race bench soak generate check-generated tidy
 .PHONY: interop lint-interop
-.PHONY: release dist acceptance secrets hooks lint lint-go lint-scripts lint-proto lint-python lint-js lint-shell
+.PHONY: check-release release dist acceptance secrets hooks lint lint-go lint-scripts lint-proto lint-python lint-js lint-shell
 
 build:
 	$(STATIC) build -trimpath -o bin/ $(PROGRAMS)
@@ -30,6 +30,7 @@ demo:
 test:
 	$(STATIC) test -count=1 $(TESTFLAGS) $(PACKAGES)
 
+# The tests then build the servers that they start with the detector too.
 race:
 	CGO_ENABLED=1 go test -count=1 -race $(TESTFLAGS) $(PACKAGES)
 
@@ -56,7 +57,10 @@ check-generated:
 tidy:
 	scripts/tidy $(TIDY)
 
-# docs/releasing.md describes these three.
+# docs/releasing.md describes these four.
+check-release:
+	$(SCRIPTS) run ./checkrelease $(CHECKS)
+
 release:
 	$(SCRIPTS) run ./release $(VERSION)
 

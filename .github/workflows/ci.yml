@@ -16,7 +16,7 @@ jobs:
       options: --privileged --init --volume /tmp
     steps:
       - uses: actions/checkout@v4
-        with: {fetch-depth: 0} # the secret scan reads the whole history
+        with: {fetch-depth: 0} # the secret scan reads the whole history, and the baseline is built from it
       - uses: actions/setup-node@v4
         with: {node-version: 20}
       - uses: mamba-org/setup-micromamba@v2

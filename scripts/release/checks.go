@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/mod/semver"
 
+	"github.com/agent-sandbox-go/abx/scripts/internal/compat"
 	"github.com/agent-sandbox-go/abx/scripts/internal/repo"
 )
 
@@ -81,23 +82,8 @@ func checkReleasable(draft repo.Checkout, last string) error {
 		return err
 	}
 	defer remove()
-	// Under another prefix these are new modules, which no program imports yet.
-	if oldModules, err := old.Released(); err != nil || oldModules[0].Path() != modules[0].Path() {
-		return err
-	}
-	if err := errors.Join(checkProto(old, draft), checkAPI(old, draft)); err != nil {
+	if err := errors.Join(compat.Proto(old, draft), compat.API(old, draft)); err != nil {
 		return fmt.Errorf("programs written for %s would break. Restore what they use, and add beside it.\n%w", last, err)
 	}
 	return nil
-}
-
-func checkProto(old, draft repo.Checkout) error {
-	find := draft.Command("go", "-C", "scripts/buf", "tool", "-n", "buf")
-	find.Env = append(find.Env, "GOWORK=off")
-	buf, err := repo.Output(find)
-	if err != nil {
-		return err
-	}
-	_, err = repo.Output(draft.Command(buf, "breaking", "--against", string(old)))
-	return err
 }

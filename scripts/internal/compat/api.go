@@ -1,4 +1,4 @@
-package main
+package compat
 
 import (
 	"errors"
@@ -13,8 +13,11 @@ import (
 	"github.com/agent-sandbox-go/abx/scripts/internal/repo"
 )
 
-// checkAPI lists the changes to public packages that can break a program.
-func checkAPI(old, draft repo.Checkout) error {
+// API lists the changes to public packages that can break a program.
+func API(old, draft repo.Checkout) error {
+	if moved, err := prefixMoved(old, draft); err != nil || moved {
+		return err
+	}
 	before, err := loadAPI(old)
 	if err != nil {
 		return err

@@ -1,0 +1,97 @@
+//go:build linux
+
+package stored_test
+
+import (
+	"archive/tar"
+	"io/fs"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+	"testing/fstest"
+
+	"github.com/google/go-containerregistry/pkg/crane"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+
+	"github.com/agent-sandbox-go/abx/client/internal/testbed"
+)
+
+const denyKeys = `defaults: {paths: {deny: ["*.key"]}}`
+
+func TestASandboxThatTheReleaseStarted(t *testing.T) {
+	old, today := releases(t)
+	id := old.create("--env", "A=kept", "--metadata", "team=red", "--retry-key", "job", "--policy", old.save("policy", denyKeys))
+	old.abx("exec", id, "echo before >note; echo secret >a.key; mkfifo go")
+	process := old.abx("exec", "--background", id, "echo first; cat go")
+
+	expectSame(old, today, "info", id)
+	expectSame(old, today, "list")
+	today.expect(id, "create", "--retry-key", "job")
+	today.expect("kept before", "exec", id, "echo $A $(cat note)")
+	today.expectRefusal("denied", "download", id, "a.key", "-")
+	today.abx("upload", id, today.save("more", "after"), "more")
+	today.expect("after", "download", id, "more", "-")
+	today.abx("exec", id, "echo second >go")
+	today.expect("first\nsecond", "process", "attach", id, process)
+	today.abx("extend", id, "20m")
+
+	// A copy is started from the old sandbox's record and launch description.
+	fork := today.create("--snapshot", today.abx("snapshot", id))
+	today.expect("before", "exec", fork, "cat note")
+
+	today.abx("kill", id)
+	today.expectRefusal("E2009", "info", id)
+}
+
+func TestALaunchDescriptionOfTheRelease(t *testing.T) {
+	old, today := releases(t)
+	old = old.with("ABX_SERVER_BINARY=" + filepath.Join(today.dir, "abx-server"))
+	id := old.create("--env", "A=kept", "--workdir", "/tmp", "--policy", old.save("policy", denyKeys))
+	today.expect("kept /tmp", "exec", id, "touch a.key; echo $A $PWD")
+	today.expectRefusal("denied", "download", id, "a.key", "-")
+}
+
+func TestASnapshotOfTheRelease(t *testing.T) {
+	old, today := releases(t)
+	id := old.create("--env", "A=kept", "--policy", old.save("policy", denyKeys))
+	old.abx("exec", id, "echo before >note; ln -s note link; chmod 640 note; touch a.key")
+	snapshot := old.abx("snapshot", id, "--metadata", "step=1")
+	const look = "echo $A; cat link; stat -c '%a %U' note"
+	want := old.abx("exec", old.create("--snapshot", snapshot), look)
+	old.abx("kill", "--all", "--yes")
+
+	expectSame(old, today, "snapshot", "list")
+	today.expect(want, "exec", today.create("--snapshot", snapshot), look)
+}
+
+func TestAnImageOfTheRelease(t *testing.T) {
+	old, today := releases(t)
+	var layer strings.Builder
+	files := tar.NewWriter(&layer)
+	testbed.Check(t, files.AddFS(fstest.MapFS{"srv": {Mode: fs.ModeDir | 0o755}, "srv/greeting": {Data: []byte("from the image"), Mode: 0o644}}))
+	testbed.Check(t, files.Close())
+	image, err := crane.Append(empty.Image, old.save("layer.tar", layer.String()))
+	testbed.Check(t, err)
+	file, err := image.ConfigFile()
+	testbed.Check(t, err)
+	file.OS, file.Architecture, file.Config = "linux", runtime.GOARCH, v1.Config{WorkingDir: "/srv", Env: []string{"A=kept"}}
+	image, err = mutate.ConfigFile(image, file)
+	testbed.Check(t, err)
+	archive := filepath.Join(old.home, "image.tar")
+	testbed.Check(t, crane.Save(image, "kit:1", archive))
+
+	id := old.create("--image", archive)
+	old.abx("upload", id, old.save("note", "from the snapshot"), "note")
+	snapshot := old.abx("snapshot", id)
+	old.abx("kill", id)
+
+	expectSame(old, today, "image", "list")
+	today.abx("image", "prune", "--yes") // the snapshot holds the image
+	id = today.create("--snapshot", snapshot)
+	today.expect("from the image", "download", id, "greeting", "-")
+	today.expect("from the snapshot", "download", id, "note", "-")
+	today.expect("from the image", "download", today.create("--image", archive), "greeting", "-")
+}
