@@ -30,9 +30,9 @@ demo:
 test:
 	$(STATIC) test -count=1 $(TESTFLAGS) $(PACKAGES)
 
-# The tests then build the servers that they start with the detector too.
+# ABX_TEST_RACE has scripts/build-for-test put the detector into the servers that tests start.
 race:
-	CGO_ENABLED=1 go test -count=1 -race $(TESTFLAGS) $(PACKAGES)
+	ABX_TEST_RACE=1 CGO_ENABLED=1 go test -count=1 -race $(TESTFLAGS) $(PACKAGES)
 
 # docs/performance.md describes these two. make test runs the soak's short forms.
 bench:

@@ -23,8 +23,7 @@ func TestExamples(t *testing.T) {
 		"compat/modal":        {"", "MOVED FROM MODAL\n"},
 	}
 	programs := t.TempDir()
-	build := exec.Command("go", "build", "-ldflags=-w", "-o", programs, "./quickstart/...", "./agents/...", "./compat/...")
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	build := exec.Command("../scripts/build-for-test", "-o", programs, "./quickstart/...", "./agents/...", "./compat/...")
 	if output, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)
 	}

@@ -31,9 +31,8 @@ func TestMain(m *testing.M) {
 	}
 	defer os.RemoveAll(dir)
 	serverBinary = filepath.Join(dir, "abx-server")
-	build := exec.Command("go", "build", "-ldflags=-w", "-o", dir,
+	build := exec.Command("../../scripts/build-for-test", "-o", dir,
 		"github.com/agent-sandbox-go/abx/server/cmd/abx-server", "github.com/agent-sandbox-go/abx/server/internal/testbed/scriptedagent")
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if output, err := build.CombinedOutput(); err != nil {
 		log.Panicf("%v: %s", err, output)
 	}

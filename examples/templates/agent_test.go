@@ -20,9 +20,9 @@ func TestAgentTemplate(t *testing.T) {
 	agent, err := template.Load("agent")
 	check(t, err)
 	programs := t.TempDir()
-	build := exec.Command("go", "build", "-ldflags=-w", "-o", programs,
+	build := exec.Command("../../scripts/build-for-test", "-o", programs,
 		"github.com/agent-sandbox-go/abx/server/cmd/abx-server", "github.com/agent-sandbox-go/abx/server/internal/testbed/scriptedagent")
-	build.Env, build.Stderr = append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
+	build.Stderr = os.Stderr
 	check(t, build.Run())
 	t.Setenv("ABX_SERVER_BINARY", filepath.Join(programs, "abx-server"))
 	t.Setenv("ABX_HOME", t.TempDir())

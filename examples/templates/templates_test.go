@@ -27,8 +27,8 @@ func check(t *testing.T, err error) {
 // serve builds a server, starts it in an empty directory and returns its client.
 func serve(t *testing.T, pkg string, args ...string) *serverclient.Client {
 	program := filepath.Join(t.TempDir(), "server")
-	build := exec.Command("go", "build", "-ldflags=-w", "-o", program, pkg)
-	build.Env, build.Stderr = append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
+	build := exec.Command("../../scripts/build-for-test", "-o", program, pkg)
+	build.Stderr = os.Stderr
 	check(t, build.Run())
 
 	cmd := exec.Command(program, append([]string{"serve", "--host", "127.0.0.1", "--port", "0", "--pty-port", "-1", "--base-dir", "."}, args...)...)

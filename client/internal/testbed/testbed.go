@@ -56,10 +56,13 @@ func run(m *testing.M) (int, error) {
 	return m.Run(), nil
 }
 
-// Build compiles a program of this workspace as a static binary.
+// Build compiles a program of this workspace as a static binary, under `make race` with the race detector.
 func Build(pkg, output string) error {
-	build := exec.Command("go", "build", "-ldflags=-w", "-o", output, pkg)
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	workspace, err := exec.Command("go", "env", "GOWORK").Output()
+	if err != nil {
+		return fmt.Errorf("find the workspace: %w", err)
+	}
+	build := exec.Command(filepath.Join(filepath.Dir(string(workspace)), "scripts", "build-for-test"), "-o", output, pkg)
 	if log, err := build.CombinedOutput(); err != nil {
 		return fmt.Errorf("go build %s: %w\n%s", pkg, err, log)
 	}
