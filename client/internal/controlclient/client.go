@@ -35,7 +35,9 @@ type Client struct {
 func (c Client) Do(request *http.Request) (*http.Response, error) {
 	c.sign(request)
 	transport := &http.Transport{DisableKeepAlives: true, MaxResponseHeaderBytes: maxReplyBytes}
-	if c.Route.Dial != nil {
+	if c.Route.Dial == nil {
+		transport.Proxy = http.ProxyFromEnvironment
+	} else {
 		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) { return c.Route.Dial(ctx) }
 	}
 	return transport.RoundTrip(request)

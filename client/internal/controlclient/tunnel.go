@@ -28,6 +28,16 @@ func (c Client) Dial(ctx context.Context, port int) (net.Conn, error) {
 	c.sign(request)
 	request.Header.Set("Connection", "Upgrade")
 	request.Header.Set("Upgrade", control.TunnelProtocol)
+	if c.Route.Dial == nil {
+		proxy, err := http.ProxyFromEnvironment(request)
+		if err != nil {
+			return nil, contract.ErrConfig.Errorf("the proxy's address is malformed").Suggest("Correct HTTPS_PROXY or HTTP_PROXY.")
+		}
+		if proxy != nil {
+			opened, err := dialThroughProxy(ctx, request, proxy)
+			return opened, CallError(ctx, err)
+		}
+	}
 	conn, err := c.connect(ctx, request.URL)
 	if err != nil {
 		return nil, CallError(ctx, err)
@@ -48,8 +58,8 @@ func (c Client) Dial(ctx context.Context, port int) (net.Conn, error) {
 	return opened, nil
 }
 
-// connect opens the connection itself. http.Transport could upgrade one too, but it returns a
-// body without SetDeadline, and callers are promised a full net.Conn.
+// connect opens the connection itself, without http.Transport, because the request depends on
+// what the connection can do.
 func (c Client) connect(ctx context.Context, to *url.URL) (conn net.Conn, err error) {
 	if c.Route.Dial != nil {
 		conn, err = c.Route.Dial(ctx)
@@ -71,19 +81,24 @@ func upgrade(conn net.Conn, request *http.Request) (*tunnel, error) {
 	if err != nil {
 		return nil, err
 	}
-	if response.StatusCode == http.StatusSwitchingProtocols {
-		ahead, err := reader.Peek(reader.Buffered())
-		chunks := response.Header.Get(control.TunnelChunksHeader) != ""
-		return &tunnel{Conn: conn, ahead: ahead, chunks: chunks}, err
+	if response.StatusCode != http.StatusSwitchingProtocols {
+		return nil, refusal(response)
 	}
+	ahead, err := reader.Peek(reader.Buffered())
+	chunks := response.Header.Get(control.TunnelChunksHeader) != ""
+	return &tunnel{Conn: conn, ahead: ahead, chunks: chunks}, err
+}
+
+// refusal returns the error in a reply that opened no tunnel.
+func refusal(response *http.Response) error {
 	kind := response.Header.Get(control.TunnelErrorHeader)
 	if kind == "" {
-		return nil, contract.ErrNotSupported.Errorf("the server answered a tunnel request with %q", response.Status).
+		return contract.ErrNotSupported.Errorf("the server answered a tunnel request with %q", response.Status).
 			Suggest("Ports can be reached only in a sandbox that a provider has started.")
 	}
-	body, _ := io.ReadAll(response.Body) // if the text is cut short, the error still has its kind
+	body, _ := io.ReadAll(io.LimitReader(response.Body, maxReplyBytes)) // if the text is cut short, the error still has its kind
 	message, suggestion, _ := strings.Cut(strings.TrimSpace(string(body)), "\n")
-	return nil, contract.ErrorKind(kind).Errorf("%s", message).Suggest(suggestion)
+	return contract.ErrorKind(kind).Errorf("%s", message).Suggest(suggestion)
 }
 
 type halfCloser interface{ CloseWrite() error }
