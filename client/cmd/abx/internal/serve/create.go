@@ -105,8 +105,12 @@ func (s *Service) specOf(r *request) (spec provider.Spec, err error) {
 	if spec.Network, err = s.networkOf(rules); err != nil {
 		return spec, err
 	}
-	if _, id, err := s.findSnapshot(r, body.TemplateID); err == nil {
+	switch _, id, err := s.findSnapshot(r, body.TemplateID); {
+	case err == nil:
 		spec.Template, spec.Snapshot = "", id
+	case !errors.Is(err, contract.ErrResourceNotFound) && !errors.Is(err, contract.ErrNotSupported):
+		// Without the listing, a snapshot that has a template's name would give way to the template.
+		return spec, err
 	}
 	spec.Lifetime, err = s.lifetime(r, body.Timeout)
 	return spec, err

@@ -1,6 +1,7 @@
 package serve
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"crypto/subtle"
 	"encoding/base64"
@@ -125,7 +126,9 @@ func (s *Service) forwardSigned(w http.ResponseWriter, r *http.Request) {
 		return sameSecret(query.Get("signature"), "v1_"+base64.RawStdEncoding.EncodeToString(digest[:]))
 	}
 	if query.Has("signature") {
+		var listErr error
 		for info, err := range s.Provider.List(r.Context()) {
+			listErr = cmp.Or(listErr, err)
 			if err != nil || info.Metadata[ownerMetadata] == "" {
 				continue
 			}
@@ -133,6 +136,12 @@ func (s *Service) forwardSigned(w http.ResponseWriter, r *http.Request) {
 				s.forward(w, r, info.ID, provider.EnvdPort)
 				return
 			}
+		}
+		// The sandbox may be one that was not listed. The caller has shown no key, so only the log gets the cause.
+		if listErr != nil {
+			s.Log.Error("the sandboxes cannot be listed", "error", contract.AsError(listErr).Message)
+			s.fail(w, http.StatusServiceUnavailable, contract.ErrProvider.Errorf("the signature cannot be checked now").Suggest("Try again."), "")
+			return
 		}
 	}
 	writeJSON(w, http.StatusUnauthorized, e2bapi.Error{Code: http.StatusUnauthorized, Message: "the signature is not that of a running sandbox"})
