@@ -215,18 +215,35 @@ func (c *Client) provider(name string) (provider.Provider, error) {
 
 func qualify(p provider.Provider, bare string) string { return p.Name() + ":" + bare }
 
+// cloudIDs is a provider whose ids a cloud chooses. They are passed on exactly as given.
+type cloudIDs interface{ IsID(text string) bool }
+
 // locate splits the id of a sandbox or a snapshot.
 func (c *Client) locate(id string) (p provider.Provider, bare string, err error) {
-	name, bare, qualified := strings.Cut(strings.ToLower(strings.TrimSpace(id)), ":")
+	name, bare, qualified := strings.Cut(strings.TrimSpace(id), ":")
 	if !qualified {
 		name, bare = c.name, name
 	}
-	if bare == "" || strings.Trim(bare, "abcdefghijklmnopqrstuvwxyz0123456789") != "" {
-		return nil, "", contract.ErrSandboxNotFound.Errorf("%q is no id: one is a provider's name, a colon, and letters and digits", id)
+	name = strings.ToLower(name)
+	malformed := contract.ErrSandboxNotFound.Errorf("%q is no id: one is a provider's name, a colon, and letters, digits or hyphens", id)
+	if bare == "" {
+		return nil, "", malformed
 	}
 	if c.chosen && name != c.name {
 		return nil, "", contract.ErrProviderMismatch.Errorf("%s does not belong to the provider %s", id, c.name)
 	}
-	p, err = c.provider(name)
-	return p, bare, err
+	if p, err = c.provider(name); err != nil {
+		return nil, "", err
+	}
+	const alphanumerics = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+	cloud, isCloud := p.(cloudIDs)
+	switch {
+	case isCloud && cloud.IsID(bare):
+		return p, bare, nil
+	case strings.Trim(bare, alphanumerics) == "":
+		return p, strings.ToLower(bare), nil
+	case strings.Trim(bare, alphanumerics+"-_") == "" && bare[0] != '-':
+		return p, bare, nil
+	}
+	return nil, "", malformed
 }

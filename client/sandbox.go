@@ -85,7 +85,7 @@ func (s *Sandbox) describe(ctx context.Context) (Info, error) {
 	return info, nil
 }
 
-// ID is the provider's name, a colon, and letters and digits.
+// ID is the provider's name, a colon, and the id that the provider gave.
 func (s *Sandbox) ID() string { return qualify(s.provider, s.handle.Info.ID) }
 
 // String returns the id, which keeps the token out of logs.

@@ -5,8 +5,9 @@
 // A provider manages sandboxes and says how to reach them. The work inside one
 // goes the same way on every provider, and is the client package's job.
 //
-// Ids here are bare: lower-case letters and digits. The client package puts the
-// provider's name and a colon before them.
+// Ids here are bare: the client package puts the provider's name and a colon before
+// them. An id of letters and digits alone is in lower case, and users may type it in
+// any. One that also has hyphens or underscores, as a cloud's may, is kept exactly.
 package provider
 
 import (

@@ -57,7 +57,7 @@ func (s *suite) createListKill(t *testing.T) {
 	const lifetime = 20 * time.Minute
 	before := time.Now()
 	sb := s.create(t, client.Spec{Lifetime: lifetime, Metadata: map[string]string{"Any key/é": awkward}})
-	if !regexp.MustCompile(`^[a-z0-9]+$`).MatchString(s.bare(sb)) {
+	if !regexp.MustCompile(`^([a-z0-9]+|[A-Za-z0-9]+[-_][A-Za-z0-9_-]*)$`).MatchString(s.bare(sb)) {
 		t.Errorf("the id %s is malformed", sb)
 	}
 	own, err := sb.Info(t.Context())

@@ -122,9 +122,9 @@ const (
 	ConfigKey_CONFIG_KEY_SANDBOX_DOMAIN ConfigKey = 15
 	// The Alibaba Cloud region.
 	ConfigKey_CONFIG_KEY_REGION ConfigKey = 16
-	// With its secret, stands in for `sandbox_api_key`.
+	// Not used: `alicloud-express` takes only `sandbox_api_key`, and says so if this is all that it finds.
 	ConfigKey_CONFIG_KEY_ACCESS_KEY_ID ConfigKey = 17
-	// The secret of `access_key_id`.
+	// The secret of `access_key_id`. Not used either.
 	ConfigKey_CONFIG_KEY_ACCESS_KEY_SECRET ConfigKey = 18
 	// The API key for `e2b`, or for an `abx serve`.
 	ConfigKey_CONFIG_KEY_E2B_API_KEY ConfigKey = 19

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"maps"
 	"math/rand/v2"
 	"net/http"
 	"net/url"
@@ -51,13 +52,38 @@ type Call struct {
 	Slow bool
 }
 
-// Do makes a call, and repeats it with back-off after a rate limit or a failure in passing.
-func (p *Plane) Do(ctx context.Context, call Call) (header http.Header, err error) {
-	err = retry(ctx, !call.Once, func() error {
-		header, err = p.attempt(ctx, call)
+// Do makes a call, and repeats it with back-off after a rate limit or a passing failure.
+// Several calls are forms of the same one, newest first: the first whose route the service has is made.
+func (p *Plane) Do(ctx context.Context, forms ...Call) (header http.Header, err error) {
+	err = retry(ctx, !forms[0].Once, func() error {
+		header, err = p.firstServed(ctx, forms)
 		return err
 	})
 	return header, err
+}
+
+func (p *Plane) firstServed(ctx context.Context, forms []Call) (http.Header, error) {
+	var answer reply
+	var call Call
+	for _, call = range forms {
+		var err error
+		if answer, err = p.send(ctx, call); err != nil {
+			return nil, err
+		}
+		if !answer.lacksRoute() {
+			break
+		}
+	}
+	if answer.StatusCode >= http.StatusMultipleChoices {
+		return answer.Header, p.failure(call, answer)
+	}
+	if call.Reply == nil {
+		return answer.Header, nil
+	}
+	if err := json.Unmarshal(answer.data, call.Reply); err != nil {
+		return nil, contract.ErrProtocol.Errorf("the reply of %s: %w", p.ProviderName, err).Suggest("Check the provider's base URL.")
+	}
+	return answer.Header, nil
 }
 
 func retry(ctx context.Context, safeToRepeat bool, attempt func() error) error {
@@ -73,74 +99,57 @@ func retry(ctx context.Context, safeToRepeat bool, attempt func() error) error {
 		case err.RetryAfter == 0 && (!safeToRepeat || !errors.Is(err, contract.ErrConnection)):
 			return err
 		}
-		select {
-		case <-time.After(max(err.RetryAfter, backoff) + rand.N(backoff)):
-		case <-ctx.Done():
-			return transport.ContextError(ctx)
+		if err := sleep(ctx, max(err.RetryAfter, backoff)+rand.N(backoff)); err != nil {
+			return err
 		}
 	}
 }
 
-func (p *Plane) attempt(ctx context.Context, call Call) (http.Header, error) {
+func sleep(ctx context.Context, duration time.Duration) error {
+	select {
+	case <-time.After(duration):
+		return nil
+	case <-ctx.Done():
+		return transport.ContextError(ctx)
+	}
+}
+
+// send makes one request. It fails only if there is no reply.
+func (p *Plane) send(ctx context.Context, call Call) (reply, error) {
 	var body io.Reader
 	if call.Body != nil {
 		encoded, err := json.Marshal(call.Body)
 		if err != nil {
-			return nil, err
+			return reply{}, err
 		}
 		body = bytes.NewReader(encoded)
 	}
 	request, err := http.NewRequestWithContext(ctx, call.Method, p.BaseURL+call.Path, body)
 	if err != nil {
-		return nil, contract.ErrConfig.Errorf("the base URL of %s is malformed", p.ProviderName)
+		return reply{}, contract.ErrConfig.Errorf("the base URL of %s is malformed", p.ProviderName)
 	}
 	request.URL.RawQuery = call.Query.Encode()
+	maps.Copy(request.Header, p.Credentials)
 	if body != nil {
 		request.Header.Set("Content-Type", "application/json")
-	}
-	if err := p.Authorize(ctx, request.Header); err != nil {
-		return nil, err
 	}
 	client := *p.HTTP
 	if call.Slow {
 		client.Timeout = 0
 	}
 	response, err := client.Do(request)
-	var data []byte
-	if err == nil {
-		defer response.Body.Close()
-		data, err = io.ReadAll(io.LimitReader(response.Body, maxReplyBytes))
-	}
 	if err != nil {
-		return nil, contract.ErrConnection.Errorf("%s cannot be reached: %s", p.ProviderName, cmp.Or(errors.Unwrap(err), err).Error())
+		return reply{}, p.unreachable(err)
 	}
-	if response.StatusCode >= http.StatusMultipleChoices {
-		return nil, p.failure(call, response, data)
+	defer response.Body.Close()
+	data, err := io.ReadAll(io.LimitReader(response.Body, maxReplyBytes))
+	if err != nil {
+		return reply{}, p.unreachable(err)
 	}
-	if call.Reply != nil {
-		if err := json.Unmarshal(data, call.Reply); err != nil {
-			return nil, contract.ErrProtocol.Errorf("the reply of %s: %w", p.ProviderName, err).Suggest("Check the provider's base URL.")
-		}
-	}
-	return response.Header, nil
+	return reply{response, data}, nil
 }
 
-func (p *Plane) failure(call Call, response *http.Response, data []byte) error {
-	var reply Error
-	_ = json.Unmarshal(data, &reply) // a proxy's page leaves it empty
-	kind := cmp.Or(contract.ErrorKind(reply.Kind), map[int]contract.ErrorKind{
-		http.StatusBadRequest: contract.ErrInvalidArgument, http.StatusUnauthorized: p.Refused, http.StatusForbidden: p.Refused,
-		http.StatusNotFound: cmp.Or(call.NotFound, contract.ErrSandboxNotFound), http.StatusConflict: contract.ErrConflict,
-		http.StatusTooManyRequests: contract.ErrQuotaExceeded, http.StatusNotImplemented: contract.ErrFeatureNotSupported,
-		http.StatusBadGateway: contract.ErrConnection, http.StatusServiceUnavailable: contract.ErrConnection,
-		http.StatusGatewayTimeout: contract.ErrConnection,
-	}[response.StatusCode], contract.ErrProvider)
-	if kind == contract.ErrTemplateNotFound && call.NotFound == contract.ErrResourceNotFound {
-		kind = call.NotFound // a snapshot is named as a template is
-	}
-	err := kind.Errorf("%s: %s", p.ProviderName, cmp.Or(reply.Message, response.Status))
-	if seconds, _ := strconv.Atoi(response.Header.Get("Retry-After")); response.StatusCode == http.StatusTooManyRequests {
-		err.RetryAfter = time.Duration(max(seconds, 0)) * time.Second
-	}
-	return err.Suggest(cmp.Or(reply.Suggestion, err.Suggestion))
+func (p *Plane) unreachable(err error) error {
+	cause := cmp.Or(errors.Unwrap(err), err) // without the URL
+	return contract.ErrConnection.Errorf("%s cannot be reached: %s", p.ProviderName, cause.Error())
 }

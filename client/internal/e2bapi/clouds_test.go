@@ -1,293 +1,241 @@
 package e2bapi_test
 
 import (
-	"bytes"
-	"encoding/binary"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
-	"io/fs"
 	"maps"
-	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
-	"os"
-	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/agent-sandbox-go/abx/client"
+	"github.com/agent-sandbox-go/abx/client/internal/e2bapi"
+	"github.com/agent-sandbox-go/abx/client/internal/testbed"
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/client/provider/alicloud"
-	"github.com/agent-sandbox-go/abx/client/provider/e2b"
+	"github.com/agent-sandbox-go/abx/contract"
 )
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
-// cloud is a fake control plane, which fails the test on a request that its vendor does not document.
-type cloud struct {
-	*testing.T
-	alibaba bool
-	url     string
-	// reply is laid over each sandbox's description.
-	reply map[string]any
-
-	mu        sync.Mutex
-	sandboxes []map[string]any
-	// faults are used up by creates: a status, or 0 to create and lose the reply.
-	faults []int
-}
-
-func eachCloud(t *testing.T, test func(*cloud, *client.Client)) {
-	for _, alibaba := range []bool{false, true} {
-		t.Run(map[bool]string{false: "e2b", true: "alicloud"}[alibaba], func(t *testing.T) {
-			t.Parallel()
-			c := newCloud(t, alibaba)
-			test(c, c.client("key"))
-		})
-	}
-}
-
-func newCloud(t *testing.T, alibaba bool) *cloud {
-	c := &cloud{T: t, alibaba: alibaba}
-	server := httptest.NewServer(c)
-	t.Cleanup(server.Close)
-	c.url = server.URL
-	return c
-}
-
-func (c *cloud) client(key string) *client.Client {
-	p := must(e2b.New(e2b.Options{APIKey: key, BaseURL: c.url, Domain: "cloud.test"}))
-	if c.alibaba {
-		p = must(alicloud.New(alicloud.Options{APIKey: key, BaseURL: c.url, Domain: "cloud.test"}))
-	}
-	return must(client.New(client.Options{Provider: p}))
-}
-
-func (c *cloud) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	answer := func(status int, body any) {
-		w.WriteHeader(status)
-		_ = json.NewEncoder(w).Encode(body)
-	}
-	key, collection, fields := r.Header.Get("X-API-KEY"), "/v2/sandboxes", "allow_internet_access autoPause envVars metadata network templateID timeout"
-	if c.alibaba {
-		key, collection, fields = strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "), "/sandboxes", "autoPause envVars metadata templateID timeout"
-	}
-	var body map[string]any
-	_ = json.NewDecoder(r.Body).Decode(&body)
-	id, call, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(r.URL.Path, "/v2"), "/sandboxes/"), "/")
-	i := slices.IndexFunc(c.sandboxes, func(s map[string]any) bool { return s["sandboxID"] == id })
-	switch route := r.Method + " " + r.URL.Path; {
-	case key != "key":
-		answer(401, map[string]any{"code": 401, "message": "bad key"})
-	case route == "POST "+collection:
-		for field := range body {
-			if !slices.Contains(strings.Fields(fields), field) || body["metadata"] == nil || body["envVars"] == nil {
-				c.Errorf("create sent %v", body)
-			}
-		}
-		c.create(w, body, answer)
-	case route == "GET "+collection:
-		c.list(w, r.URL.Query(), answer)
-	case i < 0:
-		answer(404, map[string]any{"code": 404, "message": "no sandbox"})
-	case route == "GET /sandboxes/"+id:
-		answer(200, c.sandboxes[i])
-	case route == "DELETE /sandboxes/"+id:
-		c.sandboxes = slices.Delete(c.sandboxes, i, i+1)
-		w.WriteHeader(204)
-	case route == "POST /sandboxes/"+id+"/timeout" && body["timeout"] == 2.0:
-		w.WriteHeader(204)
-	case route == "POST /sandboxes/"+id+"/pause" && body["memory"] == true:
-		w.WriteHeader(map[bool]int{true: 409, false: 204}[c.sandboxes[i]["state"] == "paused"])
-		c.sandboxes[i]["state"] = "paused"
-	case route == "POST "+collection+"/"+id+"/connect" && body["timeout"] == 300.0:
-		c.sandboxes[i]["state"] = "running"
-		answer(201, c.sandboxes[i])
-	default:
-		c.Errorf("undocumented: %s (%s) %v", route, call, body)
-		w.WriteHeader(500)
-	}
-}
-
-func (c *cloud) create(w http.ResponseWriter, body map[string]any, answer func(int, any)) {
-	status := 201
-	if len(c.faults) > 0 {
-		status, c.faults = c.faults[0], c.faults[1:]
-	}
-	if status == 429 && len(c.faults) > 0 {
-		w.Header().Set("Retry-After", "1")
-	}
-	if status > 201 {
-		answer(status, map[string]any{"code": status, "message": "refused"})
-		return
-	}
-	sandbox := map[string]any{"sandboxID": fmt.Sprint("box", len(c.sandboxes)), "templateID": body["templateID"], "metadata": body["metadata"], "envdAccessToken": "token"}
-	maps.Copy(sandbox, c.reply)
-	if c.sandboxes = append(c.sandboxes, sandbox); status == 0 {
-		panic(http.ErrAbortHandler)
-	}
-	answer(status, sandbox)
-}
-
-func (c *cloud) list(w http.ResponseWriter, query url.Values, answer func(int, any)) {
-	cursor := map[bool]string{true: "offset", false: "nextToken"}[c.alibaba]
-	from, _ := strconv.Atoi(query.Get(cursor))
-	for name := range query {
-		if name != "limit" && name != cursor && (c.alibaba || name != "metadata") || query.Get("limit") != "100" {
-			c.Errorf("list sent %v", query)
-		}
-	}
-	page := append([]map[string]any{}, c.sandboxes[from:min(from+100, len(c.sandboxes))]...)
-	if c.alibaba {
-		answer(200, map[string]any{"data": page})
-		return
-	}
-	if from+100 < len(c.sandboxes) {
-		w.Header().Set("X-Next-Token", strconv.Itoa(from+100))
-	}
-	answer(200, page)
-}
-
-func count(c *client.Client, t *testing.T) (n int) {
-	for info, err := range c.List(t.Context(), client.Filter{}) {
-		if n++; err != nil || len(info.Metadata) > 1 {
-			t.Fatal(info, err)
-		}
-	}
-	return n
-}
 
 func TestLifecycle(t *testing.T) {
 	eachCloud(t, func(t *cloud, c *client.Client) {
-		ctx := t.Context()
+		ctx, metadata := t.Context(), map[string]string{"k": "v"}
 		var sb *client.Sandbox
 		for range 201 {
-			sb = must(c.Create(ctx, client.Spec{Metadata: map[string]string{"k": "v"}}))
+			sb = must(c.Create(ctx, client.Spec{Metadata: metadata}))
 		}
-		if err := errors.Join(sb.SetLifetime(ctx, 1_500_000_000), sb.Pause(ctx), sb.Pause(ctx)); err != nil || must(sb.Info(ctx)).State != provider.StatePaused {
-			t.Error(err)
+		check(t, sb.SetLifetime(ctx, 1500*time.Millisecond))
+		check(t, sb.Pause(ctx))
+		check(t, sb.Pause(ctx))
+		if state := must(sb.Info(ctx)).State; state != provider.StatePaused {
+			t.Errorf("it is %s", state)
 		}
-		if err := errors.Join(sb.Resume(ctx), sb.Kill(ctx), sb.Kill(ctx)); err != nil || count(c, t.T) != 200 {
-			t.Error(err)
+		check(t, sb.Resume(ctx))
+		if state := must(sb.Info(ctx)).State; state != provider.StateRunning {
+			t.Errorf("it is %s", state)
 		}
-		if _, err := c.Connect(ctx, sb.ID()); !errors.Is(err, client.ErrSandboxNotFound) {
-			t.Error(err)
+		check(t, sb.Kill(ctx))
+		check(t, sb.Kill(ctx))
+		testbed.Eventually(t, "the others are listed", func() bool {
+			count := 0
+			for info, err := range c.List(ctx, client.Filter{}) {
+				if err != nil || !maps.Equal(info.Metadata, metadata) {
+					t.Fatal(info, err)
+				}
+				count++
+			}
+			return count == 200
+		})
+		for _, id := range []string{sb.ID(), "of-another-cloud"} {
+			_, err := c.Connect(ctx, id)
+			expectError(t, err, client.ErrSandboxNotFound)
 		}
 	})
 }
 
-func TestFailures(t *testing.T) {
+func TestAnIDIsKeptAsItIs(t *testing.T) {
 	eachCloud(t, func(t *cloud, c *client.Client) {
-		ctx := t.Context()
-		t.faults = []int{404, 429}
-		refused := func(spec client.Spec, want error) {
-			if _, err := c.Create(ctx, spec); !errors.Is(err, want) || count(c, t.T) != 0 {
-				t.Errorf("got %v, want %v", err, want)
+		for _, id := range []string{"sbx-5a830a48-0b3a-44f9-9a74-6ee842a1e42a", "MixedCase1", "Sbx_A.b"} {
+			name, _, _ := strings.Cut(must(c.Create(t.Context(), client.Spec{})).ID(), ":")
+			t.with(func() { t.boxes[0].id = id })
+			for _, typed := range []string{id, name + ":" + id, " " + strings.ToUpper(name) + ":" + id + "\r\n"} {
+				sb, err := c.Connect(t.Context(), typed)
+				check(t, err)
+				if sb.ID() != name+":"+id {
+					t.Errorf("%q became %s", typed, sb.ID())
+				}
 			}
+			check(t, c.Kill(t.Context(), name+":"+id))
+			t.expectSandboxes(0)
 		}
-		refused(client.Spec{}, client.ErrTemplateNotFound)
-		refused(client.Spec{}, client.ErrQuotaExceeded)
-		refused(client.Spec{Image: "debian"}, client.ErrFeatureNotSupported)
-		refused(client.Spec{Workdir: "/srv"}, client.ErrFeatureNotSupported)
-		if _, err := t.client("s3cret").Create(ctx, client.Spec{}); !errors.Is(err, client.ErrInvalidAPIKey) || strings.Contains(err.Error(), "s3cret") {
-			t.Errorf("with a wrong key: %v", err)
-		}
-		// A rate limit, an outage, and then a create whose reply is lost.
-		t.faults = []int{429, 503, 0}
-		first := must(c.Create(ctx, client.Spec{RetryKey: "k y&"}))
-		if again := must(c.Create(ctx, client.Spec{RetryKey: "k y&"})); again.ID() != first.ID() || count(c, t.T) != 1 {
-			t.Errorf("%v and %v", first, again)
+		for _, id := range []string{"..", "../templates/a", "a?b", "a b"} {
+			expectError(t, c.Kill(t.Context(), id), client.ErrSandboxNotFound, "is no id")
 		}
 	})
 }
 
-// TestStockEnvd works on a real envd of E2B's, whose URL ABX_TEST_ENVD gives. It needs the account "user".
-func TestStockEnvd(t *testing.T) {
-	envd := os.Getenv("ABX_TEST_ENVD")
-	if envd == "" {
-		t.Skip("ABX_TEST_ENVD names no envd")
-	}
-	for name, version := range map[string]string{"e2b": "0.6.13", "alicloud": "0.6.13", "alicloud before 0.6": "0.5.2"} {
-		t.Run(name, func(t *testing.T) {
-			c, address := newCloud(t, name != "e2b"), envd
-			if version < "0.6" {
-				address = olderEnvd(t, httputil.NewSingleHostReverseProxy(must(url.Parse(envd))))
+func TestRefusedCreates(t *testing.T) {
+	eachCloud(t, func(t *cloud, c *client.Client) {
+		refused := func(c *client.Client, spec client.Spec, want error, words ...string) error {
+			t.Helper()
+			_, err := c.Create(t.Context(), spec)
+			expectError(t, err, want, words...)
+			t.expectSandboxes(0)
+			return err
+		}
+		t.fail(fault{status: 429})
+		_ = refused(c, client.Spec{}, client.ErrQuotaExceeded)
+		_ = refused(c, client.Spec{Template: "missing"}, client.ErrTemplateNotFound, "template not found")
+		_ = refused(c, client.Spec{Image: "debian"}, client.ErrFeatureNotSupported)
+		_ = refused(c, client.Spec{Workdir: "/srv"}, client.ErrFeatureNotSupported)
+		if err := refused(t.client("s3cret"), client.Spec{}, client.ErrInvalidAPIKey); strings.Contains(err.Error(), "s3cret") {
+			t.Errorf("the key shows: %v", err)
+		}
+		for _, err := range []error{
+			refused(c, client.Spec{Template: "private"}, client.ErrTemplateNotFound, "another team"),
+			refused(t.client("banned"), client.Spec{}, client.ErrAuthentication, "team is banned"),
+		} {
+			if errors.Is(err, client.ErrInvalidAPIKey) {
+				t.Errorf("a good key is blamed: %v", err)
 			}
-			c.reply = map[string]any{"envdUrl": address, "envdVersion": version}
-			work(t, must(c.client("key").Create(t.Context(), client.Spec{})))
+		}
+	})
+}
+
+func TestALostReplyMakesOneSandbox(t *testing.T) {
+	t.Parallel()
+	for name, faults := range map[string][]fault{
+		"a 504":                         {{status: 504, makes: true}},
+		"a rate limit, a 503 and a cut": {{status: 429, retryAfter: "1"}, {status: 503}, {makes: true}},
+		"a 504 that finishes late":      {{status: 504, makes: true, late: true}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			eachCloud(t, func(t *cloud, c *client.Client) {
+				t.fail(faults...)
+				sb := must(c.Create(t.Context(), client.Spec{}))
+				must(sb.Info(t.Context()))
+				t.expectSandboxes(1)
+			})
 		})
 	}
 }
 
-// olderEnvd demands the first generation's requests, and passes them on in the second's form.
-func olderEnvd(t *testing.T, next http.Handler) string {
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path != "/files" {
-			body := must(io.ReadAll(r.Body))
-			if r.Header.Get("Content-Type") != "application/connect+json" || !json.Valid(body) || r.Header.Get("Authorization") != "Basic dXNlcjo=" {
-				t.Errorf("%s: %v %q", r.URL.Path, r.Header, body)
-			}
-			if strings.HasSuffix(r.URL.Path, "/Start") {
-				body = append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(body))), body...)
-			} else {
-				r.Header.Set("Content-Type", "application/json")
-			}
-			r.Body, r.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
-		}
-		next.ServeHTTP(w, r)
-	}))
-	t.Cleanup(server.Close)
-	return server.URL
+func TestAFailedCreateLeavesNothing(t *testing.T) {
+	eachCloud(t, func(t *cloud, c *client.Client) {
+		t.fail(fault{status: 429, retryAfter: "1"}, fault{status: 429, retryAfter: "1"}, fault{status: 503}, fault{status: 504, makes: true})
+		_, err := c.Create(t.Context(), client.Spec{})
+		expectError(t, err, client.ErrConnection)
+		t.expectSandboxes(0)
+	}, alibaba)
 }
 
-// TestFirstGenerationOfEnvd needs no envd: the replies are canned.
-func TestFirstGenerationOfEnvd(t *testing.T) {
-	c := newCloud(t, true)
-	c.reply = map[string]any{"envdVersion": "0.5.2", "envdUrl": olderEnvd(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("Content-Type", "application/connect+json")
-		if !strings.HasSuffix(r.URL.Path, "/Start") {
-			fmt.Fprint(w, `{"entry": {"name": "d", "type": 2, "size": "7"}}`)
-			return
+func TestRetryKeys(t *testing.T) {
+	eachCloud(t, func(t *cloud, c *client.Client) {
+		keys := []string{"a+b", "a b", "job=42", "k y&", "100%", "%2B", "é/?#;"}
+		var creating sync.WaitGroup
+		for _, key := range keys {
+			creating.Go(func() {
+				first, err := c.Create(t.Context(), client.Spec{RetryKey: key})
+				if err != nil {
+					t.Errorf("%q: %v", key, err)
+					return
+				}
+				again, err := t.client("key").Create(t.Context(), client.Spec{RetryKey: key})
+				if err != nil || again.ID() != first.ID() {
+					t.Errorf("%q gave %v and then %v: %v", key, first, again, err)
+				}
+			})
+			if served := must(e2bapi.DecodeMetadata(e2bapi.EncodeMetadata(key, key))); served[key] != key {
+				t.Errorf("abx serve reads %q as %q", key, served)
+			}
 		}
-		for i, frame := range []string{`{"event":{"start":{"pid":7}}}`, `{"event":{"data":{"stdout":"aGk="}}}`, `{"event":{"end":{"exited":true,"status":"exit status 3"}}}`, `{}`} {
-			_, _ = w.Write(append(binary.BigEndian.AppendUint32([]byte{byte(i / 3 * 2)}, uint32(len(frame))), frame...))
-		}
-	}))}
-	sb := must(c.client("key").Create(t.Context(), client.Spec{}))
-	if result, info := must(sb.Shell(t.Context(), "x")), must(sb.Files().Stat(t.Context(), "d")); string(result.Stdout) != "hi" || result.ExitCode != 3 || !info.IsDir() {
-		t.Errorf("got %+v and %v", result, info)
-	}
+		creating.Wait()
+		t.expectSandboxes(len(keys))
+	})
 }
 
-func work(t *testing.T, sb *client.Sandbox) {
-	ctx, files, local := t.Context(), sb.Files(), t.TempDir()
-	dir := strings.TrimSpace(string(must(sb.Command(ctx, "mktemp", "-d").Output())))
-	result := must(sb.Shell(ctx, "cat; echo e >&2; exit 3", client.WithStdin(strings.NewReader("\xff\x00"))))
-	if string(result.Stdout) != "\xff\x00" || string(result.Stderr) != "e\n" || result.ExitCode != 3 {
-		t.Errorf("got %+v", result)
-	}
-	cmd := sb.Command(ctx, "sleep", "300")
-	if err := errors.Join(cmd.Start(), cmd.Signal(os.Kill)); err != nil || !strings.Contains(fmt.Sprint(cmd.Wait()), "signal 9") {
-		t.Errorf("killed: %v, %v", err, cmd.Wait())
-	}
-	err := errors.Join(files.Write(ctx, dir+"/a/run", strings.NewReader("x"), client.WithMode(0o750)), files.Mkdir(ctx, dir+"/a"),
-		files.Download(ctx, dir+"/a", local), files.Upload(ctx, local, dir+"/b"), files.Move(ctx, dir+"/b", dir+"/c"))
-	if err != nil || must(files.List(ctx, dir+"/c"))[0].Mode() != 0o750 || string(must(files.Read(ctx, dir+"/c/run"))) != "x" {
-		t.Errorf("files: %v", err)
-	}
-	if _, err := files.Open(ctx, dir+"/missing"); !errors.Is(err, fs.ErrNotExist) || files.Remove(ctx, dir) != nil {
-		t.Errorf("a missing file: %v", err)
-	}
+func TestCallersWithOneKeyNeverKillEachOthersSandbox(t *testing.T) {
+	eachCloud(t, func(t *cloud, c *client.Client) {
+		var creating sync.WaitGroup
+		for range 8 {
+			creating.Go(func() {
+				if _, err := c.Create(t.Context(), client.Spec{RetryKey: "key"}); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		creating.Wait()
+		t.expectSandboxes(1)
+	}, currentE2B)
+}
+
+func TestAnOlderServiceStillDemandsAToken(t *testing.T) {
+	eachCloud(t, func(t *cloud, _ *client.Client) {
+		for _, answer := range []object{
+			t.noRoute, refusal(405, "Method Not Allowed"), refusal(400, "validation error: method not allowed"),
+		} {
+			t.with(func() { t.noRoute = answer })
+			handle, err := t.provider("key").Create(t.Context(), provider.Spec{})
+			if err != nil || handle.Token != "token" {
+				t.Errorf("after %v: %+v, %v", answer, handle, err)
+			}
+		}
+	}, olderE2B)
+}
+
+func TestE2BCannotDenyADomain(t *testing.T) {
+	eachCloud(t, func(t *cloud, c *client.Client) {
+		sb := must(c.Create(t.Context(), client.Spec{Network: client.Network{Deny: []string{"10.0.0.0/8", "192.0.2.1"}}}))
+		named := client.Network{Deny: []string{"10.0.0.0/8", "*.example.com"}}
+		_, err := c.Create(t.Context(), client.Spec{Network: named})
+		expectError(t, err, client.ErrFeatureNotSupported, "*.example.com", "allow list")
+		expectError(t, sb.SetNetwork(t.Context(), named), client.ErrFeatureNotSupported, "*.example.com", "allow list")
+		t.expectSandboxes(1)
+	}, currentE2B)
+}
+
+func TestPauseAndLifetime(t *testing.T) {
+	eachCloud(t, func(t *cloud, c *client.Client) {
+		ctx := t.Context()
+		sb := must(c.Create(ctx, client.Spec{Lifetime: time.Minute}))
+		t.Run("resuming a running sandbox keeps its deadline", func(t *testing.T) {
+			before := must(sb.Info(ctx)).Deadline
+			check(t, sb.Resume(ctx))
+			if after := must(sb.Info(ctx)).Deadline; !after.Equal(before) {
+				t.Errorf("it moved from %v to %v", before, after)
+			}
+		})
+		t.Run("a lifetime that is cut short is an error", func(t *testing.T) {
+			check(t, sb.SetLifetime(ctx, maxLifetime/2))
+			for _, lifetime := range []time.Duration{2 * maxLifetime, 100 * 365 * 24 * time.Hour} {
+				expectError(t, sb.SetLifetime(ctx, lifetime), client.ErrInvalidArgument, "only until")
+			}
+		})
+		t.with(func() { t.boxes[0].busy = true })
+		t.Run("a busy sandbox is not reported paused", func(t *testing.T) {
+			expectError(t, sb.Pause(ctx), contract.ErrConflict)
+		})
+		t.with(func() { t.boxes[0].busy = false })
+		t.Run("a paused sandbox is not reported gone", func(t *testing.T) {
+			check(t, sb.Pause(ctx))
+			expectError(t, sb.SetLifetime(ctx, time.Minute), contract.ErrConflict, "Resume")
+		})
+	}, currentE2B)
+}
+
+func TestAlibabaAsksForAnAPIKey(t *testing.T) {
+	t.Setenv("ABX_HOME", t.TempDir())
+	t.Setenv("ABX_SANDBOX_API_KEY", "")
+	_, err := alicloud.New(alicloud.Options{AccessKeyID: "id", AccessKeySecret: "hush"})
+	expectError(t, err, client.ErrInvalidAPIKey, "access key pair", "ABX_SANDBOX_API_KEY")
+}
+
+func TestAlibabasPortsGetTheToken(t *testing.T) {
+	eachCloud(t, func(t *cloud, _ *client.Client) {
+		handle := must(t.provider("key").Create(t.Context(), provider.Spec{}))
+		route := handle.Hosted.Port(3000)
+		sent := route.Header.Get("X-Access-Token") == "token"
+		if route.URL != "https://3000-"+handle.Info.ID+".cloud.test" || sent != (t.vendor == alibaba) {
+			t.Errorf("got %+v", route)
+		}
+	})
 }

@@ -3,7 +3,6 @@ package e2bapi
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"iter"
@@ -26,11 +25,16 @@ type Plane struct {
 	// GatewayURL, if set, leads to every sandbox, in place of a host name for each port.
 	GatewayURL string
 	HTTP       *http.Client
-	Authorize  func(context.Context, http.Header) error
-	// Refused is what a 401 means.
-	Refused contract.ErrorKind
-	// CreatePath is the route of a create.
-	CreatePath string
+	// Credentials go with every call.
+	Credentials http.Header
+	// Versioned says to try the routes under /v2 first, which only E2B's newer services have.
+	Versioned bool
+	// ListingLag is how long a new sandbox may be missing from the listing.
+	ListingLag time.Duration
+	// OwnMetadata are the keys that the cloud adds to a sandbox's metadata. They are not shown.
+	OwnMetadata []string
+	// PortsNeedToken says that the gateway demands the sandbox's token on every port.
+	PortsNeedToken bool
 	// Page fetches one page of the listing. next is empty for the first, and after the last.
 	Page func(ctx context.Context, query url.Values, token string) (page []Sandbox, next string, err error)
 	// Dialect says how to speak to an envd of a version.
@@ -39,8 +43,19 @@ type Plane struct {
 	EnvdUser string
 }
 
-// Seconds rounds a lifetime up to what the protocol carries.
-func Seconds(d time.Duration) *int64 { return new(int64(math.Ceil(d.Seconds()))) }
+// IsID reports whether text could be the id of a sandbox or a snapshot. The cloud chooses its
+// ids, so the client package passes them on exactly as they are given.
+func (p *Plane) IsID(text string) bool {
+	const alphanumerics = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+	// A snapshot that has a name goes by TEAM/NAME:TAG.
+	const punctuation = "-_./:"
+	return text != "" && !strings.Contains(punctuation, text[:1]) && strings.Trim(text, alphanumerics+punctuation) == ""
+}
+
+// Seconds rounds a lifetime up to whole seconds, which the protocol carries in 32 bits.
+func Seconds(d time.Duration) *int64 {
+	return new(int64(min(math.Ceil(d.Seconds()), math.MaxInt32)))
+}
 
 // Rules returns a network in the protocol's terms.
 func Rules(network provider.Network) *Network {
@@ -51,84 +66,6 @@ func Rules(network provider.Network) *Network {
 		return &Network{AllowOut: network.Allow, DenyOut: []string{AllTraffic}}
 	}
 	return &Network{DenyOut: network.Deny}
-}
-
-// Create makes a sandbox. The protocol has no retry key, so one goes into the
-// metadata, and after a lost reply the listing says whether the sandbox exists.
-func (p *Plane) Create(ctx context.Context, spec provider.Spec) (handle *provider.Handle, err error) {
-	key := cmp.Or(spec.RetryKey, rand.Text())
-	body := NewSandbox{
-		TemplateID: cmp.Or(spec.Snapshot, spec.Template, "base"), Timeout: Seconds(cmp.Or(spec.Lifetime, provider.DefaultLifetime)),
-		Metadata: Visible(spec.Metadata), EnvVars: map[string]string{},
-	}
-	if len(body.Metadata) != len(spec.Metadata) {
-		return nil, contract.ErrInvalidArgument.Errorf("metadata keys that begin with %q are reserved", ReservedPrefix)
-	}
-	maps.Copy(body.EnvVars, spec.Env)
-	for name, value := range map[string]string{RetryKeyMetadata: key, UserMetadata: spec.User, WorkdirMetadata: spec.Workdir} {
-		if value != "" {
-			body.Metadata[name] = value
-		}
-	}
-	if rules := Rules(spec.Network); len(rules.DenyOut) > 0 {
-		body.Network = rules
-	} else {
-		body.AllowInternetAccess = rules.AllowInternetAccess
-	}
-	notFound := contract.ErrTemplateNotFound
-	if spec.Snapshot != "" {
-		notFound = contract.ErrResourceNotFound
-	}
-
-	mayExist := spec.RetryKey != ""
-	err = retry(ctx, true, func() error {
-		if mayExist {
-			if handle, err = p.findByKey(ctx, key); handle != nil || err != nil {
-				return err
-			}
-		}
-		var made Sandbox
-		header, err := p.attempt(ctx, Call{Method: http.MethodPost, Path: p.CreatePath, Body: body, Reply: &made, NotFound: notFound, Slow: true})
-		if mayExist = mayExist || errors.Is(err, contract.ErrConnection); err == nil {
-			handle, err = p.Handle(made, header)
-		}
-		return err
-	})
-	if err == nil && !handle.Hosted.Ours && spec.User+spec.Workdir != "" {
-		err = contract.ErrFeatureNotSupported.Errorf("%s takes a sandbox's user and work directory from its template", p.ProviderName).
-			Suggest("Set them in the template, or on each command.")
-	}
-	if err != nil && spec.RetryKey == "" && (mayExist || handle != nil) {
-		p.discard(ctx, key, handle)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return handle, nil
-}
-
-// discard removes what a failed create may have made. If it cannot, the deadline does.
-func (p *Plane) discard(ctx context.Context, key string, handle *provider.Handle) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
-	defer cancel()
-	if handle == nil {
-		handle, _ = p.findByKey(ctx, key)
-	}
-	if handle != nil {
-		_ = p.Kill(ctx, handle.Info.ID)
-	}
-}
-
-func (p *Plane) findByKey(ctx context.Context, key string) (*provider.Handle, error) {
-	for sandbox, err := range p.sandboxes(ctx, url.Values{"metadata": {EncodeMetadata(RetryKeyMetadata, key)}}) {
-		if err != nil {
-			return nil, err
-		}
-		if sandbox.Metadata[RetryKeyMetadata] == key {
-			return p.Connect(ctx, sandbox.SandboxID)
-		}
-	}
-	return nil, nil
 }
 
 // Pages yields the items of every page that fetch gives.
@@ -166,20 +103,28 @@ func (p *Plane) sandboxes(ctx context.Context, filter url.Values) iter.Seq2[Sand
 func (p *Plane) List(ctx context.Context) iter.Seq2[provider.Info, error] {
 	return func(yield func(provider.Info, error) bool) {
 		for sandbox, err := range p.sandboxes(ctx, nil) {
-			if info, live := describe(sandbox); (live || err != nil) && !yield(info, err) {
+			if err != nil {
+				yield(provider.Info{}, err)
+				return
+			}
+			if info, live := p.describe(sandbox); live && !yield(info, nil) {
 				return
 			}
 		}
 	}
 }
 
-func describe(s Sandbox) (info provider.Info, live bool) {
+func (p *Plane) describe(s Sandbox) (info provider.Info, live bool) {
 	state, live := map[string]provider.State{
 		"": provider.StateRunning, "running": provider.StateRunning, "snapshotting": provider.StateRunning, "creating": provider.StateCreating,
 		"paused": provider.StatePaused, "pausing": provider.StatePaused, "resuming": provider.StatePaused,
 	}[strings.ToLower(s.State)]
+	metadata := Visible(s.Metadata)
+	for _, key := range p.OwnMetadata {
+		delete(metadata, key)
+	}
 	return provider.Info{
-		ID: s.SandboxID, State: state, Template: cmp.Or(s.Alias, s.TemplateID), Metadata: Visible(s.Metadata), CreatedAt: s.StartedAt, Deadline: s.EndAt,
+		ID: s.SandboxID, State: state, Template: cmp.Or(s.Alias, s.TemplateID), Metadata: metadata, CreatedAt: s.StartedAt, Deadline: s.EndAt,
 		Resources: provider.Resources{CPUs: s.CPUCount, MemoryMiB: s.MemoryMB, DiskMiB: s.DiskSizeMB},
 	}, live
 }
@@ -192,14 +137,23 @@ func (p *Plane) Connect(ctx context.Context, id string) (*provider.Handle, error
 	var sandbox Sandbox
 	header, err := p.Do(ctx, Call{Method: http.MethodGet, Path: Path(id, ""), Reply: &sandbox})
 	if err != nil {
-		return nil, err
+		return nil, unknownID(id, err)
 	}
 	return p.Handle(sandbox, header)
 }
 
+// unknownID reads the error of a call whose only argument is an id. E2B answers 400 to an id
+// that is not of its own form, and for the caller that is a sandbox which does not exist.
+func unknownID(id string, err error) error {
+	if errors.Is(err, contract.ErrInvalidArgument) {
+		return contract.ErrSandboxNotFound.Errorf("there is no sandbox %q: %s", id, contract.AsError(err).Message)
+	}
+	return err
+}
+
 // Handle says how to reach a sandbox. header is that of the reply which described it.
 func (p *Plane) Handle(s Sandbox, header http.Header) (*provider.Handle, error) {
-	info, live := describe(s)
+	info, live := p.describe(s)
 	if s.SandboxID == "" {
 		return nil, contract.ErrProtocol.Errorf("the reply of %s names no sandbox", p.ProviderName).Suggest("Check the provider's base URL.")
 	} else if !live {
@@ -224,35 +178,10 @@ func (p *Plane) Handle(s Sandbox, header http.Header) (*provider.Handle, error) 
 		if s.TrafficAccessToken != "" {
 			route.Header.Set(TrafficTokenHeader, s.TrafficAccessToken)
 		}
+		if p.PortsNeedToken {
+			route.Header.Set(accessTokenHeader, s.EnvdAccessToken)
+		}
 		return route
 	}
 	return &provider.Handle{Info: info, Token: s.EnvdAccessToken, Hosted: hosted}, nil
-}
-
-// SetLifetime moves a sandbox's deadline.
-func (p *Plane) SetLifetime(ctx context.Context, id string, lifetime time.Duration) error {
-	_, err := p.Do(ctx, Call{Method: http.MethodPost, Path: Path(id, "/timeout"), Body: Timeout{Seconds(lifetime)}})
-	return err
-}
-
-// Kill ends a sandbox.
-func (p *Plane) Kill(ctx context.Context, id string) error {
-	_, err := p.Do(ctx, Call{Method: http.MethodDelete, Path: Path(id, "")})
-	return err
-}
-
-// Pause stops a sandbox, memory and all.
-func (p *Plane) Pause(ctx context.Context, id string) error {
-	_, err := p.Do(ctx, Call{Method: http.MethodPost, Path: Path(id, "/pause"), Body: map[string]bool{"memory": true}, Slow: true})
-	if errors.Is(err, contract.ErrConflict) {
-		return nil // it is paused already
-	}
-	return err
-}
-
-// Resume continues a sandbox, which then has five minutes at least.
-func (p *Plane) Resume(ctx context.Context, id string) error {
-	prefix := strings.TrimSuffix(p.CreatePath, "/sandboxes")
-	_, err := p.Do(ctx, Call{Method: http.MethodPost, Path: prefix + Path(id, "/connect"), Body: Timeout{Seconds(provider.DefaultLifetime)}, Slow: true})
-	return err
 }

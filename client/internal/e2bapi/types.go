@@ -15,6 +15,7 @@ const (
 	PortHeader         = "E2b-Sandbox-Port"
 	TrafficTokenHeader = "E2b-Traffic-Access-Token"
 	NextTokenHeader    = "X-Next-Token"
+	accessTokenHeader  = "X-Access-Token"
 	// ServeHeader marks the replies of `abx serve`, which is its own gateway and runs abx-server.
 	ServeHeader = "Abx-Serve"
 )
@@ -38,6 +39,7 @@ type NewSandbox struct {
 	TemplateID          string            `json:"templateID"`
 	Timeout             *int64            `json:"timeout,omitempty"`
 	AutoPause           bool              `json:"autoPause"`
+	Secure              bool              `json:"secure,omitempty"`
 	Metadata            map[string]string `json:"metadata"`
 	EnvVars             map[string]string `json:"envVars"`
 	AllowInternetAccess *bool             `json:"allow_internet_access,omitempty"`
@@ -123,7 +125,10 @@ func Visible(metadata map[string]string) map[string]string {
 
 // EncodeMetadata returns the value of a listing's metadata parameter: a query whose parts are escaped once more.
 func EncodeMetadata(key, value string) string {
-	return url.Values{url.PathEscape(key): {url.PathEscape(value)}}.Encode()
+	// E2B undoes the inner layer as a query's, and `abx serve` as a path's. With + and = escaped
+	// and a space as %20, both get the same text.
+	escape := func(text string) string { return strings.ReplaceAll(url.QueryEscape(text), "+", "%20") }
+	return url.Values{escape(key): {escape(value)}}.Encode()
 }
 
 // DecodeMetadata reverses [EncodeMetadata], for any number of entries.

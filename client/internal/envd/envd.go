@@ -83,11 +83,13 @@ func (s rpcSender) Do(request *http.Request) (*http.Response, error) {
 	if user, _ := request.Context().Value(userKey{}).(string); user+s.hosted.User != "" {
 		request.SetBasicAuth(cmp.Or(user, s.hosted.User), "")
 	}
-	if s.hosted.Dialect == provider.DialectLegacyJSON {
-		return s.sendLegacy(request)
+	streaming := strings.HasPrefix(request.Header.Get("Content-Type"), "application/connect+")
+	send := s.Link.RoundTrip
+	if s.hosted.Dialect != provider.DialectProtobuf {
+		send = s.sendJSON
 	}
-	response, err := s.Link.RoundTrip(request)
-	if err == nil && !strings.HasPrefix(request.Header.Get("Content-Type"), "application/connect+") {
+	response, err := send(request)
+	if err == nil && !streaming {
 		// Connect reads a reply that is too large to its end, which may never come.
 		response.Body = http.MaxBytesReader(nil, response.Body, maxReplyBytes+1)
 	}

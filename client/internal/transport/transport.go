@@ -43,7 +43,9 @@ type Link struct {
 	life   context.Context
 	header http.Header
 	base   *http.Transport
-	check  func(context.Context) error
+	// unshared gives each request a new connection, and closes it afterwards.
+	unshared *http.Transport
+	check    func(context.Context) error
 	// patience is how long a lost connection is sought; half of it in silence is a loss.
 	patience, keepalive time.Duration
 }
@@ -56,6 +58,8 @@ func NewLink(life context.Context, route provider.Route, token string, settings 
 		URL: route.URL, life: life, header: http.Header{}, base: NewHTTP(settings, route.Dial), check: check,
 		patience: config.Seconds(settings(contract.ConfigReconnectTimeout)),
 	}
+	l.unshared = NewHTTP(settings, route.Dial)
+	l.unshared.DisableKeepAlives = true
 	l.keepalive = max(time.Second, min(l.patience/6, config.Seconds(settings(contract.ConfigWSPingInterval))))
 	if token != "" {
 		l.header.Set("X-Access-Token", token)
@@ -80,6 +84,20 @@ func (l *Link) Client() *http.Client {
 	return &http.Client{Transport: l, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 }
 
+type unsharedKey struct{}
+
+// Unshared marks requests that need a connection which carries nothing else, before or after.
+func Unshared(ctx context.Context) context.Context {
+	return context.WithValue(ctx, unsharedKey{}, true)
+}
+
+func (l *Link) transportFor(request *http.Request) *http.Transport {
+	if request.Context().Value(unsharedKey{}) != nil {
+		return l.unshared
+	}
+	return l.base
+}
+
 // RoundTrip sends a request with the link's headers, under a watchdog.
 func (l *Link) RoundTrip(request *http.Request) (*http.Response, error) {
 	dog := l.watch(request.Context())
@@ -89,7 +107,7 @@ func (l *Link) RoundTrip(request *http.Request) (*http.Response, error) {
 			request.Header[name] = values
 		}
 	}
-	response, err := l.base.RoundTrip(request)
+	response, err := l.transportFor(request).RoundTrip(request)
 	dog.rest()
 	if err != nil || response.StatusCode == http.StatusSwitchingProtocols {
 		defer dog.stop()

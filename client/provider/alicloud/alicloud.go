@@ -14,6 +14,7 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/agent-sandbox-go/abx/client/internal/config"
 	"github.com/agent-sandbox-go/abx/client/internal/e2bapi"
@@ -22,7 +23,12 @@ import (
 	"github.com/agent-sandbox-go/abx/contract"
 )
 
-const name = "alicloud-express"
+const (
+	name = "alicloud-express"
+	// listingLag is the two seconds for which a new sandbox has been seen to be missing from
+	// the listing, and one to spare.
+	listingLag = 3 * time.Second
+)
 
 func init() {
 	provider.Register(name, open)
@@ -31,8 +37,9 @@ func init() {
 
 // Options configure the provider. An empty field is taken from the user's configuration.
 type Options struct {
-	// APIKey wins over the access key pair. Keys belong to one region.
-	APIKey                       string
+	// APIKey is a key from the cloud's console. It belongs to one region.
+	APIKey string
+	// AccessKeyID and AccessKeySecret are not used: the sandbox service takes only an API key.
 	AccessKeyID, AccessKeySecret string
 	Region                       string
 	// BaseURL and Domain follow from the region, unless BaseURL is given.
@@ -56,32 +63,32 @@ func New(options Options) (provider.Provider, error) {
 type cloud struct{ *e2bapi.Plane }
 
 func open(settings provider.Settings) (provider.Provider, error) {
+	key := settings(contract.ConfigSandboxAPIKey)
+	if key == "" {
+		return nil, noKey(settings)
+	}
 	c := cloud{&e2bapi.Plane{
-		ProviderName: name, BaseURL: settings(contract.ConfigSandboxBaseURL), Domain: settings(contract.ConfigSandboxDomain),
-		HTTP: e2bapi.NewHTTP(settings), Refused: contract.ErrInvalidAPIKey, CreatePath: "/sandboxes", Dialect: dialect, EnvdUser: "user",
+		ProviderName:   name,
+		BaseURL:        settings(contract.ConfigSandboxBaseURL),
+		Domain:         settings(contract.ConfigSandboxDomain),
+		HTTP:           e2bapi.NewHTTP(settings),
+		Credentials:    http.Header{"Authorization": {"Bearer " + key}},
+		ListingLag:     listingLag,
+		OwnMetadata:    []string{"fcSessionDetails", "fcSessionID", "functionName", "instanceID"},
+		PortsNeedToken: true,
+		Dialect:        dialect,
+		EnvdUser:       "user",
 	}}
 	c.Page = c.page
-	key := func(context.Context) (string, error) { return settings(contract.ConfigSandboxAPIKey), nil }
-	if settings(contract.ConfigSandboxAPIKey) == "" {
-		pair := &exchange{
-			id: settings(contract.ConfigAccessKeyID), secret: settings(contract.ConfigAccessKeySecret), http: c.HTTP,
-			url: "https://fcsandbox." + settings(contract.ConfigRegion) + ".aliyuncs.com",
-		}
-		switch {
-		case pair.id == "" && pair.secret == "":
-			return nil, contract.ErrInvalidAPIKey.Errorf("the %s provider has no credentials", name).
-				Suggest("Set ABX_SANDBOX_API_KEY, or run `abx config set sandbox_api_key`.")
-		case pair.id == "" || pair.secret == "":
-			return nil, contract.ErrInvalidCredentials.Errorf("half of the access key pair is missing")
-		}
-		key, c.Refused = pair.key, contract.ErrInvalidCredentials
-	}
-	c.Authorize = func(ctx context.Context, header http.Header) error {
-		text, err := key(ctx)
-		header.Set("Authorization", "Bearer "+text)
-		return err
-	}
 	return c, nil
+}
+
+func noKey(settings provider.Settings) error {
+	const remedy = "Create an API key for your region in the cloud's console. Set ABX_SANDBOX_API_KEY to it, or run `abx config set sandbox_api_key`."
+	if settings(contract.ConfigAccessKeyID) != "" || settings(contract.ConfigAccessKeySecret) != "" {
+		return contract.ErrInvalidAPIKey.Errorf("the %s provider needs an API key, and cannot use an access key pair", name).Suggest(remedy)
+	}
+	return contract.ErrInvalidAPIKey.Errorf("the %s provider has no API key", name).Suggest(remedy)
 }
 
 // dialect tells the two generations of envd apart. An unknown version is the newer.
@@ -111,7 +118,8 @@ func (c cloud) page(ctx context.Context, query url.Values, token string) ([]e2ba
 	offset, _ := strconv.Atoi(token)
 	var page listing
 	query = url.Values{"limit": query["limit"], "offset": {strconv.Itoa(offset)}}
-	if _, err := c.Do(ctx, e2bapi.Call{Method: http.MethodGet, Path: c.CreatePath, Query: query, Reply: &page, NotFound: contract.ErrRegionUnavailable}); err != nil || len(page) < e2bapi.PageSize {
+	_, err := c.Do(ctx, e2bapi.Call{Method: http.MethodGet, Path: "/sandboxes", Query: query, Reply: &page, NotFound: contract.ErrRegionUnavailable})
+	if err != nil || len(page) < e2bapi.PageSize {
 		return page, "", err
 	}
 	return page, strconv.Itoa(offset + len(page)), nil

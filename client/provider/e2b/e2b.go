@@ -13,7 +13,6 @@ import (
 	"iter"
 	"net/http"
 	"net/url"
-	"slices"
 	"strings"
 	"time"
 
@@ -60,25 +59,28 @@ func open(settings provider.Settings) (provider.Provider, error) {
 	}
 	c := cloud{&e2bapi.Plane{
 		ProviderName: name, BaseURL: cmp.Or(settings(contract.ConfigE2BBaseURL), "https://api."+domain), Domain: domain,
-		GatewayURL: settings("e2b.sandbox_url"), HTTP: e2bapi.NewHTTP(settings), Refused: contract.ErrInvalidAPIKey, CreatePath: "/v2/sandboxes",
+		GatewayURL: settings("e2b.sandbox_url"), HTTP: e2bapi.NewHTTP(settings),
+		Credentials: http.Header{e2bapi.KeyHeader: {key}}, Versioned: true,
 		Dialect: func(string) provider.Dialect { return provider.DialectProtobuf },
-		Authorize: func(_ context.Context, header http.Header) error {
-			header.Set(e2bapi.KeyHeader, key)
-			return nil
-		},
 	}}
-	c.Page = func(ctx context.Context, query url.Values, token string) ([]e2bapi.Sandbox, string, error) {
-		return page[e2bapi.Sandbox](ctx, c, c.CreatePath, query, token)
-	}
+	c.Page = c.sandboxPage
 	return c, nil
 }
 
-func page[T any](ctx context.Context, c cloud, path string, query url.Values, token string) (items []T, next string, err error) {
+func (c cloud) sandboxPage(ctx context.Context, query url.Values, token string) ([]e2bapi.Sandbox, string, error) {
+	var page []e2bapi.Sandbox
+	paged := pageCall("/v2/sandboxes", query, token, &page)
+	// An older service lists its running sandboxes all at once.
+	whole := pageCall("/sandboxes", url.Values{"metadata": query["metadata"]}, token, &page)
+	header, err := c.Do(ctx, paged, whole)
+	return page, header.Get(e2bapi.NextTokenHeader), err
+}
+
+func pageCall[T any](path string, query url.Values, token string, page *[]T) e2bapi.Call {
 	if token != "" {
 		query.Set("nextToken", token)
 	}
-	header, err := c.Do(ctx, e2bapi.Call{Method: http.MethodGet, Path: path, Query: query, Reply: &items, NotFound: contract.ErrProvider})
-	return items, header.Get(e2bapi.NextTokenHeader), err
+	return e2bapi.Call{Method: http.MethodGet, Path: path, Query: query, Reply: page, NotFound: contract.ErrProvider}
 }
 
 func (cloud) Name() string { return name }
@@ -88,28 +90,13 @@ func (cloud) Features() []provider.Feature {
 }
 
 func (c cloud) Create(ctx context.Context, spec provider.Spec) (*provider.Handle, error) {
-	if err := cmp.Or(spec.Check(c), checkNetwork(spec.Network)); err != nil {
+	if err := spec.Check(c); err != nil {
+		return nil, err
+	}
+	if err := c.checkNetwork(ctx, spec.Network); err != nil {
 		return nil, err
 	}
 	return c.Plane.Create(ctx, spec)
-}
-
-func (c cloud) SetNetwork(ctx context.Context, id string, network provider.Network) error {
-	if err := checkNetwork(network); err != nil {
-		return err
-	}
-	_, err := c.Do(ctx, e2bapi.Call{Method: http.MethodPut, Path: e2bapi.Path(id, "/network"), Body: e2bapi.Rules(network)})
-	return err
-}
-
-// checkNetwork refuses an exception to an allow list: in E2B's rules that list always wins.
-func checkNetwork(network provider.Network) error {
-	narrows := slices.ContainsFunc(network.Deny, func(entry string) bool { return entry != e2bapi.AllTraffic })
-	if narrows && len(network.Allow) > 0 && !network.Off {
-		return contract.ErrFeatureNotSupported.Errorf("the e2b provider cannot deny part of what it allows").
-			Suggest("Give only an allow list, which refuses all else, or only a deny list.")
-	}
-	return nil
 }
 
 func (c cloud) Fork(ctx context.Context, id string, count int) (handles []*provider.Handle, err error) {
@@ -158,11 +145,12 @@ func snapshotOf(s e2bapi.Snapshot) provider.Snapshot {
 
 func (c cloud) Snapshots(ctx context.Context) iter.Seq2[provider.Snapshot, error] {
 	return e2bapi.Pages(func(token string) (snapshots []provider.Snapshot, next string, err error) {
-		items, next, err := page[e2bapi.Snapshot](ctx, c, "/snapshots", url.Values{}, token)
+		var items []e2bapi.Snapshot
+		header, err := c.Do(ctx, pageCall("/snapshots", url.Values{}, token, &items))
 		for _, item := range items {
 			snapshots = append(snapshots, snapshotOf(item))
 		}
-		return snapshots, next, err
+		return snapshots, header.Get(e2bapi.NextTokenHeader), err
 	})
 }
 

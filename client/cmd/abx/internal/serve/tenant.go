@@ -113,6 +113,7 @@ func notFound(id string) error {
 
 // find returns a sandbox that this service made. Its handle must be released.
 func (s *Service) find(ctx context.Context, id string) (*provider.Handle, error) {
+	id = strings.ToLower(id) // the e2b provider passes an id on as it was typed
 	if id == "" || len(id) > 64 || strings.Trim(id, "abcdefghijklmnopqrstuvwxyz0123456789") != "" {
 		return nil, notFound(id)
 	}
