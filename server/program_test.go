@@ -104,6 +104,7 @@ func TestSubcommands(t *testing.T) {
 	s := newSite(t)
 	s.write("good.yaml", "\ufeffpreset: read-only\r\nendpoints:\r\n  download: {limits: {max_bytes: 1KiB}}\r\n")
 	s.write("empty.json", "\n")
+	s.write("twin.yaml", "endpoints: {shell: {enabled: false}}")
 	s.write("bad.json", `{"endpoints": {"shell": {"limts": {}}}}`)
 	for _, c := range []struct {
 		args   string
@@ -114,6 +115,7 @@ func TestSubcommands(t *testing.T) {
 		{"nonsense", 1, `unknown command`},
 		{"serve --policy bad.json", 1, `bad.json.*endpoints.shell.limts.*did you mean.*limits`},
 		{"serve --policy none.json", 1, `none.json`},
+		{"check-config --policy twin.yaml --strict", 2, "L6: shell is off, but its twin shell_stream"},
 		{"check-config --policy empty.json", 1, `empty.json is empty`},
 		{"check-config --policy bad.json", 1, `limts`},
 		{"check-config --policy good.yaml", 0, `(?s)download +on +files:read +limits=\{"max_bytes":1024\}.*shell +off.*preset:read-only.*L5`},

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -77,6 +78,25 @@ func (s settings) integer(key string, usual int64) int64 {
 	return usual
 }
 
+// maxUploadSize returns 0 for the default. A value with a number in it was meant as a limit,
+// so it is obeyed or refused. The policy's reader of sizes knows the units.
+func (s settings) maxUploadSize() (int64, error) {
+	text := s.text(maxUploadSizeKey)
+	if n, err := strconv.ParseInt(text, 10, 64); err == nil || !strings.ContainsAny(text, "0123456789") {
+		return n, nil
+	}
+	document, err := policy.Parse(fmt.Appendf(nil, `{"defaults": {"limits": {"max_bytes": %q}}}`, text))
+	if err != nil {
+		return 0, contract.ErrConfig.Errorf("%s is %q, which is no size", settingVariables[maxUploadSizeKey], text).
+			Suggest("Write one like 1048576, 500KB or 1.5GiB.")
+	}
+	compiled, err := policy.Compile(document, policy.Options{})
+	if err != nil {
+		return 0, err
+	}
+	return int64(compiled.Rule(contract.EndpointUpload).Limits["max_bytes"]), nil
+}
+
 func (s *Server) config(from settings) (config app.Config, err error) {
 	config = app.Config{
 		PolicyOptions: policy.Options{
@@ -84,8 +104,10 @@ func (s *Server) config(from settings) (config app.Config, err error) {
 			EnabledGroups: strings.FieldsFunc(from.text(groupsKey), func(r rune) bool { return r == ',' || r == ' ' }),
 			Token:         cmp.Or(strings.TrimSpace(s.options.Token), from.text(tokenKey)), Getenv: os.Getenv,
 		},
-		MaxUploadSize: from.integer(maxUploadSizeKey, 0), Audit: s.options.Audit,
-		Commands: &s.commands, PythonCommands: from.text(commandsKey), Browser: from.text(browserKey),
+		Audit: s.options.Audit, Commands: &s.commands, PythonCommands: from.text(commandsKey), Browser: from.text(browserKey),
+	}
+	if config.MaxUploadSize, err = from.maxUploadSize(); err != nil {
+		return config, err
 	}
 	if config.Audit == nil {
 		config.Audit = os.Stderr

@@ -73,6 +73,7 @@ func TestSyntaxErrorsNameTheLineAndTheCure(t *testing.T) {
 		{"config.toml", "\n\nserver_binary = \"C:\\Users\\ann\"", "line 3", "single quotes"},
 		{"config.toml", "[core]\na = 1\n\n[core]\nb = 2\n", "line 4", "once"},
 		{"config.toml", "a = 1\na = 2\nb = 3", "line 2", "once"},
+		{"config.toml", "[core]\ra = 1\r", "line 1", "LF or CRLF"},
 		{".env", "A=1\n\nABX_E2B_API_KEY s3cret\nB=2", "line 3", "VARIABLE=value"},
 		{".env", "A=1\r\nABX_E2B_API_KEY=\"s3cret\r\nB=2\r\n", "line 2", "unclosed quote"},
 	} {

@@ -67,6 +67,7 @@ func tomlCure(problem, line string) string {
 	}
 	for _, slip := range []struct{ pattern, cure string }{
 		{`[“”‘’„]`, "type straight quotes in place of the curly ones"},
+		{`\r[^\n]`, "save the file with LF or CRLF at the ends of its lines"},
 		{`\x{a0}`, "type a plain space in place of the no-break one"},
 		{"^```", "remove the ``` lines"},
 		{`^\s*(//|;)`, "a comment starts with #"},

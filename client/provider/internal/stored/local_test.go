@@ -39,8 +39,10 @@ func TestASandboxThatTheReleaseStarted(t *testing.T) {
 	today.abx("extend", id, "20m")
 
 	// A copy is started from the old sandbox's record and launch description.
-	fork := today.create("--snapshot", today.abx("snapshot", id))
-	today.expect("before", "exec", fork, "cat note")
+	fork := today.abx("fork", id)
+	t.Cleanup(func() { today.abx("kill", fork) })
+	today.expect("kept before", "exec", fork, "echo $A $(cat note)")
+	today.expectRefusal("denied", "download", fork, "a.key", "-")
 
 	today.abx("kill", id)
 	today.expectRefusal("E2009", "info", id)
