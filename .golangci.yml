@@ -91,6 +91,26 @@ linters:
           files: ["**/server/**", "!**/examples/**"]
           deny:
             - {pkg: github.com/agent-sandbox-go/abx/client, desc: the server never imports the client}
+        host:
+          files: ["**/server/internal/host/**", "!$test"]
+          deny:
+            - {pkg: github.com/agent-sandbox-go/abx/server/internal/face, desc: "what runs outside a sandbox knows nothing of the server inside"}
+            - {pkg: github.com/agent-sandbox-go/abx/server/internal/service, desc: "what runs outside a sandbox knows nothing of the server inside"}
+            - {pkg: github.com/agent-sandbox-go/abx/server/internal/admission, desc: "what runs outside a sandbox knows nothing of the server inside"}
+            - {pkg: github.com/agent-sandbox-go/abx/server/internal/engine, desc: "what runs outside a sandbox knows nothing of the server inside"}
+            - {pkg: github.com/agent-sandbox-go/abx/server/internal/app, desc: "what runs outside a sandbox knows nothing of the server inside"}
+            - {pkg: github.com/agent-sandbox-go/abx/server/internal/route, desc: "what runs outside a sandbox knows nothing of the server inside"}
+            - {pkg: github.com/agent-sandbox-go/abx/server/internal/guest, desc: "what runs outside a sandbox knows nothing of the server inside"}
+        supervisor:
+          files: ["**/server/internal/host/supervisor/**", "!$test"]
+          deny:
+            - {pkg: github.com/agent-sandbox-go/abx/server/internal/host/namespaces, desc: the supervisor knows only package machine}
+            - {pkg: github.com/agent-sandbox-go/abx/server/internal/host/cgroup, desc: the supervisor knows only package machine}
+            - {pkg: github.com/agent-sandbox-go/abx/server/internal/host/layer, desc: the supervisor knows only package machine}
+        inside:
+          files: ["**/server/internal/**", "!**/server/internal/host/**"]
+          deny:
+            - {pkg: github.com/agent-sandbox-go/abx/server/internal/host, desc: nothing that runs inside a sandbox imports the host's code}
         admission:
           files: ["**/server/internal/admission/**"]
           deny:

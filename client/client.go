@@ -132,6 +132,7 @@ func (c *Client) Create(ctx context.Context, spec Spec) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
+	c.warnOf(handle.Info.Warnings)
 	return c.sandbox(p, handle)
 }
 

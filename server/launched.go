@@ -11,12 +11,11 @@ import (
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/policy"
 	"github.com/agent-sandbox-go/abx/server/internal/app"
-	"github.com/agent-sandbox-go/abx/server/internal/confine"
-	"github.com/agent-sandbox-go/abx/server/internal/container"
 	"github.com/agent-sandbox-go/abx/server/internal/deadline"
 	"github.com/agent-sandbox-go/abx/server/internal/face/control"
-	"github.com/agent-sandbox-go/abx/server/internal/launch"
-	_ "github.com/agent-sandbox-go/abx/server/internal/supervisor" // the stages that the local provider runs
+	"github.com/agent-sandbox-go/abx/server/internal/guest/container"
+	"github.com/agent-sandbox-go/abx/server/internal/guest/spawn"
+	_ "github.com/agent-sandbox-go/abx/server/internal/host" // the stages that the local provider runs
 )
 
 // obeyLaunch lays the description of the provider that started the server over config.
@@ -28,8 +27,8 @@ func (s *Server) obeyLaunch(config *app.Config) (err error) {
 		delete(config.ExtraEnv, name) // a policy's token is not for commands
 		return cmp.Or(d.GetEnv()[name], os.Getenv(name))
 	}
-	if confine.Active() {
-		config.Spawn = launch.Spawn
+	if sandbox := spawn.Local(); sandbox != nil {
+		config.Spawn = sandbox.Spawn
 	} else if container.Injected() {
 		if err := container.Adapt(config); err != nil {
 			return err
@@ -81,7 +80,7 @@ func (s *Server) serveLaunched(ctx context.Context, assembled *app.App, listener
 	if own != nil {
 		listeners = append(listeners, app.Listener{Listener: own})
 	}
-	if confine.Active() {
+	if spawn.Local() != nil {
 		// The supervisor uses SIGKILL, so a gentler signal can only be the workload's.
 		ctx = context.WithoutCancel(ctx)
 	}

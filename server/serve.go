@@ -13,7 +13,7 @@ import (
 	"github.com/agent-sandbox-go/abx/contract/abxv1"
 	"github.com/agent-sandbox-go/abx/contract/wire"
 	"github.com/agent-sandbox-go/abx/server/internal/app"
-	"github.com/agent-sandbox-go/abx/server/internal/launch"
+	"github.com/agent-sandbox-go/abx/server/internal/guest/launch"
 )
 
 const (

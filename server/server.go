@@ -14,7 +14,7 @@ import (
 	"github.com/agent-sandbox-go/abx/server/internal/app"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/commands"
 	"github.com/agent-sandbox-go/abx/server/internal/face/rest"
-	"github.com/agent-sandbox-go/abx/server/internal/launch"
+	"github.com/agent-sandbox-go/abx/server/internal/guest/launch"
 )
 
 // Options configure a Server. The zero value works, and leaves everything to the environment.

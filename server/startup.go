@@ -15,9 +15,9 @@ import (
 	"github.com/agent-sandbox-go/abx/contract/control"
 	"github.com/agent-sandbox-go/abx/contract/policy"
 	"github.com/agent-sandbox-go/abx/server/internal/app"
-	"github.com/agent-sandbox-go/abx/server/internal/confine"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/process"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/tool"
+	"github.com/agent-sandbox-go/abx/server/internal/layout"
 )
 
 const (
@@ -60,7 +60,7 @@ func ownArguments(line string) (args []string, ours bool) {
 	if err != nil || len(words) == 0 || strings.ContainsAny(line, "&|;$<>`\n") {
 		return nil, false
 	}
-	return words[1:], slices.Contains([]string{confine.ServerName, confine.ServerAlias}, path.Base(words[0]))
+	return words[1:], slices.Contains([]string{layout.ServerName, layout.ServerAlias}, path.Base(words[0]))
 }
 
 // run returns when the sandbox is ready, or with the reason why it will not be.

@@ -1,5 +1,10 @@
 package control
 
+import (
+	"path/filepath"
+	"time"
+)
+
 // The first arguments with which the local provider runs abx-server.
 const (
 	// SuperviseArg starts a supervisor. It reads a controlv1.LocalLaunch from the socket
@@ -17,7 +22,18 @@ const (
 	ServerSocket     = "server.sock"
 	SupervisorSocket = "supervisor.sock"
 	LogFile          = "log"
+	// EventsFile holds length-delimited controlv1.Event messages.
+	EventsFile = "events"
 )
+
+// EndedEventsLifetime is how long a sandbox's events can be read after its end.
+const EndedEventsLifetime = 24 * time.Hour
+
+// EndedEventsDir returns where the [EventsFile] of a sandbox's directory goes when the sandbox
+// ends: ABX_HOME/events. There it is HOUR/ID, where HOUR is the hour's start in Unix seconds.
+func EndedEventsDir(sandboxDir string) string {
+	return filepath.Join(sandboxDir, "..", "..", "..", "events")
+}
 
 // Files in the directory of an image or a snapshot. Whoever uses one holds a shared lock
 // on it, and it is finished once it has its manifest.

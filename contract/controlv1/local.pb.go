@@ -22,6 +22,65 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// What an Event is about.
+type EventKind int32
+
+const (
+	EventKind_EVENT_KIND_UNSPECIFIED EventKind = 0
+	EventKind_EVENT_KIND_CREATED     EventKind = 1
+	// The message says why.
+	EventKind_EVENT_KIND_ENDED EventKind = 2
+	// A connection or a lookup. The message names it and the rule.
+	EventKind_EVENT_KIND_REFUSED EventKind = 3
+	// Events are missing here.
+	EventKind_EVENT_KIND_GAP EventKind = 4
+)
+
+// Enum value maps for EventKind.
+var (
+	EventKind_name = map[int32]string{
+		0: "EVENT_KIND_UNSPECIFIED",
+		1: "EVENT_KIND_CREATED",
+		2: "EVENT_KIND_ENDED",
+		3: "EVENT_KIND_REFUSED",
+		4: "EVENT_KIND_GAP",
+	}
+	EventKind_value = map[string]int32{
+		"EVENT_KIND_UNSPECIFIED": 0,
+		"EVENT_KIND_CREATED":     1,
+		"EVENT_KIND_ENDED":       2,
+		"EVENT_KIND_REFUSED":     3,
+		"EVENT_KIND_GAP":         4,
+	}
+)
+
+func (x EventKind) Enum() *EventKind {
+	p := new(EventKind)
+	*p = x
+	return p
+}
+
+func (x EventKind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (EventKind) Descriptor() protoreflect.EnumDescriptor {
+	return file_abx_control_v1_local_proto_enumTypes[0].Descriptor()
+}
+
+func (EventKind) Type() protoreflect.EnumType {
+	return &file_abx_control_v1_local_proto_enumTypes[0]
+}
+
+func (x EventKind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use EventKind.Descriptor instead.
+func (EventKind) EnumDescriptor() ([]byte, []int) {
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{0}
+}
+
 // What the local provider tells the supervisor that it starts. Paths on the
 // host are absolute.
 type LocalLaunch struct {
@@ -488,14 +547,19 @@ func (x *Limits) GetProcesses() int64 {
 // The file by which other processes find a running sandbox. Only its
 // supervisor writes it.
 type LocalRecord struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Version       uint32                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
-	Token         string                 `protobuf:"bytes,2,opt,name=token,proto3" json:"token,omitempty"`
-	CreatedAt     *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
-	Deadline      *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=deadline,proto3" json:"deadline,omitempty"`
-	Paused        bool                   `protobuf:"varint,5,opt,name=paused,proto3" json:"paused,omitempty"`
-	Labels        *Labels                `protobuf:"bytes,6,opt,name=labels,proto3" json:"labels,omitempty"`
-	Limits        *Limits                `protobuf:"bytes,7,opt,name=limits,proto3" json:"limits,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Version   uint32                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
+	Token     string                 `protobuf:"bytes,2,opt,name=token,proto3" json:"token,omitempty"`
+	CreatedAt *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
+	Deadline  *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	Paused    bool                   `protobuf:"varint,5,opt,name=paused,proto3" json:"paused,omitempty"`
+	Labels    *Labels                `protobuf:"bytes,6,opt,name=labels,proto3" json:"labels,omitempty"`
+	Limits    *Limits                `protobuf:"bytes,7,opt,name=limits,proto3" json:"limits,omitempty"`
+	// Zeros that keep the file at one length, so that on a full disk it can be
+	// overwritten in place.
+	Padding []byte `protobuf:"bytes,8,opt,name=padding,proto3" json:"padding,omitempty"`
+	// What works less well for this sandbox on this host, with the cause and the cure.
+	Warnings      []string `protobuf:"bytes,9,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -579,6 +643,92 @@ func (x *LocalRecord) GetLimits() *Limits {
 	return nil
 }
 
+func (x *LocalRecord) GetPadding() []byte {
+	if x != nil {
+		return x.Padding
+	}
+	return nil
+}
+
+func (x *LocalRecord) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
+// One entry of a sandbox's event record, which is a file of these, each after
+// its length as a varint.
+type Event struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The format's version.
+	Version uint32                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
+	Time    *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
+	Kind    EventKind              `protobuf:"varint,3,opt,name=kind,proto3,enum=abx.control.v1.EventKind" json:"kind,omitempty"`
+	// For people. It holds no secret.
+	Message       string `protobuf:"bytes,4,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Event) Reset() {
+	*x = Event{}
+	mi := &file_abx_control_v1_local_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Event) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Event) ProtoMessage() {}
+
+func (x *Event) ProtoReflect() protoreflect.Message {
+	mi := &file_abx_control_v1_local_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Event.ProtoReflect.Descriptor instead.
+func (*Event) Descriptor() ([]byte, []int) {
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Event) GetVersion() uint32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Event) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *Event) GetKind() EventKind {
+	if x != nil {
+		return x.Kind
+	}
+	return EventKind_EVENT_KIND_UNSPECIFIED
+}
+
+func (x *Event) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
 // The request to SupervisorService.Describe.
 type DescribeRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -588,7 +738,7 @@ type DescribeRequest struct {
 
 func (x *DescribeRequest) Reset() {
 	*x = DescribeRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[7]
+	mi := &file_abx_control_v1_local_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -600,7 +750,7 @@ func (x *DescribeRequest) String() string {
 func (*DescribeRequest) ProtoMessage() {}
 
 func (x *DescribeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[7]
+	mi := &file_abx_control_v1_local_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -613,7 +763,7 @@ func (x *DescribeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeRequest.ProtoReflect.Descriptor instead.
 func (*DescribeRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{7}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{8}
 }
 
 // The reply of SupervisorService.Describe.
@@ -626,7 +776,7 @@ type DescribeResponse struct {
 
 func (x *DescribeResponse) Reset() {
 	*x = DescribeResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[8]
+	mi := &file_abx_control_v1_local_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -638,7 +788,7 @@ func (x *DescribeResponse) String() string {
 func (*DescribeResponse) ProtoMessage() {}
 
 func (x *DescribeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[8]
+	mi := &file_abx_control_v1_local_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -651,7 +801,7 @@ func (x *DescribeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeResponse.ProtoReflect.Descriptor instead.
 func (*DescribeResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{8}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *DescribeResponse) GetDescription() *LocalLaunch {
@@ -671,7 +821,7 @@ type MoveDeadlineRequest struct {
 
 func (x *MoveDeadlineRequest) Reset() {
 	*x = MoveDeadlineRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[9]
+	mi := &file_abx_control_v1_local_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -683,7 +833,7 @@ func (x *MoveDeadlineRequest) String() string {
 func (*MoveDeadlineRequest) ProtoMessage() {}
 
 func (x *MoveDeadlineRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[9]
+	mi := &file_abx_control_v1_local_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -696,7 +846,7 @@ func (x *MoveDeadlineRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveDeadlineRequest.ProtoReflect.Descriptor instead.
 func (*MoveDeadlineRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{9}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *MoveDeadlineRequest) GetDeadline() *timestamppb.Timestamp {
@@ -715,7 +865,7 @@ type MoveDeadlineResponse struct {
 
 func (x *MoveDeadlineResponse) Reset() {
 	*x = MoveDeadlineResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[10]
+	mi := &file_abx_control_v1_local_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -727,7 +877,7 @@ func (x *MoveDeadlineResponse) String() string {
 func (*MoveDeadlineResponse) ProtoMessage() {}
 
 func (x *MoveDeadlineResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[10]
+	mi := &file_abx_control_v1_local_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -740,7 +890,7 @@ func (x *MoveDeadlineResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveDeadlineResponse.ProtoReflect.Descriptor instead.
 func (*MoveDeadlineResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{10}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{11}
 }
 
 // The request to SupervisorService.SetNetwork.
@@ -753,7 +903,7 @@ type SetNetworkRequest struct {
 
 func (x *SetNetworkRequest) Reset() {
 	*x = SetNetworkRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[11]
+	mi := &file_abx_control_v1_local_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -765,7 +915,7 @@ func (x *SetNetworkRequest) String() string {
 func (*SetNetworkRequest) ProtoMessage() {}
 
 func (x *SetNetworkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[11]
+	mi := &file_abx_control_v1_local_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -778,7 +928,7 @@ func (x *SetNetworkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetNetworkRequest.ProtoReflect.Descriptor instead.
 func (*SetNetworkRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{11}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *SetNetworkRequest) GetNetwork() *Network {
@@ -797,7 +947,7 @@ type SetNetworkResponse struct {
 
 func (x *SetNetworkResponse) Reset() {
 	*x = SetNetworkResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[12]
+	mi := &file_abx_control_v1_local_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -809,7 +959,7 @@ func (x *SetNetworkResponse) String() string {
 func (*SetNetworkResponse) ProtoMessage() {}
 
 func (x *SetNetworkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[12]
+	mi := &file_abx_control_v1_local_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -822,7 +972,7 @@ func (x *SetNetworkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetNetworkResponse.ProtoReflect.Descriptor instead.
 func (*SetNetworkResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{12}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{13}
 }
 
 // The request to SupervisorService.SetPaused.
@@ -835,7 +985,7 @@ type SetPausedRequest struct {
 
 func (x *SetPausedRequest) Reset() {
 	*x = SetPausedRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[13]
+	mi := &file_abx_control_v1_local_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -847,7 +997,7 @@ func (x *SetPausedRequest) String() string {
 func (*SetPausedRequest) ProtoMessage() {}
 
 func (x *SetPausedRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[13]
+	mi := &file_abx_control_v1_local_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -860,7 +1010,7 @@ func (x *SetPausedRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetPausedRequest.ProtoReflect.Descriptor instead.
 func (*SetPausedRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{13}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *SetPausedRequest) GetPaused() bool {
@@ -879,7 +1029,7 @@ type SetPausedResponse struct {
 
 func (x *SetPausedResponse) Reset() {
 	*x = SetPausedResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[14]
+	mi := &file_abx_control_v1_local_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -891,7 +1041,7 @@ func (x *SetPausedResponse) String() string {
 func (*SetPausedResponse) ProtoMessage() {}
 
 func (x *SetPausedResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[14]
+	mi := &file_abx_control_v1_local_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -904,7 +1054,7 @@ func (x *SetPausedResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetPausedResponse.ProtoReflect.Descriptor instead.
 func (*SetPausedResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{14}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{15}
 }
 
 // The request to SupervisorService.Save.
@@ -918,7 +1068,7 @@ type SaveRequest struct {
 
 func (x *SaveRequest) Reset() {
 	*x = SaveRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[15]
+	mi := &file_abx_control_v1_local_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -930,7 +1080,7 @@ func (x *SaveRequest) String() string {
 func (*SaveRequest) ProtoMessage() {}
 
 func (x *SaveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[15]
+	mi := &file_abx_control_v1_local_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -943,7 +1093,7 @@ func (x *SaveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SaveRequest.ProtoReflect.Descriptor instead.
 func (*SaveRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{15}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *SaveRequest) GetDir() string {
@@ -962,7 +1112,7 @@ type SaveResponse struct {
 
 func (x *SaveResponse) Reset() {
 	*x = SaveResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[16]
+	mi := &file_abx_control_v1_local_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -974,7 +1124,7 @@ func (x *SaveResponse) String() string {
 func (*SaveResponse) ProtoMessage() {}
 
 func (x *SaveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[16]
+	mi := &file_abx_control_v1_local_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -987,7 +1137,7 @@ func (x *SaveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SaveResponse.ProtoReflect.Descriptor instead.
 func (*SaveResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{16}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{17}
 }
 
 // The request to SupervisorService.Measure.
@@ -999,7 +1149,7 @@ type MeasureRequest struct {
 
 func (x *MeasureRequest) Reset() {
 	*x = MeasureRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[17]
+	mi := &file_abx_control_v1_local_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1011,7 +1161,7 @@ func (x *MeasureRequest) String() string {
 func (*MeasureRequest) ProtoMessage() {}
 
 func (x *MeasureRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[17]
+	mi := &file_abx_control_v1_local_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1024,7 +1174,7 @@ func (x *MeasureRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MeasureRequest.ProtoReflect.Descriptor instead.
 func (*MeasureRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{17}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{18}
 }
 
 // The reply of SupervisorService.Measure.
@@ -1039,7 +1189,7 @@ type MeasureResponse struct {
 
 func (x *MeasureResponse) Reset() {
 	*x = MeasureResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[18]
+	mi := &file_abx_control_v1_local_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1051,7 +1201,7 @@ func (x *MeasureResponse) String() string {
 func (*MeasureResponse) ProtoMessage() {}
 
 func (x *MeasureResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[18]
+	mi := &file_abx_control_v1_local_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1064,7 +1214,7 @@ func (x *MeasureResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MeasureResponse.ProtoReflect.Descriptor instead.
 func (*MeasureResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{18}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *MeasureResponse) GetCpuSeconds() float64 {
@@ -1097,7 +1247,7 @@ type KillRequest struct {
 
 func (x *KillRequest) Reset() {
 	*x = KillRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[19]
+	mi := &file_abx_control_v1_local_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1109,7 +1259,7 @@ func (x *KillRequest) String() string {
 func (*KillRequest) ProtoMessage() {}
 
 func (x *KillRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[19]
+	mi := &file_abx_control_v1_local_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1122,7 +1272,7 @@ func (x *KillRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KillRequest.ProtoReflect.Descriptor instead.
 func (*KillRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{19}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{20}
 }
 
 // The reply of SupervisorService.Kill.
@@ -1134,7 +1284,7 @@ type KillResponse struct {
 
 func (x *KillResponse) Reset() {
 	*x = KillResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[20]
+	mi := &file_abx_control_v1_local_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1146,7 +1296,7 @@ func (x *KillResponse) String() string {
 func (*KillResponse) ProtoMessage() {}
 
 func (x *KillResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[20]
+	mi := &file_abx_control_v1_local_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1159,7 +1309,7 @@ func (x *KillResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KillResponse.ProtoReflect.Descriptor instead.
 func (*KillResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{20}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{21}
 }
 
 var File_abx_control_v1_local_proto protoreflect.FileDescriptor
@@ -1206,7 +1356,7 @@ const file_abx_control_v1_local_proto_rawDesc = "" +
 	"\x04cpus\x18\x01 \x01(\x01R\x04cpus\x12\x1d\n" +
 	"\n" +
 	"memory_mib\x18\x02 \x01(\x03R\tmemoryMib\x12\x1c\n" +
-	"\tprocesses\x18\x03 \x01(\x03R\tprocesses\"\xa8\x02\n" +
+	"\tprocesses\x18\x03 \x01(\x03R\tprocesses\"\xde\x02\n" +
 	"\vLocalRecord\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x14\n" +
 	"\x05token\x18\x02 \x01(\tR\x05token\x129\n" +
@@ -1215,7 +1365,14 @@ const file_abx_control_v1_local_proto_rawDesc = "" +
 	"\bdeadline\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x12\x16\n" +
 	"\x06paused\x18\x05 \x01(\bR\x06paused\x12.\n" +
 	"\x06labels\x18\x06 \x01(\v2\x16.abx.control.v1.LabelsR\x06labels\x12.\n" +
-	"\x06limits\x18\a \x01(\v2\x16.abx.control.v1.LimitsR\x06limits\"\x11\n" +
+	"\x06limits\x18\a \x01(\v2\x16.abx.control.v1.LimitsR\x06limits\x12\x18\n" +
+	"\apadding\x18\b \x01(\fR\apadding\x12\x1a\n" +
+	"\bwarnings\x18\t \x03(\tR\bwarnings\"\x9a\x01\n" +
+	"\x05Event\x12\x18\n" +
+	"\aversion\x18\x01 \x01(\rR\aversion\x12.\n" +
+	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12-\n" +
+	"\x04kind\x18\x03 \x01(\x0e2\x19.abx.control.v1.EventKindR\x04kind\x12\x18\n" +
+	"\amessage\x18\x04 \x01(\tR\amessage\"\x11\n" +
 	"\x0fDescribeRequest\"Q\n" +
 	"\x10DescribeResponse\x12=\n" +
 	"\vdescription\x18\x01 \x01(\v2\x1b.abx.control.v1.LocalLaunchR\vdescription\"M\n" +
@@ -1239,7 +1396,13 @@ const file_abx_control_v1_local_proto_rawDesc = "" +
 	"\n" +
 	"disk_bytes\x18\x03 \x01(\x03R\tdiskBytes\"\r\n" +
 	"\vKillRequest\"\x0e\n" +
-	"\fKillResponse2\xb6\x04\n" +
+	"\fKillResponse*\x81\x01\n" +
+	"\tEventKind\x12\x1a\n" +
+	"\x16EVENT_KIND_UNSPECIFIED\x10\x00\x12\x16\n" +
+	"\x12EVENT_KIND_CREATED\x10\x01\x12\x14\n" +
+	"\x10EVENT_KIND_ENDED\x10\x02\x12\x16\n" +
+	"\x12EVENT_KIND_REFUSED\x10\x03\x12\x12\n" +
+	"\x0eEVENT_KIND_GAP\x10\x042\xb6\x04\n" +
 	"\x11SupervisorService\x12M\n" +
 	"\bDescribe\x12\x1f.abx.control.v1.DescribeRequest\x1a .abx.control.v1.DescribeResponse\x12Y\n" +
 	"\fMoveDeadline\x12#.abx.control.v1.MoveDeadlineRequest\x1a$.abx.control.v1.MoveDeadlineResponse\x12S\n" +
@@ -1262,67 +1425,72 @@ func file_abx_control_v1_local_proto_rawDescGZIP() []byte {
 	return file_abx_control_v1_local_proto_rawDescData
 }
 
-var file_abx_control_v1_local_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_abx_control_v1_local_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_abx_control_v1_local_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_abx_control_v1_local_proto_goTypes = []any{
-	(*LocalLaunch)(nil),           // 0: abx.control.v1.LocalLaunch
-	(*Labels)(nil),                // 1: abx.control.v1.Labels
-	(*Mount)(nil),                 // 2: abx.control.v1.Mount
-	(*Network)(nil),               // 3: abx.control.v1.Network
-	(*Secret)(nil),                // 4: abx.control.v1.Secret
-	(*Limits)(nil),                // 5: abx.control.v1.Limits
-	(*LocalRecord)(nil),           // 6: abx.control.v1.LocalRecord
-	(*DescribeRequest)(nil),       // 7: abx.control.v1.DescribeRequest
-	(*DescribeResponse)(nil),      // 8: abx.control.v1.DescribeResponse
-	(*MoveDeadlineRequest)(nil),   // 9: abx.control.v1.MoveDeadlineRequest
-	(*MoveDeadlineResponse)(nil),  // 10: abx.control.v1.MoveDeadlineResponse
-	(*SetNetworkRequest)(nil),     // 11: abx.control.v1.SetNetworkRequest
-	(*SetNetworkResponse)(nil),    // 12: abx.control.v1.SetNetworkResponse
-	(*SetPausedRequest)(nil),      // 13: abx.control.v1.SetPausedRequest
-	(*SetPausedResponse)(nil),     // 14: abx.control.v1.SetPausedResponse
-	(*SaveRequest)(nil),           // 15: abx.control.v1.SaveRequest
-	(*SaveResponse)(nil),          // 16: abx.control.v1.SaveResponse
-	(*MeasureRequest)(nil),        // 17: abx.control.v1.MeasureRequest
-	(*MeasureResponse)(nil),       // 18: abx.control.v1.MeasureResponse
-	(*KillRequest)(nil),           // 19: abx.control.v1.KillRequest
-	(*KillResponse)(nil),          // 20: abx.control.v1.KillResponse
-	nil,                           // 21: abx.control.v1.Labels.MetadataEntry
-	(*Launch)(nil),                // 22: abx.control.v1.Launch
-	(*timestamppb.Timestamp)(nil), // 23: google.protobuf.Timestamp
+	(EventKind)(0),                // 0: abx.control.v1.EventKind
+	(*LocalLaunch)(nil),           // 1: abx.control.v1.LocalLaunch
+	(*Labels)(nil),                // 2: abx.control.v1.Labels
+	(*Mount)(nil),                 // 3: abx.control.v1.Mount
+	(*Network)(nil),               // 4: abx.control.v1.Network
+	(*Secret)(nil),                // 5: abx.control.v1.Secret
+	(*Limits)(nil),                // 6: abx.control.v1.Limits
+	(*LocalRecord)(nil),           // 7: abx.control.v1.LocalRecord
+	(*Event)(nil),                 // 8: abx.control.v1.Event
+	(*DescribeRequest)(nil),       // 9: abx.control.v1.DescribeRequest
+	(*DescribeResponse)(nil),      // 10: abx.control.v1.DescribeResponse
+	(*MoveDeadlineRequest)(nil),   // 11: abx.control.v1.MoveDeadlineRequest
+	(*MoveDeadlineResponse)(nil),  // 12: abx.control.v1.MoveDeadlineResponse
+	(*SetNetworkRequest)(nil),     // 13: abx.control.v1.SetNetworkRequest
+	(*SetNetworkResponse)(nil),    // 14: abx.control.v1.SetNetworkResponse
+	(*SetPausedRequest)(nil),      // 15: abx.control.v1.SetPausedRequest
+	(*SetPausedResponse)(nil),     // 16: abx.control.v1.SetPausedResponse
+	(*SaveRequest)(nil),           // 17: abx.control.v1.SaveRequest
+	(*SaveResponse)(nil),          // 18: abx.control.v1.SaveResponse
+	(*MeasureRequest)(nil),        // 19: abx.control.v1.MeasureRequest
+	(*MeasureResponse)(nil),       // 20: abx.control.v1.MeasureResponse
+	(*KillRequest)(nil),           // 21: abx.control.v1.KillRequest
+	(*KillResponse)(nil),          // 22: abx.control.v1.KillResponse
+	nil,                           // 23: abx.control.v1.Labels.MetadataEntry
+	(*Launch)(nil),                // 24: abx.control.v1.Launch
+	(*timestamppb.Timestamp)(nil), // 25: google.protobuf.Timestamp
 }
 var file_abx_control_v1_local_proto_depIdxs = []int32{
-	22, // 0: abx.control.v1.LocalLaunch.launch:type_name -> abx.control.v1.Launch
-	2,  // 1: abx.control.v1.LocalLaunch.mounts:type_name -> abx.control.v1.Mount
-	3,  // 2: abx.control.v1.LocalLaunch.network:type_name -> abx.control.v1.Network
-	4,  // 3: abx.control.v1.LocalLaunch.secrets:type_name -> abx.control.v1.Secret
-	1,  // 4: abx.control.v1.LocalLaunch.labels:type_name -> abx.control.v1.Labels
-	5,  // 5: abx.control.v1.LocalLaunch.limits:type_name -> abx.control.v1.Limits
-	21, // 6: abx.control.v1.Labels.metadata:type_name -> abx.control.v1.Labels.MetadataEntry
-	23, // 7: abx.control.v1.LocalRecord.created_at:type_name -> google.protobuf.Timestamp
-	23, // 8: abx.control.v1.LocalRecord.deadline:type_name -> google.protobuf.Timestamp
-	1,  // 9: abx.control.v1.LocalRecord.labels:type_name -> abx.control.v1.Labels
-	5,  // 10: abx.control.v1.LocalRecord.limits:type_name -> abx.control.v1.Limits
-	0,  // 11: abx.control.v1.DescribeResponse.description:type_name -> abx.control.v1.LocalLaunch
-	23, // 12: abx.control.v1.MoveDeadlineRequest.deadline:type_name -> google.protobuf.Timestamp
-	3,  // 13: abx.control.v1.SetNetworkRequest.network:type_name -> abx.control.v1.Network
-	7,  // 14: abx.control.v1.SupervisorService.Describe:input_type -> abx.control.v1.DescribeRequest
-	9,  // 15: abx.control.v1.SupervisorService.MoveDeadline:input_type -> abx.control.v1.MoveDeadlineRequest
-	11, // 16: abx.control.v1.SupervisorService.SetNetwork:input_type -> abx.control.v1.SetNetworkRequest
-	13, // 17: abx.control.v1.SupervisorService.SetPaused:input_type -> abx.control.v1.SetPausedRequest
-	15, // 18: abx.control.v1.SupervisorService.Save:input_type -> abx.control.v1.SaveRequest
-	17, // 19: abx.control.v1.SupervisorService.Measure:input_type -> abx.control.v1.MeasureRequest
-	19, // 20: abx.control.v1.SupervisorService.Kill:input_type -> abx.control.v1.KillRequest
-	8,  // 21: abx.control.v1.SupervisorService.Describe:output_type -> abx.control.v1.DescribeResponse
-	10, // 22: abx.control.v1.SupervisorService.MoveDeadline:output_type -> abx.control.v1.MoveDeadlineResponse
-	12, // 23: abx.control.v1.SupervisorService.SetNetwork:output_type -> abx.control.v1.SetNetworkResponse
-	14, // 24: abx.control.v1.SupervisorService.SetPaused:output_type -> abx.control.v1.SetPausedResponse
-	16, // 25: abx.control.v1.SupervisorService.Save:output_type -> abx.control.v1.SaveResponse
-	18, // 26: abx.control.v1.SupervisorService.Measure:output_type -> abx.control.v1.MeasureResponse
-	20, // 27: abx.control.v1.SupervisorService.Kill:output_type -> abx.control.v1.KillResponse
-	21, // [21:28] is the sub-list for method output_type
-	14, // [14:21] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	24, // 0: abx.control.v1.LocalLaunch.launch:type_name -> abx.control.v1.Launch
+	3,  // 1: abx.control.v1.LocalLaunch.mounts:type_name -> abx.control.v1.Mount
+	4,  // 2: abx.control.v1.LocalLaunch.network:type_name -> abx.control.v1.Network
+	5,  // 3: abx.control.v1.LocalLaunch.secrets:type_name -> abx.control.v1.Secret
+	2,  // 4: abx.control.v1.LocalLaunch.labels:type_name -> abx.control.v1.Labels
+	6,  // 5: abx.control.v1.LocalLaunch.limits:type_name -> abx.control.v1.Limits
+	23, // 6: abx.control.v1.Labels.metadata:type_name -> abx.control.v1.Labels.MetadataEntry
+	25, // 7: abx.control.v1.LocalRecord.created_at:type_name -> google.protobuf.Timestamp
+	25, // 8: abx.control.v1.LocalRecord.deadline:type_name -> google.protobuf.Timestamp
+	2,  // 9: abx.control.v1.LocalRecord.labels:type_name -> abx.control.v1.Labels
+	6,  // 10: abx.control.v1.LocalRecord.limits:type_name -> abx.control.v1.Limits
+	25, // 11: abx.control.v1.Event.time:type_name -> google.protobuf.Timestamp
+	0,  // 12: abx.control.v1.Event.kind:type_name -> abx.control.v1.EventKind
+	1,  // 13: abx.control.v1.DescribeResponse.description:type_name -> abx.control.v1.LocalLaunch
+	25, // 14: abx.control.v1.MoveDeadlineRequest.deadline:type_name -> google.protobuf.Timestamp
+	4,  // 15: abx.control.v1.SetNetworkRequest.network:type_name -> abx.control.v1.Network
+	9,  // 16: abx.control.v1.SupervisorService.Describe:input_type -> abx.control.v1.DescribeRequest
+	11, // 17: abx.control.v1.SupervisorService.MoveDeadline:input_type -> abx.control.v1.MoveDeadlineRequest
+	13, // 18: abx.control.v1.SupervisorService.SetNetwork:input_type -> abx.control.v1.SetNetworkRequest
+	15, // 19: abx.control.v1.SupervisorService.SetPaused:input_type -> abx.control.v1.SetPausedRequest
+	17, // 20: abx.control.v1.SupervisorService.Save:input_type -> abx.control.v1.SaveRequest
+	19, // 21: abx.control.v1.SupervisorService.Measure:input_type -> abx.control.v1.MeasureRequest
+	21, // 22: abx.control.v1.SupervisorService.Kill:input_type -> abx.control.v1.KillRequest
+	10, // 23: abx.control.v1.SupervisorService.Describe:output_type -> abx.control.v1.DescribeResponse
+	12, // 24: abx.control.v1.SupervisorService.MoveDeadline:output_type -> abx.control.v1.MoveDeadlineResponse
+	14, // 25: abx.control.v1.SupervisorService.SetNetwork:output_type -> abx.control.v1.SetNetworkResponse
+	16, // 26: abx.control.v1.SupervisorService.SetPaused:output_type -> abx.control.v1.SetPausedResponse
+	18, // 27: abx.control.v1.SupervisorService.Save:output_type -> abx.control.v1.SaveResponse
+	20, // 28: abx.control.v1.SupervisorService.Measure:output_type -> abx.control.v1.MeasureResponse
+	22, // 29: abx.control.v1.SupervisorService.Kill:output_type -> abx.control.v1.KillResponse
+	23, // [23:30] is the sub-list for method output_type
+	16, // [16:23] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_abx_control_v1_local_proto_init() }
@@ -1336,13 +1504,14 @@ func file_abx_control_v1_local_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_abx_control_v1_local_proto_rawDesc), len(file_abx_control_v1_local_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   22,
+			NumEnums:      1,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_abx_control_v1_local_proto_goTypes,
 		DependencyIndexes: file_abx_control_v1_local_proto_depIdxs,
+		EnumInfos:         file_abx_control_v1_local_proto_enumTypes,
 		MessageInfos:      file_abx_control_v1_local_proto_msgTypes,
 	}.Build()
 	File_abx_control_v1_local_proto = out.File

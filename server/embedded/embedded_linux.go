@@ -8,11 +8,11 @@ import (
 
 	"github.com/agent-sandbox-go/abx/contract/control"
 	"github.com/agent-sandbox-go/abx/server"
-	"github.com/agent-sandbox-go/abx/server/internal/confine"
+	"github.com/agent-sandbox-go/abx/server/internal/layout"
 )
 
 func serveIfAsked() {
-	if name := filepath.Base(os.Args[0]); name != confine.ServerName && name != confine.ServerAlias {
+	if name := filepath.Base(os.Args[0]); name != layout.ServerName && name != layout.ServerAlias {
 		// The id keeps a child, which inherits the variable, from taking it for its own.
 		_ = os.Setenv(control.EmbeddedEnv, strconv.Itoa(os.Getpid()))
 		return

@@ -103,6 +103,9 @@ func (a *app) showInfo(ctx context.Context, sb *client.Sandbox) error {
 	if usage := info.Usage; usage != nil {
 		rows = append(rows, row("CPU time", fmt.Sprintf("%.2fs", usage.CPUSeconds)), row("Memory", byteSize(usage.MemoryBytes)), row("Disk", byteSize(usage.DiskBytes)))
 	}
+	for _, warning := range info.Warnings {
+		rows = append(rows, row("Warning", warning))
+	}
 	return a.show(info, slices.DeleteFunc(rows, func(r []string) bool { return r[1] == "" || r[1] == "0" })...)
 }
 

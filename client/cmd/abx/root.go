@@ -75,7 +75,7 @@ func addAliases(parent *cobra.Command) {
 // sandboxCommands makes new commands on each call, since one can have only one parent.
 func (a *app) sandboxCommands() []*cobra.Command {
 	return slices.Concat(
-		[]*cobra.Command{a.createCommand(), a.listCommand(), a.infoCommand(), a.extendCommand(), a.killCommand()},
+		[]*cobra.Command{a.createCommand(), a.listCommand(), a.infoCommand(), a.logsCommand(), a.extendCommand(), a.killCommand()},
 		[]*cobra.Command{a.pauseCommand(), a.resumeCommand(), a.snapshotCommand(), a.forkCommand(), a.networkCommand()},
 		[]*cobra.Command{a.execCommand(), a.connectCommand(), a.processCommand(), a.forwardCommand()},
 		[]*cobra.Command{a.uploadCommand(), a.downloadCommand(), a.copyCommand(), a.filesCommand()},

@@ -251,13 +251,20 @@ func fillSmallDisk(ctx context.Context) error {
 	_, forkErr := sb.Fork(ctx, 1)
 	errs := []error{fillErr}
 	for call, err := range map[string]error{
-		"create": createErr, "snapshot": snapshotErr, "fork": forkErr, "pause": sb.Pause(ctx),
+		"create": createErr, "snapshot": snapshotErr, "fork": forkErr,
 		"long write": sb.Files().Write(ctx, "file", strings.NewReader(strings.Repeat("x", 32<<20))),
-		"write":      sb.Files().Write(ctx, "file", strings.NewReader("new")), "extend": sb.SetLifetime(ctx, time.Hour),
+		"write":      sb.Files().Write(ctx, "file", strings.NewReader("new")),
 	} {
 		if !errors.Is(err, contract.ErrDiskFull) {
 			errs = append(errs, fmt.Errorf("%s: %w", call, err))
 		}
+	}
+	// These need no room.
+	errs = append(errs, sb.Pause(ctx))
+	errs = append(errs, sb.SetLifetime(ctx, time.Hour))
+	errs = append(errs, sb.Resume(ctx))
+	if info, err := sb.Info(ctx); err != nil || info.State != "running" || time.Until(info.Deadline) < 30*time.Minute {
+		errs = append(errs, fmt.Errorf("after resume and extend it is %+v: %w", info, err))
 	}
 	if content, err := sb.Files().Read(ctx, "file"); string(content) != "kept\n" {
 		errs = append(errs, fmt.Errorf("the file holds %q: %w", content, err))

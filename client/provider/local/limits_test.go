@@ -16,13 +16,18 @@ import (
 	"github.com/agent-sandbox-go/abx/contract"
 )
 
+// throwawayEnv says that the tests run in a virtual machine with systemd and cgroup v2 that
+// is thrown away afterwards. There limits must work for every user, and tests may change
+// the machine's settings.
+const throwawayEnv = "ABX_TEST_THROWAWAY_VM"
+
 // limited returns a sandbox and its cgroups. Where there can be none, it checks the refusal and skips.
 func (h *host) limited(resources client.Resources) (box, []string) {
 	h.needSandboxes()
 	sb, err := h.Create(h.t.Context(), client.Spec{Resources: resources})
 	if errors.Is(err, contract.ErrFeatureNotSupported) {
 		h.expectNothingLeft(nil)
-		if os.Geteuid() == 0 {
+		if os.Geteuid() == 0 || os.Getenv(throwawayEnv) != "" {
 			testbed.Missing(h.t, "%v", err)
 		}
 		h.t.Skipf("refused, as it must be: %v", err)

@@ -63,6 +63,7 @@ var _ interface {
 	provider.Forker
 	provider.NetworkUpdater
 	provider.Meter
+	provider.Recorder
 } = (*Provider)(nil)
 
 // New returns the provider, or contract.ErrFeatureNotSupported on any system but Linux.
@@ -132,14 +133,20 @@ func notFound(id string) error {
 	return contract.ErrSandboxNotFound.Errorf("there is no sandbox %s:%s: it has ended, or is under another ABX_HOME", Name, id)
 }
 
-// find is read that also clears what a dead sandbox has left.
+// find is read that also clears what a dead sandbox has left, and says why it ended.
 func (p *Provider) find(ctx context.Context, id string) (*controlv1.LocalRecord, error) {
 	record, err := p.read(id)
-	if errors.Is(err, contract.ErrSandboxNotFound) && ids.Valid(id) && abandoned(p.dir(id)) {
+	if !errors.Is(err, contract.ErrSandboxNotFound) || errors.Is(err, errExpired) || !ids.Valid(id) {
+		return record, err
+	}
+	if abandoned(p.dir(id)) {
 		_ = p.remove(ctx, p.dir(id)) // the next create or list tries again
 	}
-	return record, err
+	return nil, p.explainEnd(id)
 }
+
+// errExpired is for the moment between a deadline and the supervisor's acting on it.
+var errExpired = errors.New("it reached its deadline")
 
 // read returns the record of a live sandbox.
 func (p *Provider) read(id string) (*controlv1.LocalRecord, error) {
@@ -161,7 +168,7 @@ func (p *Provider) read(id string) (*controlv1.LocalRecord, error) {
 		return nil, contract.ErrProvider.Errorf("%s:%s has a record of version %d, and this abx reads version %d", Name, id, record.GetVersion(), control.Version).
 			Suggest("Use the release of abx that created it.")
 	case time.Now().After(record.GetDeadline().AsTime()):
-		return nil, notFound(id)
+		return nil, endedBecause(id, errExpired)
 	}
 	return record, nil
 }
@@ -170,7 +177,7 @@ func describe(id string, record *controlv1.LocalRecord) provider.Info {
 	labels, limits := record.GetLabels(), record.GetLimits()
 	info := provider.Info{
 		ID: id, State: provider.StateRunning, Template: labels.GetTemplate(), Image: labels.GetImage(), Metadata: labels.GetMetadata(),
-		CreatedAt: record.GetCreatedAt().AsTime(), Deadline: record.GetDeadline().AsTime(),
+		CreatedAt: record.GetCreatedAt().AsTime(), Deadline: record.GetDeadline().AsTime(), Warnings: record.GetWarnings(),
 		Resources: provider.Resources{CPUs: limits.GetCpus(), MemoryMiB: limits.GetMemoryMib(), Processes: limits.GetProcesses()},
 	}
 	if record.GetPaused() {

@@ -6,8 +6,10 @@
 package stage
 
 import (
+	"io"
 	"os"
 	"os/exec"
+	"strconv"
 )
 
 // Self is this binary, even after its file was replaced or hidden.
@@ -34,3 +36,19 @@ func Enter(name string, run func(args []string) error) {
 	}
 	os.Exit(0)
 }
+
+// FDPath names an open descriptor, whatever the length or the permissions of its own path.
+func FDPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
+
+const holdStage = "__abx-hold"
+
+func init() {
+	Enter(holdStage, func([]string) error {
+		_, err := io.Copy(io.Discard, os.Stdin)
+		return err
+	})
+}
+
+// Hold returns a command that does nothing until its standard input ends. Such a process
+// keeps a namespace or a login session in being.
+func Hold() *exec.Cmd { return Command(holdStage) }

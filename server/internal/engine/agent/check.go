@@ -10,7 +10,7 @@ import (
 
 	"github.com/agent-sandbox-go/abx/contract"
 	api "github.com/agent-sandbox-go/abx/contract/agents"
-	"github.com/agent-sandbox-go/abx/server/internal/egress"
+	"github.com/agent-sandbox-go/abx/server/internal/publicnet"
 )
 
 const (
@@ -73,7 +73,7 @@ func (e *Engine) checkPublicURL(param, raw string, allowHTTP bool) error {
 	if err != nil {
 		return err
 	}
-	if !egress.MayBePublic(parsed.Hostname()) && !e.settings.allowPrivate {
+	if !publicnet.MayBePublic(parsed.Hostname()) && !e.settings.allowPrivate {
 		return invalid(param, "must name a public host, unless the server has %sALLOW_PRIVATE_URLS=1", settingPrefix)
 	}
 	if parsed.Scheme != "https" && !allowHTTP {

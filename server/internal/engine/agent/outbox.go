@@ -16,7 +16,7 @@ import (
 	"time"
 
 	api "github.com/agent-sandbox-go/abx/contract/agents"
-	"github.com/agent-sandbox-go/abx/server/internal/egress"
+	"github.com/agent-sandbox-go/abx/server/internal/publicnet"
 )
 
 const (
@@ -31,7 +31,7 @@ func webhookTransport(allowPrivate bool) http.RoundTripper {
 	if allowPrivate {
 		return &http.Transport{Proxy: http.ProxyFromEnvironment, IdleConnTimeout: time.Minute}
 	}
-	return egress.PublicTransport(egress.Host())
+	return publicnet.Transport()
 }
 
 // outbox has the events that a webhook is owed, in order.

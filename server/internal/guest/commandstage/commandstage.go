@@ -1,0 +1,107 @@
+// Package commandstage is a short run of the server's binary between fork and exec. It does
+// for a command what Go cannot do in a forked child: enter cgroups, and become root of a new
+// user namespace.
+//
+// The package imports little, because the stage runs from an init function and waits for
+// the initialisers of all that it imports.
+package commandstage
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agent-sandbox-go/abx/server/internal/layout"
+	"github.com/agent-sandbox-go/abx/server/internal/seccomp"
+	"github.com/agent-sandbox-go/abx/server/internal/stage"
+)
+
+const stageName = "__abx-command"
+
+// cannotExecute is the status that shells give to a program that was found but did not start.
+const cannotExecute = 126
+
+// rootCapabilities reach only the sandbox's own files. SYS_ADMIN is for writing the id map.
+var rootCapabilities = []uintptr{
+	unix.CAP_CHOWN, unix.CAP_DAC_OVERRIDE, unix.CAP_FOWNER, unix.CAP_FSETID, unix.CAP_KILL, unix.CAP_SETGID,
+	unix.CAP_SETUID, unix.CAP_SYS_CHROOT, unix.CAP_SYS_ADMIN,
+}
+
+// options are what the stage is told, in its first argument.
+type options struct {
+	asRoot bool
+	// uid and gid are the ids that become root's.
+	uid, gid int
+	// firstCgroup and cgroups give the descriptors of the cgroups to enter.
+	firstCgroup, cgroups int
+}
+
+// Wrap returns what to execute in place of a program, and changes attr to suit. The
+// program then runs in the cgroups and, if asked, as root of a user namespace of its own.
+func Wrap(path string, argv []string, attr *syscall.ProcAttr, asRoot bool, cgroups []*os.File) (string, []string) {
+	if asRoot {
+		// The server is not dumpable, so it may not write its child's id map. The stage writes
+		// its own, with capabilities that it carries across exec.
+		attr.Sys.Cloneflags |= unix.CLONE_NEWUSER
+		attr.Sys.AmbientCaps = rootCapabilities
+		attr.Sys.Credential = nil
+	}
+	o := options{asRoot: asRoot, uid: os.Geteuid(), gid: os.Getegid(), firstCgroup: len(attr.Files), cgroups: len(cgroups)}
+	for _, file := range cgroups {
+		attr.Files = append(attr.Files, file.Fd())
+	}
+	encoded := fmt.Sprint(o.asRoot, o.uid, o.gid, o.firstCgroup, o.cgroups)
+	return layout.ServerPath, stage.Args(stageName, append([]string{encoded, path}, argv...)...)
+}
+
+func init() {
+	stage.Enter(stageName, func(args []string) error {
+		if len(args) < 3 {
+			return errors.New("no command was given")
+		}
+		var o options
+		if _, err := fmt.Sscan(args[0], &o.asRoot, &o.uid, &o.gid, &o.firstCgroup, &o.cgroups); err != nil {
+			return err
+		}
+		program, argv := args[1], args[2:]
+		err := o.execute(program, argv)
+		fmt.Fprintf(os.Stderr, "%s: %v\n", program, err)
+		os.Exit(cannotExecute)
+		return nil
+	})
+}
+
+// execute returns only if it fails.
+func (o options) execute(program string, argv []string) error {
+	if o.asRoot {
+		if err := o.becomeRoot(); err != nil {
+			return fmt.Errorf("become root: %w", err)
+		}
+	}
+	for fd := o.firstCgroup; fd < o.firstCgroup+o.cgroups; fd++ {
+		if _, err := unix.Write(fd, []byte("0")); err != nil {
+			return fmt.Errorf("come under the sandbox's limits: %w", err)
+		}
+		unix.CloseOnExec(fd)
+	}
+	return syscall.Exec(program, argv, os.Environ())
+}
+
+func (o options) becomeRoot() error {
+	for _, file := range []struct{ name, content string }{
+		{"setgroups", "deny"},
+		{"uid_map", fmt.Sprint(0, o.uid, 1)},
+		{"gid_map", fmt.Sprint(0, o.gid, 1)},
+	} {
+		if err := os.WriteFile("/proc/self/"+file.name, []byte(file.content), 0); err != nil {
+			return err
+		}
+	}
+	// With one id there is nobody to give a file to, yet tar and dpkg try when they are root,
+	// and stop if that fails. So chown succeeds and does nothing.
+	chowns := append([]uint32{unix.SYS_FCHOWN, unix.SYS_FCHOWNAT}, seccomp.OldChownCalls...)
+	return seccomp.Filter{Rules: []seccomp.Rule{{Calls: chowns, Then: seccomp.Fail(0)}}}.Install()
+}

@@ -1,0 +1,63 @@
+package container
+
+import (
+	"errors"
+	"io"
+	"net"
+	"os"
+	"path"
+
+	"github.com/agent-sandbox-go/abx/contract/control"
+	"github.com/agent-sandbox-go/abx/server/internal/stage"
+)
+
+func init() {
+	stage.Enter(control.InstallArg, install)
+	stage.Enter(control.RelayArg, relay)
+}
+
+// install runs in an image that holds nothing but the server, so it cannot call cp.
+func install(args []string) error {
+	if len(args) != 1 {
+		return errors.New("give the path of one launch description")
+	}
+	if err := copyFile(control.InjectedServer, "/proc/self/exe", 0o755); err != nil {
+		return err
+	}
+	// The server may run as anyone, so all may read the description. It deletes the file
+	// before any command starts.
+	if err := copyFile(control.InjectedLaunch, args[0], 0o644); err != nil {
+		return err
+	}
+	return os.Symlink(path.Base(control.InjectedServer), control.InjectedAlias)
+}
+
+func copyFile(to, from string, mode os.FileMode) error {
+	source, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	target, err := os.Create(to)
+	if err != nil {
+		return err
+	}
+	if _, err = io.Copy(target, source); err == nil {
+		err = target.Chmod(mode)
+	}
+	return errors.Join(err, target.Close())
+}
+
+// relay is the way into a container that has no network.
+func relay([]string) error {
+	conn, err := net.DialTCP("tcp", nil, &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: control.InjectedPort})
+	if err != nil {
+		return err
+	}
+	go func() {
+		_, _ = io.Copy(conn, os.Stdin) // a failure shows in the other direction too
+		_ = conn.CloseWrite()
+	}()
+	_, err = io.Copy(os.Stdout, conn)
+	return err
+}

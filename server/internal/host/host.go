@@ -1,0 +1,49 @@
+// Package host is the part of abx-server that runs outside a sandbox, with the rights of
+// the sandbox's creator. Importing it gives a binary the stages that the local provider runs.
+//
+// Its packages import nothing of the server proper, and nothing that runs inside a sandbox
+// imports them.
+package host
+
+import (
+	"context"
+	"os"
+	"os/signal"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agent-sandbox-go/abx/contract/control"
+	"github.com/agent-sandbox-go/abx/server/internal/host/namespaces"
+	"github.com/agent-sandbox-go/abx/server/internal/host/supervisor"
+	"github.com/agent-sandbox-go/abx/server/internal/stage"
+)
+
+// dirFD is the sandbox's directory, which the client has locked.
+const dirFD = 3
+
+func init() {
+	stage.Enter(control.SuperviseArg, func([]string) error {
+		closeInherited()
+		ctx, stop := signal.NotifyContext(context.Background(), unix.SIGTERM, unix.SIGINT, unix.SIGHUP)
+		defer stop()
+		return supervisor.Run(ctx, namespaces.Driver{}, dirFD, os.Stdin)
+	})
+	stage.Enter(control.SweepArg, func(dirs []string) error {
+		return supervisor.Sweep(namespaces.Driver{}, dirs...)
+	})
+}
+
+// closeInherited closes what the creator had itself inherited, such as the pipe of a shell
+// that waits for its output. Go's own descriptors are those marked to close on exec.
+func closeInherited() {
+	unix.CloseOnExec(dirFD)
+	open, _ := os.ReadDir("/proc/self/fd") // without /proc the sandbox fails later, with a reason
+	for _, entry := range open {
+		fd, _ := strconv.Atoi(entry.Name())
+		flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
+		if err == nil && fd > dirFD && flags&unix.FD_CLOEXEC == 0 {
+			unix.Close(fd)
+		}
+	}
+}

@@ -1,0 +1,158 @@
+package builder
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// systemDirs hold the host's programs and libraries.
+var systemDirs = []string{"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store"}
+
+// processorsDir is the one part of /sys that numerical libraries insist on.
+const processorsDir = "/sys/devices/system/cpu"
+
+// sharedEtcPatterns name what programs in systemDirs need from /etc. Files in which
+// people keep credentials, such as pip.conf, npmrc and gitconfig, are left out.
+var sharedEtcPatterns = []string{
+	"alternatives", "ld.so.*", "ld-musl-*", "os-release", "debian_version", "localtime", "locale.alias",
+	"protocols", "services", "mime.types", "magic", "terminfo", "inputrc", "shells", "fonts",
+	"ca-certificates", "crypto-policies", "python3*", "java*", "perl", "R", "groff", "chromium.d", "ImageMagick-*",
+	"matplotlibrc",
+}
+
+var sharedEtcFiles = []string{
+	"/etc/ssl/certs", "/etc/ssl/cert.pem", "/etc/ssl/openssl.cnf", "/etc/pki/ca-trust", "/etc/pki/tls/certs",
+	"/etc/pki/tls/cert.pem", "/etc/pki/tls/openssl.cnf", "/etc/maven/m2.conf", "/etc/maven/logging",
+}
+
+func sharedEtc() []string {
+	paths := slices.Clone(sharedEtcFiles)
+	entries, _ := os.ReadDir("/etc") // a host without /etc has nothing to share
+	for _, entry := range entries {
+		if slices.ContainsFunc(sharedEtcPatterns, func(pattern string) bool {
+			matched, _ := filepath.Match(pattern, entry.Name())
+			return matched
+		}) {
+			paths = append(paths, "/etc/"+entry.Name())
+		}
+	}
+	return paths
+}
+
+// writeEtc generates /etc beside the host's system, or adapts an image's.
+func (r *rootFS) writeEtc() error {
+	if r.HostSystem {
+		return r.generateEtc()
+	}
+	if err := os.MkdirAll("/etc", 0o755); err != nil {
+		return err
+	}
+	if err := r.writeIdentity(); err != nil {
+		return err
+	}
+	return configureApt()
+}
+
+func (r *rootFS) generateEtc() error {
+	if err := mountTmpfs("/etc", "mode=755"); err != nil {
+		return err
+	}
+	if err := r.writeIdentity(); err != nil {
+		return err
+	}
+	if err := os.WriteFile("/etc/nsswitch.conf", []byte("passwd: files\ngroup: files\nhosts: files\n"), 0o644); err != nil {
+		return err
+	}
+	if err := attach(append(r.etc, piece{target: "/etc/mtab", link: "/proc/mounts"})...); err != nil {
+		return err
+	}
+	return seal("/etc")
+}
+
+func (r *rootFS) writeIdentity() error {
+	shell := "/bin/bash"
+	if _, err := os.Stat(shell); err != nil {
+		shell = "/bin/sh"
+	}
+	users := withAccount(readSmall("/etc/passwd"), r.Account,
+		fmt.Sprintf("%s:x:%d:%d::/home/%[1]s:%[4]s\n", r.Account, ID, ID, shell),
+		"root:x:0:0::/root:"+shell+"\nnobody:x:65534:65534::/nonexistent:/bin/false\n")
+	groups := withAccount(readSmall("/etc/group"), r.Account,
+		fmt.Sprintf("%s:x:%d:\n", r.Account, ID), "root:x:0:\nnogroup:x:65534:\n")
+	for path, content := range map[string]string{
+		"/etc/passwd": users, "/etc/group": groups,
+		"/etc/hostname": r.Hostname + "\n", "/etc/hosts": withHostname(readSmall("/etc/hosts"), r.Hostname),
+	} {
+		if err := replaceFile(path, content); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// withAccount returns a passwd or group table in which entry alone has the name and ID.
+func withAccount(table, name, entry, fallback string) string {
+	if table == "" {
+		table = fallback
+	}
+	return withoutLines(table, func(line string) bool {
+		fields := strings.Split(line, ":")
+		return fields[0] == name || len(fields) > 2 && fields[2] == strconv.Itoa(ID)
+	}) + entry
+}
+
+// withHostname keeps the names that a snapshot's source has added to its hosts table.
+func withHostname(table, hostname string) string {
+	const ownAddress = "127.0.1.1 "
+	if !strings.Contains(table, "localhost") {
+		table = "127.0.0.1 localhost\n::1 localhost\n" + table
+	}
+	return withoutLines(table, func(line string) bool { return strings.HasPrefix(line, ownAddress) }) + ownAddress + hostname + "\n"
+}
+
+func withoutLines(text string, drop func(line string) bool) string {
+	var kept strings.Builder
+	for line := range strings.Lines(text) {
+		if line = strings.TrimSuffix(line, "\n"); !drop(line) {
+			kept.WriteString(line + "\n")
+		}
+	}
+	return kept.String()
+}
+
+// configureApt keeps apt from switching to its download user, whose id is not mapped.
+func configureApt() error {
+	const dir = "/etc/apt/apt.conf.d"
+	if _, err := os.Stat(dir); err != nil {
+		return nil //nolint:nilerr // The image has no apt.
+	}
+	return replaceFile(dir+"/00abx", "APT::Sandbox::User \"root\";\n")
+}
+
+// readSmall reads an image's table, without trusting it to be a file or to be small.
+func readSmall(path string) string {
+	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	content, _ := io.ReadAll(io.LimitReader(file, 4<<20))
+	return string(content)
+}
+
+func replaceFile(path, content string) error {
+	if readSmall(path) == content {
+		return nil
+	}
+	if err := os.RemoveAll(path); err != nil {
+		return err
+	}
+	return os.WriteFile(path, []byte(content), 0o644)
+}

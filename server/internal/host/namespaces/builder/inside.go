@@ -1,0 +1,148 @@
+package builder
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agent-sandbox-go/abx/server/internal/handshake"
+	"github.com/agent-sandbox-go/abx/server/internal/layout"
+	"github.com/agent-sandbox-go/abx/server/internal/stage"
+)
+
+const builderStage = "__abx-confine"
+
+func init() {
+	stage.Enter(builderStage, func([]string) error {
+		// This copy of the link closes when the server is executed, which tells the supervisor.
+		fd, err := unix.FcntlInt(0, unix.F_DUPFD_CLOEXEC, 0)
+		if err != nil {
+			return err
+		}
+		link := os.NewFile(uintptr(fd), "link")
+		err = becomeSandbox(link)
+		_ = handshake.SendReport(link, handshake.Report{Failure: asFailure(err)}) // or the supervisor has gone
+		return err
+	})
+}
+
+func asFailure(err error) *handshake.Failure {
+	failure := &handshake.Failure{Text: err.Error()}
+	if inner, ok := errors.AsType[*handshake.Failure](err); ok {
+		failure.Cause = inner.Cause
+	} else if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
+		failure.Cause = handshake.DiskFull
+	}
+	return failure
+}
+
+// becomeSandbox returns only if it fails.
+func becomeSandbox(link *os.File) error {
+	o, err := handshake.ReceivePlan[order](link)
+	if err != nil {
+		return fmt.Errorf("read the plan: %w", err)
+	}
+	unix.Umask(0o022)
+	// Where AppArmor restricts user namespaces, this is the first call to fail.
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return refused("to mount in a user namespace", err)
+	}
+	root, err := gather(o)
+	if err != nil {
+		return err
+	}
+	if err := takeIdentity(o.Shifted); err != nil {
+		return err
+	}
+	// The sandbox must die with the supervisor. A change of ids clears this setting, so it is
+	// made only now. If the supervisor has died already, the report below fails.
+	if err := unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0); err != nil {
+		return os.NewSyscallError("prctl", err)
+	}
+	proc, err := root.enter()
+	if err != nil {
+		return err
+	}
+	if err := setUpNetwork(o.Hostname); err != nil {
+		return err
+	}
+	proxy, err := listenLoopback(o.ProxyPort)
+	if err != nil {
+		return err
+	}
+	handed := map[handshake.File]int{handshake.ProcFile: proc, handshake.ProxyFile: proxy}
+	if err := handshake.SendReport(link, handshake.Report{Files: handed}); err != nil {
+		return err
+	}
+	if err := closeHostFiles(o.Inherited); err != nil {
+		return err
+	}
+	if err := restrict(o.filter()); err != nil {
+		return err
+	}
+	err = syscall.Exec(layout.ServerPath, append([]string{layout.ServerName}, o.Args...), o.Env)
+	if errors.Is(err, unix.EACCES) {
+		return fmt.Errorf("run %s, which must be executable by all (chmod 755): %w", o.Binary, err)
+	}
+	return fmt.Errorf("run %s in the sandbox: %w", o.Binary, err)
+}
+
+// takeIdentity changes from the creator's ids, which were needed to reach the host's paths,
+// to the sandbox's. Raw calls change only this thread, which is the one that survives exec.
+// The kernel drops capabilities only on a change from uid 0, so they stay.
+func takeIdentity(shifted bool) error {
+	if !shifted {
+		return nil
+	}
+	for _, call := range [][4]uintptr{{unix.SYS_SETGROUPS}, {unix.SYS_SETRESGID, ID, ID, ID}, {unix.SYS_SETRESUID, ID, ID, ID}} {
+		if _, _, errno := unix.RawSyscall(call[0], call[1], call[2], call[3]); errno != 0 {
+			return fmt.Errorf("take the sandbox's ids: %w", errno)
+		}
+	}
+	return nil
+}
+
+func closeHostFiles(inherited int) error {
+	null, err := unix.Open(os.DevNull, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err == nil {
+		err = unix.Dup3(null, 0, 0)
+	}
+	if err == nil {
+		err = unix.CloseRange(uint(firstExtraFD+inherited), ^uint(0), unix.CLOSE_RANGE_CLOEXEC)
+	}
+	return os.NewSyscallError("close the host's files", err)
+}
+
+func setUpNetwork(hostname string) error {
+	if err := unix.Sethostname([]byte(hostname)); err != nil {
+		return os.NewSyscallError("sethostname", err)
+	}
+	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return os.NewSyscallError("socket", err)
+	}
+	loopback, err := unix.NewIfreq("lo")
+	if err != nil {
+		return err
+	}
+	loopback.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK | unix.IFF_RUNNING)
+	if err := unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, loopback); err != nil {
+		return fmt.Errorf("bring up the loopback interface: %w", err)
+	}
+	// The setting belongs to this network namespace. It lets a web server have port 80.
+	return os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("0"), 0)
+}
+
+func listenLoopback(port int) (int, error) {
+	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err == nil {
+		err = unix.Bind(socket, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}, Port: port})
+	}
+	if err == nil {
+		err = unix.Listen(socket, unix.SOMAXCONN)
+	}
+	return socket, os.NewSyscallError("listen for the proxy", err)
+}

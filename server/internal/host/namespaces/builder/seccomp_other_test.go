@@ -1,0 +1,5 @@
+//go:build !amd64
+
+package builder
+
+var oldCallProbes []probe

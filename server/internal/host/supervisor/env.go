@@ -1,0 +1,52 @@
+package supervisor
+
+import (
+	"encoding/pem"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/agent-sandbox-go/abx/server/internal/host/machine"
+	"github.com/agent-sandbox-go/abx/server/internal/layout"
+)
+
+func proxyEnv() map[string]string {
+	proxy := "http://127.0.0.1:" + strconv.Itoa(machine.ProxyPort)
+	env := map[string]string{"NODE_USE_ENV_PROXY": "1"}
+	for name, value := range map[string]string{"HTTP_PROXY": proxy, "HTTPS_PROXY": proxy, "NO_PROXY": "localhost,127.0.0.1,::1"} {
+		env[name], env[strings.ToLower(name)] = value, value
+	}
+	return env
+}
+
+// trust returns the files and the variables that make programs trust the sandbox's
+// authority as well as the roots that the host trusts.
+func trust(authority []byte) (map[string][]byte, map[string]string) {
+	const own, bundle = "authority.pem", "ca-bundle.pem"
+	env := map[string]string{"NODE_EXTRA_CA_CERTS": layout.RuntimeDir + "/" + own}
+	for name := range strings.FieldsSeq("SSL_CERT_FILE CURL_CA_BUNDLE REQUESTS_CA_BUNDLE PIP_CERT GIT_SSL_CAINFO AWS_CA_BUNDLE CARGO_HTTP_CAINFO GRPC_DEFAULT_SSL_ROOTS_FILE_PATH") {
+		env[name] = layout.RuntimeDir + "/" + bundle
+	}
+	return map[string][]byte{own: authority, bundle: append(certificatesIn(hostRoots()), authority...)}, env
+}
+
+// certificatesIn leaves out the private key that some people keep in the same file.
+func certificatesIn(bundle []byte) (kept []byte) {
+	for block, rest := pem.Decode(bundle); block != nil; block, rest = pem.Decode(rest) {
+		if strings.HasSuffix(block.Type, "CERTIFICATE") {
+			kept = append(kept, pem.EncodeToMemory(block)...)
+		}
+	}
+	return kept
+}
+
+func hostRoots() []byte {
+	for _, path := range []string{
+		os.Getenv("SSL_CERT_FILE"), "/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem",
+	} {
+		if roots, err := os.ReadFile(path); err == nil {
+			return roots
+		}
+	}
+	return nil
+}

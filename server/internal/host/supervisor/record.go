@@ -1,0 +1,102 @@
+package supervisor
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/agent-sandbox-go/abx/contract/control"
+	"github.com/agent-sandbox-go/abx/contract/controlv1"
+)
+
+// recordSlack is more than a record can grow by, and keeps the padding's length in one byte.
+const recordSlack = 64
+
+// recordFile is the file by which other processes find the sandbox. Its methods are safe
+// for concurrent use.
+//
+// The file is padded to one length for its whole life. On a full disk it can then be
+// overwritten where it lies, so a sandbox can still be resumed and extended.
+type recordFile struct {
+	path string
+	size int
+
+	mu        sync.Mutex
+	current   *controlv1.LocalRecord // replaced, never changed
+	withdrawn bool
+}
+
+func createRecord(dir string, record *controlv1.LocalRecord) (*recordFile, error) {
+	f := &recordFile{path: filepath.Join(dir, control.RecordFile), size: proto.Size(record) + recordSlack, current: record}
+	encoded, err := f.encode(record)
+	if err != nil {
+		return nil, err
+	}
+	return f, f.replace(encoded)
+}
+
+func (f *recordFile) get() *controlv1.LocalRecord {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.current
+}
+
+// update changes the record, on disk first.
+func (f *recordFile) update(change func(*controlv1.LocalRecord)) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.withdrawn {
+		return fs.ErrClosed
+	}
+	record := proto.CloneOf(f.current)
+	change(record)
+	encoded, err := f.encode(record)
+	if err != nil {
+		return err
+	}
+	err = f.replace(encoded)
+	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
+		err = f.overwrite(encoded)
+	}
+	if err != nil {
+		return err
+	}
+	f.current = record
+	return nil
+}
+
+// withdraw removes the file for good.
+func (f *recordFile) withdraw() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.withdrawn = true
+	_ = os.Remove(f.path) // if this fails, so does removing the directory, which is reported
+}
+
+func (f *recordFile) encode(record *controlv1.LocalRecord) ([]byte, error) {
+	const tagAndLength = 2
+	record.Padding = nil
+	record.Padding = make([]byte, f.size-proto.Size(record)-tagAndLength)
+	return proto.Marshal(record)
+}
+
+func (f *recordFile) replace(encoded []byte) error {
+	if err := os.WriteFile(f.path+".new", encoded, 0o600); err != nil {
+		return err
+	}
+	return os.Rename(f.path+".new", f.path)
+}
+
+func (f *recordFile) overwrite(encoded []byte) error {
+	file, err := os.OpenFile(f.path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(encoded)
+	return errors.Join(err, file.Close())
+}

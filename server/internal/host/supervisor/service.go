@@ -1,0 +1,137 @@
+package supervisor
+
+import (
+	"context"
+	"errors"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/agent-sandbox-go/abx/contract/controlv1"
+	"github.com/agent-sandbox-go/abx/contract/wire"
+)
+
+// call runs the body of a call, unless the sandbox has ended. The body's context ends with
+// the caller's, and with until. Calls run side by side.
+func (s *supervisor) call(ctx, until context.Context, body func(context.Context) error) error {
+	// The lock is refused once clean-up has asked for it.
+	if !s.calls.TryRLock() {
+		return wire.ToRPCError(s.ended())
+	}
+	defer s.calls.RUnlock()
+	if s.alive.Err() != nil {
+		return wire.ToRPCError(s.ended())
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stop := context.AfterFunc(until, cancel)
+	defer stop()
+
+	err := body(ctx)
+	if err != nil && s.alive.Err() != nil {
+		err = s.ended()
+	}
+	return wire.ToRPCError(err)
+}
+
+func (s *supervisor) Describe(ctx context.Context, _ *controlv1.DescribeRequest) (*controlv1.DescribeResponse, error) {
+	description := proto.CloneOf(s.description)
+	err := s.call(ctx, s.alive, func(context.Context) error {
+		description.Launch.Deadline = s.record.get().GetDeadline()
+		s.networkMu.Lock()
+		defer s.networkMu.Unlock()
+		description.Network = s.network
+		return nil
+	})
+	return &controlv1.DescribeResponse{Description: description}, err
+}
+
+func (s *supervisor) MoveDeadline(ctx context.Context, in *controlv1.MoveDeadlineRequest) (*controlv1.MoveDeadlineResponse, error) {
+	return &controlv1.MoveDeadlineResponse{}, s.call(ctx, s.alive, func(context.Context) error {
+		// Two moves at once must leave the record and the timer at the same moment.
+		s.deadlineMu.Lock()
+		defer s.deadlineMu.Unlock()
+		err := s.record.update(func(r *controlv1.LocalRecord) { r.Deadline = in.GetDeadline() })
+		if err != nil {
+			return err
+		}
+		if !s.deadline.Move(in.GetDeadline().AsTime()) {
+			return s.ended()
+		}
+		return nil
+	})
+}
+
+func (s *supervisor) SetNetwork(ctx context.Context, in *controlv1.SetNetworkRequest) (*controlv1.SetNetworkResponse, error) {
+	return &controlv1.SetNetworkResponse{}, s.call(ctx, s.alive, func(context.Context) error {
+		rules, err := newRules(in.GetNetwork())
+		if err != nil {
+			return err
+		}
+		s.networkMu.Lock()
+		defer s.networkMu.Unlock()
+		s.network = in.GetNetwork()
+		s.egress.SetRules(rules)
+		return nil
+	})
+}
+
+func (s *supervisor) SetPaused(ctx context.Context, in *controlv1.SetPausedRequest) (*controlv1.SetPausedResponse, error) {
+	return &controlv1.SetPausedResponse{}, s.call(ctx, s.alive, func(ctx context.Context) error {
+		s.pauseMu.Lock()
+		defer s.pauseMu.Unlock()
+		switch {
+		case in.GetPaused() == s.record.get().GetPaused():
+			return nil
+		case in.GetPaused():
+			return s.pause(ctx)
+		default:
+			return s.resume()
+		}
+	})
+}
+
+func (s *supervisor) pause(ctx context.Context) error {
+	if err := s.stillness.hold(ctx); err != nil {
+		return err
+	}
+	if err := s.record.update(func(r *controlv1.LocalRecord) { r.Paused = true }); err != nil {
+		return errors.Join(err, s.stillness.release())
+	}
+	return nil
+}
+
+func (s *supervisor) resume() error {
+	if err := s.record.update(func(r *controlv1.LocalRecord) { r.Paused = false }); err != nil {
+		return err
+	}
+	return s.stillness.release()
+}
+
+func (s *supervisor) Save(ctx context.Context, in *controlv1.SaveRequest) (*controlv1.SaveResponse, error) {
+	return &controlv1.SaveResponse{}, s.call(ctx, s.wanted, func(ctx context.Context) error {
+		if err := s.stillness.hold(ctx); err != nil {
+			return err
+		}
+		saveErr := s.machine.Save(ctx, in.GetDir())
+		resumeErr := s.stillness.release()
+		if s.alive.Err() != nil {
+			return saveErr // there was nothing left to resume
+		}
+		return errors.Join(saveErr, resumeErr)
+	})
+}
+
+func (s *supervisor) Measure(ctx context.Context, _ *controlv1.MeasureRequest) (*controlv1.MeasureResponse, error) {
+	var usage *controlv1.MeasureResponse
+	err := s.call(ctx, s.alive, func(ctx context.Context) (err error) {
+		usage, err = s.machine.Usage(ctx)
+		return err
+	})
+	return usage, err
+}
+
+func (s *supervisor) Kill(context.Context, *controlv1.KillRequest) (*controlv1.KillResponse, error) {
+	s.kill()
+	<-s.gone
+	return &controlv1.KillResponse{}, wire.ToRPCError(s.goneErr)
+}

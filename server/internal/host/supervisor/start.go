@@ -1,0 +1,107 @@
+package supervisor
+
+import (
+	"maps"
+	"net/http"
+	"os"
+
+	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/contract/control"
+	"github.com/agent-sandbox-go/abx/contract/controlv1"
+	"github.com/agent-sandbox-go/abx/server/internal/deadline"
+	"github.com/agent-sandbox-go/abx/server/internal/host/egress"
+	"github.com/agent-sandbox-go/abx/server/internal/host/events"
+	"github.com/agent-sandbox-go/abx/server/internal/host/machine"
+)
+
+// start returns once the server answers and the sandbox can be found. It also returns the
+// HTTP server of the supervisor's own calls.
+func (s *supervisor) start() (*http.Server, error) {
+	s.events = events.In(s.description.GetDir())
+	if err := s.holdLayers(); err != nil {
+		return nil, err
+	}
+	config, err := s.configure()
+	if err != nil {
+		return nil, err
+	}
+	if config.Listener, err = s.listen(control.ServerSocket); err != nil {
+		return nil, err
+	}
+	defer config.Listener.Close()
+
+	launch := s.description.GetLaunch()
+	record := &controlv1.LocalRecord{
+		Version: control.Version, Token: launch.GetToken(), Deadline: launch.GetDeadline(),
+		Labels: s.description.GetLabels(), Limits: s.description.GetLimits(),
+	}
+	config.Warn = func(warning string) { record.Warnings = append(record.Warnings, warning) }
+	s.events.Add(controlv1.EventKind_EVENT_KIND_CREATED, "the sandbox was created")
+	if s.machine, err = s.driver.Start(s.alive, config); err != nil {
+		return nil, machine.StartError(err)
+	}
+	s.stillness = &stillness{machine: s.machine}
+	s.deadline = deadline.New(launch.GetDeadline().AsTime())
+
+	listener, err := s.listen(control.SupervisorSocket)
+	if err != nil {
+		return nil, err
+	}
+	record.CreatedAt = timestamppb.Now()
+	if s.record, err = createRecord(s.description.GetDir(), record); err != nil {
+		listener.Close()
+		return nil, err
+	}
+	return s.serve(listener), nil
+}
+
+func (s *supervisor) holdLayers() error {
+	for _, dir := range []string{s.description.GetSnapshotDir(), s.description.GetImageDir()} {
+		if dir == "" {
+			continue
+		}
+		hold, err := lockDir(dir, unix.LOCK_SH)
+		if err != nil {
+			return contract.ErrResourceNotFound.Errorf("the files to start from are gone: %w", err)
+		}
+		s.holds = append(s.holds, hold)
+	}
+	return nil
+}
+
+// configure sets up egress, and says what the machine is to start from.
+func (s *supervisor) configure() (machine.Config, error) {
+	s.network = s.description.GetNetwork()
+	rules, err := newRules(s.network)
+	if err != nil {
+		return machine.Config{}, err
+	}
+	secrets, err := egress.NewSecrets(s.description.GetSecrets())
+	if err != nil {
+		return machine.Config{}, err
+	}
+	s.egress = egress.New(egress.Host(), rules, secrets)
+
+	config := machine.Config{Description: s.description, Launch: proto.CloneOf(s.description.GetLaunch()), Egress: s.egress, Log: os.Stderr}
+	config.Launch.Deadline = nil // the supervisor keeps it
+	env := proxyEnv()
+	if secrets != nil {
+		var trustEnv map[string]string
+		config.RuntimeFiles, trustEnv = trust(secrets.Certificate())
+		maps.Copy(env, trustEnv)
+	}
+	maps.Copy(env, config.Launch.GetEnv())
+	for _, secret := range s.description.GetSecrets() {
+		env[secret.GetName()] = egress.Placeholder(secret.GetName())
+	}
+	config.Launch.Env = env
+	return config, nil
+}
+
+func newRules(network *controlv1.Network) (*egress.Rules, error) {
+	return egress.NewRules(network.GetOff(), network.GetAllow(), network.GetDeny())
+}
