@@ -20,7 +20,6 @@ func (g *Gate) CheckURL(ctx context.Context, raw string) error {
 	rule := g.config.Policy.Rule(contract.EndpointBrowserNavigate)
 	params := &rule.Params
 	blockPrivate := params.BlockPrivateNetworks != nil && *params.BlockPrivateNetworks
-	allowLoopback := params.AllowLoopback != nil && *params.AllowLoopback
 
 	parsed, err := url.Parse(raw)
 	web := err == nil && (parsed.Scheme == "http" || parsed.Scheme == "https")
@@ -28,6 +27,17 @@ func (g *Gate) CheckURL(ctx context.Context, raw string) error {
 	if inForce := blockPrivate || len(params.URLAllow)+len(params.URLDeny) > 0; inForce && (!web || !rule.AllowsURL(raw)) {
 		return contract.ErrURLNotAllowed.Errorf("the policy's URL rules refuse this URL")
 	}
+	return g.checkAddress(ctx, raw)
+}
+
+// checkAddress applies the rules about where an http or https URL may lead.
+func (g *Gate) checkAddress(ctx context.Context, raw string) error {
+	params := &g.config.Policy.Rule(contract.EndpointBrowserNavigate).Params
+	blockPrivate := params.BlockPrivateNetworks != nil && *params.BlockPrivateNetworks
+	allowLoopback := params.AllowLoopback != nil && *params.AllowLoopback
+
+	parsed, err := url.Parse(raw)
+	web := err == nil && (parsed.Scheme == "http" || parsed.Scheme == "https")
 	if !web || strings.ContainsFunc(raw, func(r rune) bool { return r <= ' ' || r == 0x7f }) || parsed.Hostname() == "" {
 		return contract.ErrURLInvalid.Errorf("the URL must be http or https, with a host and without spaces")
 	}

@@ -62,7 +62,8 @@ func New(config Config) *Service {
 		system:    system.New(tools),
 		terminals: terminal.New(config.Processes),
 		browser: browser.New(browser.Options{
-			Path: config.Browser, Processes: config.Processes, Account: config.Account, CheckURL: config.Gate.CheckURL,
+			Path: config.Browser, Processes: config.Processes, Account: config.Account,
+			CheckURL: config.Gate.CheckURL, CheckSocket: config.Gate.CheckSocket,
 		}),
 	}
 }

@@ -29,6 +29,8 @@ type Options struct {
 	Account *account.Account
 	// CheckURL may refuse any request that a page makes.
 	CheckURL func(ctx context.Context, url string) error
+	// CheckSocket may refuse a WebSocket, by its ws URL or by the origin of its wss URL.
+	CheckSocket func(ctx context.Context, url string) error
 }
 
 // Browser is safe for concurrent use, and serves one call at a time.

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/chromedp/cdproto/target"
 	"github.com/chromedp/chromedp"
 
 	"github.com/agent-sandbox-go/abx/contract"
@@ -31,6 +32,8 @@ var flags = []string{
 	"--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-extensions",
 	"--disable-default-apps", "--disable-breakpad", "--disable-domain-reliability", "--no-pings", "--metrics-recording-only",
 	"--disable-features=Translate,MediaRouter,OptimizationHints,AutofillServerCommunication,NetworkTimeServiceQuerying,BackForwardCache",
+	// No proxy sees WebRTC over UDP, so the URL rules could not hold for it. Builds differ in which flag they read.
+	"--webrtc-ip-handling-policy=disable_non_proxied_udp", "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
 	"--disable-background-timer-throttling", "--disable-renderer-backgrounding", "--disable-backgrounding-occluded-windows",
 }
 
@@ -112,23 +115,44 @@ func (c *chromium) stop() (log string) {
 
 // launch starts the browser and readies its page.
 func launch(options Options, record func(Message)) (*tab, error) {
+	guard, err := startGuard(options)
+	if err != nil {
+		return nil, contract.ErrBrowserUnavailable.Errorf("the browser's guard does not start: %w", err)
+	}
 	c, err := startChromium(options)
 	if err != nil {
+		guard.close()
 		return nil, err
 	}
-	t := &tab{chromium: c, changed: make(chan struct{})}
+	t := &tab{chromium: c, guard: guard, changed: make(chan struct{})}
 	var allocator context.Context
 	allocator, t.cancel = chromedp.NewAllocatorContext(context.Background(), c)
-	// Cancelling the allocator's context ends this one too.
-	t.ctx, _ = chromedp.NewContext(allocator, chromedp.WithLogf(func(string, ...any) {}), chromedp.WithErrorf(func(string, ...any) {}))
+	context.AfterFunc(allocator, guard.close)
 	go func() {
 		c.Wait()
 		t.cancel()
 	}()
 	defer time.AfterFunc(launchTimeout, t.cancel).Stop()
-	if err := t.prepare(options.CheckURL, record); err != nil {
+	if t.ctx, err = openPage(allocator, guard); err == nil {
+		err = t.prepare(options.CheckURL, record)
+	}
+	if err != nil {
 		t.cancel()
 		return nil, contract.ErrBrowserUnavailable.Errorf("the browser does not start: %s", cmp.Or(c.stop(), err.Error()))
 	}
 	return t, nil
+}
+
+// openPage returns the context of a page behind the guard, which ends with the allocator's.
+// The page has a browser context of its own, because the proxy of one cannot be
+// overridden by flags that a wrapper script or the image's settings add.
+func openPage(allocator context.Context, guard *guard) (context.Context, error) {
+	first, _ := chromedp.NewContext(allocator, chromedp.WithLogf(func(string, ...any) {}), chromedp.WithErrorf(func(string, ...any) {}))
+	if err := chromedp.Do(first); err != nil {
+		return nil, err
+	}
+	guarded, _ := chromedp.NewContext(first, chromedp.WithNewBrowserContext(func(params *target.CreateBrowserContextParams) {
+		params.ProxyServer, params.ProxyBypassList = guard.proxyRules()
+	}))
+	return guarded, nil
 }

@@ -26,6 +26,7 @@ const (
 // tab is the page of a running browser.
 type tab struct {
 	chromium *chromium
+	guard    *guard
 	ctx      context.Context // ends with the browser
 	cancel   context.CancelFunc
 	frame    cdp.FrameID
@@ -91,7 +92,7 @@ func (t *tab) prepare(checkURL func(context.Context, string) error, record func(
 		return err
 	}
 	if _, err := chromedp.CallBrowser(t.ctx, cdpbrowser.SetDownloadBehavior, cdpbrowser.SetDownloadBehaviorParams{
-		Behavior: cdpbrowser.SetDownloadBehaviorBehaviorDeny,
+		Behavior: cdpbrowser.SetDownloadBehaviorBehaviorDeny, BrowserContextID: chromedp.FromContext(t.ctx).BrowserContextID,
 	}); err != nil {
 		return err
 	}
@@ -101,6 +102,7 @@ func (t *tab) prepare(checkURL func(context.Context, string) error, record func(
 // decide lets a paused request go on, or fails it. Either fails only if the request has gone.
 func (t *tab) decide(request fetch.EventRequestPaused, refusal error) {
 	if refusal == nil {
+		t.guard.approve(request.Request.URL)
 		_, _ = chromedp.CallBrowser(t.ctx, fetch.ContinueRequest, fetch.ContinueRequestParams{RequestID: request.RequestID})
 		return
 	}
