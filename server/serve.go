@@ -60,6 +60,7 @@ func (s *Server) serve(cmd *cobra.Command, _ []string) (err error) {
 		return err
 	}
 	defer assembled.Close()
+	assembled.Memory.LimitHeap()
 	if s.launch != nil {
 		go assembled.Envd.Warm()
 	}

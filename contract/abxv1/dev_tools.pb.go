@@ -94,7 +94,10 @@ type CodeRunResponse struct {
 	ExecutionTimeMs float64                `protobuf:"fixed64,5,opt,name=execution_time_ms,json=executionTimeMs,proto3" json:"execution_time_ms,omitempty"`
 	SecurityNote    string                 `protobuf:"bytes,6,opt,name=security_note,json=securityNote,proto3" json:"security_note,omitempty"`
 	// Present if a stream was cut at max_output_bytes.
-	Truncated     *bool `protobuf:"varint,7,opt,name=truncated,proto3,oneof" json:"truncated,omitempty"`
+	Truncated *bool `protobuf:"varint,7,opt,name=truncated,proto3,oneof" json:"truncated,omitempty"`
+	// Present if a process that the command left behind was still writing when the server
+	// stopped collecting output.
+	StillWriting  *bool `protobuf:"varint,8,opt,name=still_writing,json=stillWriting,proto3,oneof" json:"still_writing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -174,6 +177,13 @@ func (x *CodeRunResponse) GetSecurityNote() string {
 func (x *CodeRunResponse) GetTruncated() bool {
 	if x != nil && x.Truncated != nil {
 		return *x.Truncated
+	}
+	return false
+}
+
+func (x *CodeRunResponse) GetStillWriting() bool {
+	if x != nil && x.StillWriting != nil {
+		return *x.StillWriting
 	}
 	return false
 }
@@ -528,7 +538,7 @@ const file_abx_v1_dev_tools_proto_rawDesc = "" +
 	"\blanguage\x18\x02 \x01(\tR\blanguage\x12%\n" +
 	"\atimeout\x18\x03 \x01(\x05B\x06\xda\xf3\x18\x02 \x01H\x00R\atimeout\x88\x01\x01B\n" +
 	"\n" +
-	"\b_timeout\"\xa2\x02\n" +
+	"\b_timeout\"\xde\x02\n" +
 	"\x0fCodeRunResponse\x12\x1e\n" +
 	"\x06stdout\x18\x01 \x01(\fB\x06\xda\xf3\x18\x028\x01R\x06stdout\x12\x1e\n" +
 	"\x06stderr\x18\x02 \x01(\fB\x06\xda\xf3\x18\x028\x01R\x06stderr\x12\x1b\n" +
@@ -537,9 +547,11 @@ const file_abx_v1_dev_tools_proto_rawDesc = "" +
 	"\x11execution_time_ms\x18\x05 \x01(\x01R\x0fexecutionTimeMs\x129\n" +
 	"\rsecurity_note\x18\x06 \x01(\tB\x14\xda\xf3\x18\x10\n" +
 	"\x0e_security_noteR\fsecurityNote\x12!\n" +
-	"\ttruncated\x18\a \x01(\bH\x00R\ttruncated\x88\x01\x01B\f\n" +
+	"\ttruncated\x18\a \x01(\bH\x00R\ttruncated\x88\x01\x01\x12(\n" +
+	"\rstill_writing\x18\b \x01(\bH\x01R\fstillWriting\x88\x01\x01B\f\n" +
 	"\n" +
-	"_truncated\"&\n" +
+	"_truncatedB\x10\n" +
+	"\x0e_still_writing\"&\n" +
 	"\x10GitStatusRequest\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\"h\n" +
 	"\x11GitStatusResponse\x12\x16\n" +

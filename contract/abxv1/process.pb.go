@@ -102,7 +102,10 @@ type ShellResponse struct {
 	// Minus the signal's number if one ended it.
 	ExitCode int32 `protobuf:"varint,3,opt,name=exit_code,json=exitCode,proto3" json:"exit_code,omitempty"`
 	// Present if a stream was cut at max_output_bytes.
-	Truncated     *bool `protobuf:"varint,4,opt,name=truncated,proto3,oneof" json:"truncated,omitempty"`
+	Truncated *bool `protobuf:"varint,4,opt,name=truncated,proto3,oneof" json:"truncated,omitempty"`
+	// Present if a process that the command left behind was still writing when the server
+	// stopped collecting output.
+	StillWriting  *bool `protobuf:"varint,5,opt,name=still_writing,json=stillWriting,proto3,oneof" json:"still_writing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -161,6 +164,13 @@ func (x *ShellResponse) GetExitCode() int32 {
 func (x *ShellResponse) GetTruncated() bool {
 	if x != nil && x.Truncated != nil {
 		return *x.Truncated
+	}
+	return false
+}
+
+func (x *ShellResponse) GetStillWriting() bool {
+	if x != nil && x.StillWriting != nil {
+		return *x.StillWriting
 	}
 	return false
 }
@@ -457,8 +467,11 @@ func (x *StreamFailure) GetError() string {
 
 // How a command ended.
 type StreamExit struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	ExitCode      int32                  `protobuf:"varint,1,opt,name=exit_code,json=exitCode,proto3" json:"exit_code,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	ExitCode int32                  `protobuf:"varint,1,opt,name=exit_code,json=exitCode,proto3" json:"exit_code,omitempty"`
+	// Present if a process that the command left behind was still writing when the server
+	// stopped collecting output.
+	StillWriting  *bool `protobuf:"varint,2,opt,name=still_writing,json=stillWriting,proto3,oneof" json:"still_writing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -498,6 +511,13 @@ func (x *StreamExit) GetExitCode() int32 {
 		return x.ExitCode
 	}
 	return 0
+}
+
+func (x *StreamExit) GetStillWriting() bool {
+	if x != nil && x.StillWriting != nil {
+		return *x.StillWriting
+	}
+	return false
 }
 
 // The request to ProcessService.ProcessStart.
@@ -1215,7 +1235,10 @@ type ProcessOutputResponse struct {
 	State    string `protobuf:"bytes,4,opt,name=state,proto3" json:"state,omitempty"`
 	ExitCode *int32 `protobuf:"varint,5,opt,name=exit_code,json=exitCode,proto3,oneof" json:"exit_code,omitempty"`
 	// Whether old events have been dropped.
-	Dropped       bool `protobuf:"varint,6,opt,name=dropped,proto3" json:"dropped,omitempty"`
+	Dropped bool `protobuf:"varint,6,opt,name=dropped,proto3" json:"dropped,omitempty"`
+	// Present if a process that the command left behind was still writing when the server
+	// stopped collecting output.
+	StillWriting  *bool `protobuf:"varint,7,opt,name=still_writing,json=stillWriting,proto3,oneof" json:"still_writing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1288,6 +1311,13 @@ func (x *ProcessOutputResponse) GetExitCode() int32 {
 func (x *ProcessOutputResponse) GetDropped() bool {
 	if x != nil {
 		return x.Dropped
+	}
+	return false
+}
+
+func (x *ProcessOutputResponse) GetStillWriting() bool {
+	if x != nil && x.StillWriting != nil {
+		return *x.StillWriting
 	}
 	return false
 }
@@ -1368,14 +1398,16 @@ const file_abx_v1_process_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\n" +
 	"\n" +
-	"\b_timeout\"\x9d\x01\n" +
+	"\b_timeout\"\xd9\x01\n" +
 	"\rShellResponse\x12\x1e\n" +
 	"\x06stdout\x18\x01 \x01(\fB\x06\xda\xf3\x18\x028\x01R\x06stdout\x12\x1e\n" +
 	"\x06stderr\x18\x02 \x01(\fB\x06\xda\xf3\x18\x028\x01R\x06stderr\x12\x1b\n" +
 	"\texit_code\x18\x03 \x01(\x05R\bexitCode\x12!\n" +
-	"\ttruncated\x18\x04 \x01(\bH\x00R\ttruncated\x88\x01\x01B\f\n" +
+	"\ttruncated\x18\x04 \x01(\bH\x00R\ttruncated\x88\x01\x01\x12(\n" +
+	"\rstill_writing\x18\x05 \x01(\bH\x01R\fstillWriting\x88\x01\x01B\f\n" +
 	"\n" +
-	"_truncated\"\xea\x01\n" +
+	"_truncatedB\x10\n" +
+	"\x0e_still_writing\"\xea\x01\n" +
 	"\x12ShellStreamRequest\x12 \n" +
 	"\acommand\x18\x01 \x01(\tB\x06\xda\xf3\x18\x02\x10\x01R\acommand\x12\x10\n" +
 	"\x03cwd\x18\x02 \x01(\tR\x03cwd\x125\n" +
@@ -1399,10 +1431,12 @@ const file_abx_v1_process_proto_rawDesc = "" +
 	"\n" +
 	"\b_partial\"%\n" +
 	"\rStreamFailure\x12\x14\n" +
-	"\x05error\x18\x01 \x01(\tR\x05error\")\n" +
+	"\x05error\x18\x01 \x01(\tR\x05error\"e\n" +
 	"\n" +
 	"StreamExit\x12\x1b\n" +
-	"\texit_code\x18\x01 \x01(\x05R\bexitCode\"\xf6\x01\n" +
+	"\texit_code\x18\x01 \x01(\x05R\bexitCode\x12(\n" +
+	"\rstill_writing\x18\x02 \x01(\bH\x00R\fstillWriting\x88\x01\x01B\x10\n" +
+	"\x0e_still_writing\"\xf6\x01\n" +
 	"\x13ProcessStartRequest\x12 \n" +
 	"\acommand\x18\x01 \x01(\tB\x06\xda\xf3\x18\x02\x10\x01R\acommand\x12\x10\n" +
 	"\x03cwd\x18\x02 \x01(\tR\x03cwd\x126\n" +
@@ -1454,16 +1488,18 @@ const file_abx_v1_process_proto_rawDesc = "" +
 	"\x14ProcessOutputRequest\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x05R\x03pid\x12\x14\n" +
 	"\x05since\x18\x02 \x01(\x03R\x05since\x12\x12\n" +
-	"\x04wait\x18\x03 \x01(\x01R\x04wait\"\xd2\x01\n" +
+	"\x04wait\x18\x03 \x01(\x01R\x04wait\"\x8e\x02\n" +
 	"\x15ProcessOutputResponse\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x05R\x03pid\x12+\n" +
 	"\x06events\x18\x02 \x03(\v2\x13.abx.v1.OutputEventR\x06events\x12\x12\n" +
 	"\x04next\x18\x03 \x01(\x03R\x04next\x12\x14\n" +
 	"\x05state\x18\x04 \x01(\tR\x05state\x12(\n" +
 	"\texit_code\x18\x05 \x01(\x05B\x06\xda\xf3\x18\x02\x18\x01H\x00R\bexitCode\x88\x01\x01\x12\x18\n" +
-	"\adropped\x18\x06 \x01(\bR\adroppedB\f\n" +
+	"\adropped\x18\x06 \x01(\bR\adropped\x12(\n" +
+	"\rstill_writing\x18\a \x01(\bH\x01R\fstillWriting\x88\x01\x01B\f\n" +
 	"\n" +
-	"_exit_code\"S\n" +
+	"_exit_codeB\x10\n" +
+	"\x0e_still_writing\"S\n" +
 	"\vOutputEvent\x12\x10\n" +
 	"\x03seq\x18\x01 \x01(\x03R\x03seq\x12\x16\n" +
 	"\x06stream\x18\x02 \x01(\tR\x06stream\x12\x1a\n" +
@@ -1584,6 +1620,7 @@ func file_abx_v1_process_proto_init() {
 		(*ShellStreamResponse_Exit)(nil),
 	}
 	file_abx_v1_process_proto_msgTypes[4].OneofWrappers = []any{}
+	file_abx_v1_process_proto_msgTypes[6].OneofWrappers = []any{}
 	file_abx_v1_process_proto_msgTypes[13].OneofWrappers = []any{}
 	file_abx_v1_process_proto_msgTypes[14].OneofWrappers = []any{}
 	file_abx_v1_process_proto_msgTypes[16].OneofWrappers = []any{}

@@ -227,6 +227,8 @@ type EntryInfo struct {
 	Target *Inode `protobuf:"bytes,1002,opt,name=target,proto3" json:"target,omitempty"`
 	// A symbolic link's own text.
 	LinkText      string `protobuf:"bytes,1003,opt,name=link_text,json=linkText,proto3" json:"link_text,omitempty"`
+	RawName       []byte `protobuf:"bytes,1004,opt,name=raw_name,json=rawName,proto3" json:"raw_name,omitempty"`
+	RawLinkText   []byte `protobuf:"bytes,1005,opt,name=raw_link_text,json=rawLinkText,proto3" json:"raw_link_text,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -359,6 +361,20 @@ func (x *EntryInfo) GetLinkText() string {
 	return ""
 }
 
+func (x *EntryInfo) GetRawName() []byte {
+	if x != nil {
+		return x.RawName
+	}
+	return nil
+}
+
+func (x *EntryInfo) GetRawLinkText() []byte {
+	if x != nil {
+		return x.RawLinkText
+	}
+	return nil
+}
+
 // What stat(2) says.
 type Inode struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -425,6 +441,7 @@ func (x *Inode) GetModifiedTime() *timestamppb.Timestamp {
 type StatRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Path          string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	RawPath       []byte                 `protobuf:"bytes,1001,opt,name=raw_path,json=rawPath,proto3" json:"raw_path,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -464,6 +481,13 @@ func (x *StatRequest) GetPath() string {
 		return x.Path
 	}
 	return ""
+}
+
+func (x *StatRequest) GetRawPath() []byte {
+	if x != nil {
+		return x.RawPath
+	}
+	return nil
 }
 
 // The reply of Filesystem.Stat.
@@ -515,6 +539,7 @@ func (x *StatResponse) GetEntry() *EntryInfo {
 type MakeDirRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Path          string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	RawPath       []byte                 `protobuf:"bytes,1001,opt,name=raw_path,json=rawPath,proto3" json:"raw_path,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -554,6 +579,13 @@ func (x *MakeDirRequest) GetPath() string {
 		return x.Path
 	}
 	return ""
+}
+
+func (x *MakeDirRequest) GetRawPath() []byte {
+	if x != nil {
+		return x.RawPath
+	}
+	return nil
 }
 
 // The reply of Filesystem.MakeDir.
@@ -603,11 +635,13 @@ func (x *MakeDirResponse) GetEntry() *EntryInfo {
 
 // The request to Filesystem.Move.
 type MoveRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Source        string                 `protobuf:"bytes,1,opt,name=source,proto3" json:"source,omitempty"`
-	Destination   string                 `protobuf:"bytes,2,opt,name=destination,proto3" json:"destination,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	Source         string                 `protobuf:"bytes,1,opt,name=source,proto3" json:"source,omitempty"`
+	Destination    string                 `protobuf:"bytes,2,opt,name=destination,proto3" json:"destination,omitempty"`
+	RawSource      []byte                 `protobuf:"bytes,1001,opt,name=raw_source,json=rawSource,proto3" json:"raw_source,omitempty"`
+	RawDestination []byte                 `protobuf:"bytes,1002,opt,name=raw_destination,json=rawDestination,proto3" json:"raw_destination,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *MoveRequest) Reset() {
@@ -652,6 +686,20 @@ func (x *MoveRequest) GetDestination() string {
 		return x.Destination
 	}
 	return ""
+}
+
+func (x *MoveRequest) GetRawSource() []byte {
+	if x != nil {
+		return x.RawSource
+	}
+	return nil
+}
+
+func (x *MoveRequest) GetRawDestination() []byte {
+	if x != nil {
+		return x.RawDestination
+	}
+	return nil
 }
 
 // The reply of Filesystem.Move.
@@ -703,6 +751,7 @@ func (x *MoveResponse) GetEntry() *EntryInfo {
 type RemoveRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Path          string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	RawPath       []byte                 `protobuf:"bytes,1001,opt,name=raw_path,json=rawPath,proto3" json:"raw_path,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -742,6 +791,13 @@ func (x *RemoveRequest) GetPath() string {
 		return x.Path
 	}
 	return ""
+}
+
+func (x *RemoveRequest) GetRawPath() []byte {
+	if x != nil {
+		return x.RawPath
+	}
+	return nil
 }
 
 // The reply of Filesystem.Remove.
@@ -787,6 +843,7 @@ type ListDirRequest struct {
 	Path  string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
 	// Absent means 1.
 	Depth         uint32 `protobuf:"varint,2,opt,name=depth,proto3" json:"depth,omitempty"`
+	RawPath       []byte `protobuf:"bytes,1001,opt,name=raw_path,json=rawPath,proto3" json:"raw_path,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -833,6 +890,13 @@ func (x *ListDirRequest) GetDepth() uint32 {
 		return x.Depth
 	}
 	return 0
+}
+
+func (x *ListDirRequest) GetRawPath() []byte {
+	if x != nil {
+		return x.RawPath
+	}
+	return nil
 }
 
 // The reply of Filesystem.ListDir.
@@ -887,6 +951,7 @@ type FilesystemEvent struct {
 	Name          string     `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Type          EventType  `protobuf:"varint,2,opt,name=type,proto3,enum=abx.envd.v1.EventType" json:"type,omitempty"`
 	Entry         *EntryInfo `protobuf:"bytes,3,opt,name=entry,proto3,oneof" json:"entry,omitempty"`
+	RawName       []byte     `protobuf:"bytes,1001,opt,name=raw_name,json=rawName,proto3" json:"raw_name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -942,6 +1007,13 @@ func (x *FilesystemEvent) GetEntry() *EntryInfo {
 	return nil
 }
 
+func (x *FilesystemEvent) GetRawName() []byte {
+	if x != nil {
+		return x.RawName
+	}
+	return nil
+}
+
 // The request to Filesystem.WatchDir.
 type WatchDirRequest struct {
 	state              protoimpl.MessageState `protogen:"open.v1"`
@@ -949,6 +1021,7 @@ type WatchDirRequest struct {
 	Recursive          bool                   `protobuf:"varint,2,opt,name=recursive,proto3" json:"recursive,omitempty"`
 	IncludeEntry       bool                   `protobuf:"varint,3,opt,name=include_entry,json=includeEntry,proto3" json:"include_entry,omitempty"`
 	AllowNetworkMounts bool                   `protobuf:"varint,4,opt,name=allow_network_mounts,json=allowNetworkMounts,proto3" json:"allow_network_mounts,omitempty"`
+	RawPath            []byte                 `protobuf:"bytes,1001,opt,name=raw_path,json=rawPath,proto3" json:"raw_path,omitempty"`
 	unknownFields      protoimpl.UnknownFields
 	sizeCache          protoimpl.SizeCache
 }
@@ -1009,6 +1082,13 @@ func (x *WatchDirRequest) GetAllowNetworkMounts() bool {
 		return x.AllowNetworkMounts
 	}
 	return false
+}
+
+func (x *WatchDirRequest) GetRawPath() []byte {
+	if x != nil {
+		return x.RawPath
+	}
+	return nil
 }
 
 // A message of the reply of Filesystem.WatchDir.
@@ -1117,6 +1197,7 @@ type CreateWatcherRequest struct {
 	Recursive          bool                   `protobuf:"varint,2,opt,name=recursive,proto3" json:"recursive,omitempty"`
 	IncludeEntry       bool                   `protobuf:"varint,3,opt,name=include_entry,json=includeEntry,proto3" json:"include_entry,omitempty"`
 	AllowNetworkMounts bool                   `protobuf:"varint,4,opt,name=allow_network_mounts,json=allowNetworkMounts,proto3" json:"allow_network_mounts,omitempty"`
+	RawPath            []byte                 `protobuf:"bytes,1001,opt,name=raw_path,json=rawPath,proto3" json:"raw_path,omitempty"`
 	unknownFields      protoimpl.UnknownFields
 	sizeCache          protoimpl.SizeCache
 }
@@ -1177,6 +1258,13 @@ func (x *CreateWatcherRequest) GetAllowNetworkMounts() bool {
 		return x.AllowNetworkMounts
 	}
 	return false
+}
+
+func (x *CreateWatcherRequest) GetRawPath() []byte {
+	if x != nil {
+		return x.RawPath
+	}
+	return nil
 }
 
 // The reply of Filesystem.CreateWatcher.
@@ -1482,7 +1570,7 @@ const file_abx_envd_v1_filesystem_proto_rawDesc = "" +
 	"\x04kind\x18\xe9\a \x01(\tR\x04kind\x12\x1f\n" +
 	"\n" +
 	"suggestion\x18\xea\a \x01(\tR\n" +
-	"suggestion\"\xc7\x04\n" +
+	"suggestion\"\x88\x05\n" +
 	"\tEntryInfo\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12)\n" +
 	"\x04type\x18\x02 \x01(\x0e2\x15.abx.envd.v1.FileTypeR\x04type\x12\x12\n" +
@@ -1498,7 +1586,9 @@ const file_abx_envd_v1_filesystem_proto_rawDesc = "" +
 	"\bmetadata\x18\v \x03(\v2$.abx.envd.v1.EntryInfo.MetadataEntryR\bmetadata\x12'\n" +
 	"\x04self\x18\xe9\a \x01(\v2\x12.abx.envd.v1.InodeR\x04self\x12+\n" +
 	"\x06target\x18\xea\a \x01(\v2\x12.abx.envd.v1.InodeR\x06target\x12\x1c\n" +
-	"\tlink_text\x18\xeb\a \x01(\tR\blinkText\x1a;\n" +
+	"\tlink_text\x18\xeb\a \x01(\tR\blinkText\x12\x1a\n" +
+	"\braw_name\x18\xec\a \x01(\fR\arawName\x12#\n" +
+	"\rraw_link_text\x18\xed\a \x01(\fR\vrawLinkText\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x11\n" +
@@ -1506,38 +1596,47 @@ const file_abx_envd_v1_filesystem_proto_rawDesc = "" +
 	"\x05Inode\x12\x12\n" +
 	"\x04mode\x18\x01 \x01(\rR\x04mode\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\x03R\x04size\x12?\n" +
-	"\rmodified_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\fmodifiedTime\"!\n" +
+	"\rmodified_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\fmodifiedTime\"=\n" +
 	"\vStatRequest\x12\x12\n" +
-	"\x04path\x18\x01 \x01(\tR\x04path\"<\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x1a\n" +
+	"\braw_path\x18\xe9\a \x01(\fR\arawPath\"<\n" +
 	"\fStatResponse\x12,\n" +
-	"\x05entry\x18\x01 \x01(\v2\x16.abx.envd.v1.EntryInfoR\x05entry\"$\n" +
+	"\x05entry\x18\x01 \x01(\v2\x16.abx.envd.v1.EntryInfoR\x05entry\"@\n" +
 	"\x0eMakeDirRequest\x12\x12\n" +
-	"\x04path\x18\x01 \x01(\tR\x04path\"?\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x1a\n" +
+	"\braw_path\x18\xe9\a \x01(\fR\arawPath\"?\n" +
 	"\x0fMakeDirResponse\x12,\n" +
-	"\x05entry\x18\x01 \x01(\v2\x16.abx.envd.v1.EntryInfoR\x05entry\"G\n" +
+	"\x05entry\x18\x01 \x01(\v2\x16.abx.envd.v1.EntryInfoR\x05entry\"\x91\x01\n" +
 	"\vMoveRequest\x12\x16\n" +
 	"\x06source\x18\x01 \x01(\tR\x06source\x12 \n" +
-	"\vdestination\x18\x02 \x01(\tR\vdestination\"<\n" +
+	"\vdestination\x18\x02 \x01(\tR\vdestination\x12\x1e\n" +
+	"\n" +
+	"raw_source\x18\xe9\a \x01(\fR\trawSource\x12(\n" +
+	"\x0fraw_destination\x18\xea\a \x01(\fR\x0erawDestination\"<\n" +
 	"\fMoveResponse\x12,\n" +
-	"\x05entry\x18\x01 \x01(\v2\x16.abx.envd.v1.EntryInfoR\x05entry\"#\n" +
+	"\x05entry\x18\x01 \x01(\v2\x16.abx.envd.v1.EntryInfoR\x05entry\"?\n" +
 	"\rRemoveRequest\x12\x12\n" +
-	"\x04path\x18\x01 \x01(\tR\x04path\"\x10\n" +
-	"\x0eRemoveResponse\":\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x1a\n" +
+	"\braw_path\x18\xe9\a \x01(\fR\arawPath\"\x10\n" +
+	"\x0eRemoveResponse\"V\n" +
 	"\x0eListDirRequest\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x14\n" +
-	"\x05depth\x18\x02 \x01(\rR\x05depth\"C\n" +
+	"\x05depth\x18\x02 \x01(\rR\x05depth\x12\x1a\n" +
+	"\braw_path\x18\xe9\a \x01(\fR\arawPath\"C\n" +
 	"\x0fListDirResponse\x120\n" +
-	"\aentries\x18\x01 \x03(\v2\x16.abx.envd.v1.EntryInfoR\aentries\"\x8e\x01\n" +
+	"\aentries\x18\x01 \x03(\v2\x16.abx.envd.v1.EntryInfoR\aentries\"\xaa\x01\n" +
 	"\x0fFilesystemEvent\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12*\n" +
 	"\x04type\x18\x02 \x01(\x0e2\x16.abx.envd.v1.EventTypeR\x04type\x121\n" +
-	"\x05entry\x18\x03 \x01(\v2\x16.abx.envd.v1.EntryInfoH\x00R\x05entry\x88\x01\x01B\b\n" +
-	"\x06_entry\"\x9a\x01\n" +
+	"\x05entry\x18\x03 \x01(\v2\x16.abx.envd.v1.EntryInfoH\x00R\x05entry\x88\x01\x01\x12\x1a\n" +
+	"\braw_name\x18\xe9\a \x01(\fR\arawNameB\b\n" +
+	"\x06_entry\"\xb6\x01\n" +
 	"\x0fWatchDirRequest\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x1c\n" +
 	"\trecursive\x18\x02 \x01(\bR\trecursive\x12#\n" +
 	"\rinclude_entry\x18\x03 \x01(\bR\fincludeEntry\x120\n" +
-	"\x14allow_network_mounts\x18\x04 \x01(\bR\x12allowNetworkMounts\"\x81\x02\n" +
+	"\x14allow_network_mounts\x18\x04 \x01(\bR\x12allowNetworkMounts\x12\x1a\n" +
+	"\braw_path\x18\xe9\a \x01(\fR\arawPath\"\x81\x02\n" +
 	"\x10WatchDirResponse\x12@\n" +
 	"\x05start\x18\x01 \x01(\v2(.abx.envd.v1.WatchDirResponse.StartEventH\x00R\x05start\x12>\n" +
 	"\n" +
@@ -1547,12 +1646,13 @@ const file_abx_envd_v1_filesystem_proto_rawDesc = "" +
 	"\n" +
 	"StartEvent\x1a\v\n" +
 	"\tKeepAliveB\a\n" +
-	"\x05event\"\x9f\x01\n" +
+	"\x05event\"\xbb\x01\n" +
 	"\x14CreateWatcherRequest\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x1c\n" +
 	"\trecursive\x18\x02 \x01(\bR\trecursive\x12#\n" +
 	"\rinclude_entry\x18\x03 \x01(\bR\fincludeEntry\x120\n" +
-	"\x14allow_network_mounts\x18\x04 \x01(\bR\x12allowNetworkMounts\"6\n" +
+	"\x14allow_network_mounts\x18\x04 \x01(\bR\x12allowNetworkMounts\x12\x1a\n" +
+	"\braw_path\x18\xe9\a \x01(\fR\arawPath\"6\n" +
 	"\x15CreateWatcherResponse\x12\x1d\n" +
 	"\n" +
 	"watcher_id\x18\x01 \x01(\tR\twatcherId\"8\n" +

@@ -30,7 +30,10 @@ type ExecuteRequest struct {
 	ContextId string `protobuf:"bytes,2,opt,name=context_id,json=contextId,proto3" json:"context_id,omitempty"`
 	Language  string `protobuf:"bytes,3,opt,name=language,proto3" json:"language,omitempty"`
 	// They last for this cell.
-	EnvVars       map[string]string `protobuf:"bytes,4,rep,name=env_vars,json=envVars,proto3" json:"env_vars,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	EnvVars map[string]string `protobuf:"bytes,4,rep,name=env_vars,json=envVars,proto3" json:"env_vars,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Milliseconds after which the server interrupts the cell, even if the connection
+	// stays open. Absent means none.
+	TimeoutMs     uint64 `protobuf:"varint,1001,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -91,6 +94,13 @@ func (x *ExecuteRequest) GetEnvVars() map[string]string {
 		return x.EnvVars
 	}
 	return nil
+}
+
+func (x *ExecuteRequest) GetTimeoutMs() uint64 {
+	if x != nil {
+		return x.TimeoutMs
+	}
+	return 0
 }
 
 // One line of the reply to an ExecuteRequest.
@@ -430,13 +440,15 @@ var File_abx_envd_v1_interpreter_proto protoreflect.FileDescriptor
 
 const file_abx_envd_v1_interpreter_proto_rawDesc = "" +
 	"\n" +
-	"\x1dabx/envd/v1/interpreter.proto\x12\vabx.envd.v1\x1a\x1cgoogle/protobuf/struct.proto\"\xe0\x01\n" +
+	"\x1dabx/envd/v1/interpreter.proto\x12\vabx.envd.v1\x1a\x1cgoogle/protobuf/struct.proto\"\x80\x02\n" +
 	"\x0eExecuteRequest\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12\x1d\n" +
 	"\n" +
 	"context_id\x18\x02 \x01(\tR\tcontextId\x12\x1a\n" +
 	"\blanguage\x18\x03 \x01(\tR\blanguage\x12C\n" +
-	"\benv_vars\x18\x04 \x03(\v2(.abx.envd.v1.ExecuteRequest.EnvVarsEntryR\aenvVars\x1a:\n" +
+	"\benv_vars\x18\x04 \x03(\v2(.abx.envd.v1.ExecuteRequest.EnvVarsEntryR\aenvVars\x12\x1e\n" +
+	"\n" +
+	"timeout_ms\x18\xe9\a \x01(\x04R\ttimeoutMs\x1a:\n" +
 	"\fEnvVarsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xab\x05\n" +

@@ -32,6 +32,8 @@ const (
 	EndReason_END_REASON_TIMEOUT       EndReason = 2
 	EndReason_END_REASON_OUT_OF_MEMORY EndReason = 3
 	EndReason_END_REASON_OUTPUT_LIMIT  EndReason = 4
+	// The timeout_ms of its Start passed.
+	EndReason_END_REASON_OWNER_TIMEOUT EndReason = 5
 )
 
 // Enum value maps for EndReason.
@@ -42,6 +44,7 @@ var (
 		2: "END_REASON_TIMEOUT",
 		3: "END_REASON_OUT_OF_MEMORY",
 		4: "END_REASON_OUTPUT_LIMIT",
+		5: "END_REASON_OWNER_TIMEOUT",
 	}
 	EndReason_value = map[string]int32{
 		"END_REASON_UNSPECIFIED":   0,
@@ -49,6 +52,7 @@ var (
 		"END_REASON_TIMEOUT":       2,
 		"END_REASON_OUT_OF_MEMORY": 3,
 		"END_REASON_OUTPUT_LIMIT":  4,
+		"END_REASON_OWNER_TIMEOUT": 5,
 	}
 )
 
@@ -359,7 +363,10 @@ type StartRequest struct {
 	// The command has no owner from the start. The stream ends after the start event.
 	Detached bool `protobuf:"varint,1002,opt,name=detached,proto3" json:"detached,omitempty"`
 	// Standard error goes to the same pipe as standard output, which keeps their order exact.
-	MergeOutput   bool `protobuf:"varint,1003,opt,name=merge_output,json=mergeOutput,proto3" json:"merge_output,omitempty"`
+	MergeOutput bool `protobuf:"varint,1003,opt,name=merge_output,json=mergeOutput,proto3" json:"merge_output,omitempty"`
+	// Milliseconds after which the server kills the command, whether or not its owner is still
+	// connected. Detaching the command lifts the limit. Absent means none.
+	TimeoutMs     uint64 `protobuf:"varint,1004,opt,name=timeout_ms,json=timeoutMs,proto3" json:"timeout_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -441,6 +448,13 @@ func (x *StartRequest) GetMergeOutput() bool {
 		return x.MergeOutput
 	}
 	return false
+}
+
+func (x *StartRequest) GetTimeoutMs() uint64 {
+	if x != nil {
+		return x.TimeoutMs
+	}
+	return 0
 }
 
 // A message of the reply of Process.Start.
@@ -1515,6 +1529,7 @@ type AcknowledgeRequest struct {
 	// The owner has everything before this offset.
 	Offset uint64 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
 	// The owner lets go: from now on the oldest bytes give way, and nothing slows the command.
+	// A command that still runs becomes a background process, which the policy may refuse.
 	Detach        bool `protobuf:"varint,3,opt,name=detach,proto3" json:"detach,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1863,8 +1878,11 @@ type ProcessEvent_EndEvent struct {
 	// The log's length when the command ended.
 	Offset uint64 `protobuf:"varint,1001,opt,name=offset,proto3" json:"offset,omitempty"`
 	// The signal that ended the command, if one did.
-	Signal        int32     `protobuf:"varint,1002,opt,name=signal,proto3" json:"signal,omitempty"`
-	Reason        EndReason `protobuf:"varint,1003,opt,name=reason,proto3,enum=abx.envd.v1.EndReason" json:"reason,omitempty"`
+	Signal int32     `protobuf:"varint,1002,opt,name=signal,proto3" json:"signal,omitempty"`
+	Reason EndReason `protobuf:"varint,1003,opt,name=reason,proto3,enum=abx.envd.v1.EndReason" json:"reason,omitempty"`
+	// A process that the command left behind was still writing when the server stopped
+	// collecting output, so the output is incomplete.
+	StillWriting  bool `protobuf:"varint,1004,opt,name=still_writing,json=stillWriting,proto3" json:"still_writing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1946,6 +1964,13 @@ func (x *ProcessEvent_EndEvent) GetReason() EndReason {
 		return x.Reason
 	}
 	return EndReason_END_REASON_UNSPECIFIED
+}
+
+func (x *ProcessEvent_EndEvent) GetStillWriting() bool {
+	if x != nil {
+		return x.StillWriting
+	}
+	return false
 }
 
 // Shows that a quiet stream is alive.
@@ -2146,7 +2171,7 @@ const file_abx_envd_v1_process_proto_rawDesc = "" +
 	"\n" +
 	"command_id\x18\xe9\a \x01(\tH\x00R\tcommandIdB\n" +
 	"\n" +
-	"\bselector\"\x9a\x02\n" +
+	"\bselector\"\xba\x02\n" +
 	"\fStartRequest\x124\n" +
 	"\aprocess\x18\x01 \x01(\v2\x1a.abx.envd.v1.ProcessConfigR\aprocess\x12'\n" +
 	"\x03pty\x18\x02 \x01(\v2\x10.abx.envd.v1.PTYH\x00R\x03pty\x88\x01\x01\x12\x15\n" +
@@ -2155,7 +2180,9 @@ const file_abx_envd_v1_process_proto_rawDesc = "" +
 	"\n" +
 	"command_id\x18\xe9\a \x01(\tR\tcommandId\x12\x1b\n" +
 	"\bdetached\x18\xea\a \x01(\bR\bdetached\x12\"\n" +
-	"\fmerge_output\x18\xeb\a \x01(\bR\vmergeOutputB\x06\n" +
+	"\fmerge_output\x18\xeb\a \x01(\bR\vmergeOutput\x12\x1e\n" +
+	"\n" +
+	"timeout_ms\x18\xec\a \x01(\x04R\ttimeoutMsB\x06\n" +
 	"\x04_ptyB\x06\n" +
 	"\x04_tagB\b\n" +
 	"\x06_stdin\"@\n" +
@@ -2167,7 +2194,7 @@ const file_abx_envd_v1_process_proto_rawDesc = "" +
 	"\x05owner\x18\xea\a \x01(\bR\x05ownerB\t\n" +
 	"\a_offset\"B\n" +
 	"\x0fConnectResponse\x12/\n" +
-	"\x05event\x18\x01 \x01(\v2\x19.abx.envd.v1.ProcessEventR\x05event\"\x8b\x06\n" +
+	"\x05event\x18\x01 \x01(\v2\x19.abx.envd.v1.ProcessEventR\x05event\"\xb1\x06\n" +
 	"\fProcessEvent\x12<\n" +
 	"\x05start\x18\x01 \x01(\v2$.abx.envd.v1.ProcessEvent.StartEventH\x00R\x05start\x129\n" +
 	"\x04data\x18\x02 \x01(\v2#.abx.envd.v1.ProcessEvent.DataEventH\x00R\x04data\x126\n" +
@@ -2186,7 +2213,7 @@ const file_abx_envd_v1_process_proto_rawDesc = "" +
 	"\x06stderr\x18\x02 \x01(\fH\x00R\x06stderr\x12\x12\n" +
 	"\x03pty\x18\x03 \x01(\fH\x00R\x03pty\x12\x17\n" +
 	"\x06offset\x18\xe9\a \x01(\x04R\x06offsetB\b\n" +
-	"\x06output\x1a\xdf\x01\n" +
+	"\x06output\x1a\x85\x02\n" +
 	"\bEndEvent\x12\x1b\n" +
 	"\texit_code\x18\x01 \x01(\x11R\bexitCode\x12\x16\n" +
 	"\x06exited\x18\x02 \x01(\bR\x06exited\x12\x16\n" +
@@ -2194,7 +2221,8 @@ const file_abx_envd_v1_process_proto_rawDesc = "" +
 	"\x05error\x18\x04 \x01(\tH\x00R\x05error\x88\x01\x01\x12\x17\n" +
 	"\x06offset\x18\xe9\a \x01(\x04R\x06offset\x12\x17\n" +
 	"\x06signal\x18\xea\a \x01(\x05R\x06signal\x12/\n" +
-	"\x06reason\x18\xeb\a \x01(\x0e2\x16.abx.envd.v1.EndReasonR\x06reasonB\b\n" +
+	"\x06reason\x18\xeb\a \x01(\x0e2\x16.abx.envd.v1.EndReasonR\x06reason\x12$\n" +
+	"\rstill_writing\x18\xec\a \x01(\bR\fstillWritingB\b\n" +
 	"\x06_error\x1a\v\n" +
 	"\tKeepAliveB\a\n" +
 	"\x05event\"9\n" +
@@ -2257,13 +2285,14 @@ const file_abx_envd_v1_process_proto_rawDesc = "" +
 	"\aprocess\x18\x01 \x01(\v2\x1c.abx.envd.v1.ProcessSelectorR\aprocess\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x04R\x06offset\x12\x16\n" +
 	"\x06detach\x18\x03 \x01(\bR\x06detach\"\x15\n" +
-	"\x13AcknowledgeResponse*\x91\x01\n" +
+	"\x13AcknowledgeResponse*\xaf\x01\n" +
 	"\tEndReason\x12\x1a\n" +
 	"\x16END_REASON_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11END_REASON_KILLED\x10\x01\x12\x16\n" +
 	"\x12END_REASON_TIMEOUT\x10\x02\x12\x1c\n" +
 	"\x18END_REASON_OUT_OF_MEMORY\x10\x03\x12\x1b\n" +
-	"\x17END_REASON_OUTPUT_LIMIT\x10\x04*H\n" +
+	"\x17END_REASON_OUTPUT_LIMIT\x10\x04\x12\x1c\n" +
+	"\x18END_REASON_OWNER_TIMEOUT\x10\x05*H\n" +
 	"\x06Signal\x12\x16\n" +
 	"\x12SIGNAL_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eSIGNAL_SIGKILL\x10\t\x12\x12\n" +

@@ -24,6 +24,7 @@ import (
 	"github.com/agent-sandbox-go/abx/server/internal/face/interpreter"
 	"github.com/agent-sandbox-go/abx/server/internal/face/rest"
 	"github.com/agent-sandbox-go/abx/server/internal/face/rpc"
+	"github.com/agent-sandbox-go/abx/server/internal/memory"
 	"github.com/agent-sandbox-go/abx/server/internal/route"
 	"github.com/agent-sandbox-go/abx/server/internal/service"
 )
@@ -54,6 +55,8 @@ type Config struct {
 	User string
 	// Spawn is as in [process.Options].
 	Spawn func(*process.Child) (pid int, err error)
+	// Memory is what the server allows itself. Zero means [memory.Shared].
+	Memory memory.Plan
 
 	// Commands are the named commands written in Go. Nil means none.
 	Commands *commands.Table
@@ -72,7 +75,11 @@ type App struct {
 	// These faces are mounted, and may have listeners of their own too.
 	Envd        *envd.Face
 	Interpreter *interpreter.Face
+	// Memory is the plan that the server keeps to.
+	Memory memory.Plan
 
+	budget    *memory.Budget
+	calls     calls
 	agents    *agent.Engine
 	service   *service.Service
 	routes    func() []route.Route
@@ -89,7 +96,11 @@ type mount struct {
 
 // New assembles a server. Unless there are Python commands, or agents to resume, it starts nothing.
 func New(config Config) (*App, error) {
-	a := &App{}
+	a := &App{Memory: config.Memory}
+	if a.Memory == 0 {
+		a.Memory = memory.Shared()
+	}
+	a.budget = memory.NewBudget(a.Memory.Replies())
 	var err error
 	if a.Gate, err = NewGate(config); err != nil {
 		return nil, err
@@ -99,7 +110,9 @@ func New(config Config) (*App, error) {
 			return nil, err
 		}
 	}
-	a.Processes = process.New(process.Options{Env: config.Env, Secret: a.Gate.IsSecret, Dir: a.Gate.Workdir(), Spawn: config.Spawn})
+	a.Processes = process.New(process.Options{
+		Env: config.Env, Secret: a.Gate.IsSecret, Dir: a.Gate.Workdir(), DirOwner: a.Account, Spawn: config.Spawn, Budget: a.Memory.Output(),
+	})
 	a.Processes.Env().Set(config.ExtraEnv)
 	table := cmp.Or(config.Commands, &commands.Table{})
 	if config.PythonCommands != "" {
@@ -185,9 +198,12 @@ func (a *App) Close() {
 // ServeHTTP serves every face.
 func (a *App) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set(wire.VersionHeader, contract.Version)
-	if a.refusesPage(w, r) {
-		return
+	if !a.refusesPage(w, r) {
+		a.watch(w, r, a.dispatch)
 	}
+}
+
+func (a *App) dispatch(w http.ResponseWriter, r *http.Request) {
 	for _, m := range a.mounts {
 		if m.serves(r) {
 			m.handler.ServeHTTP(w, r)

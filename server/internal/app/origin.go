@@ -14,11 +14,12 @@ import (
 // listenAddress is the context key of the address that a request's listener is bound to.
 type listenAddress struct{}
 
-// Guard gives a handler on a listener of its own the checks of [App.ServeHTTP] against web pages.
+// Guard gives a handler on a listener of its own what [App.ServeHTTP] gives every face:
+// the checks against web pages, a memory lease, and answers about its calls.
 func (a *App) Guard(handler http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if !a.refusesPage(w, r) {
-			handler.ServeHTTP(w, r)
+			a.watch(w, r, handler.ServeHTTP)
 		}
 	})
 }

@@ -117,7 +117,7 @@ func (a *archive) pack(ctx context.Context, to io.Writer) (size int64, err error
 	if a.format == tarFormat {
 		compressed, _ := gzip.NewWriterLevel(out, gzip.BestSpeed)
 		packed := tar.NewWriter(compressed)
-		if err := a.members(ctx, func(name string, entry files.Entry) error { return files.AddToTar(packed, name, entry) }); err != nil {
+		if err := a.members(ctx, func(name string, entry files.Entry) error { return files.AddToTar(ctx, packed, name, entry) }); err != nil {
 			return 0, err
 		}
 		err = cmp.Or(packed.Close(), compressed.Close())

@@ -58,7 +58,8 @@ func (s *Service) CodeRun(ctx context.Context, in *abxv1.CodeRunRequest) (*abxv1
 	}
 	return &abxv1.CodeRunResponse{
 		Stdout: result.Stdout, Stderr: result.Stderr, ExitCode: tool.ExitCode(result.Exit), Truncated: flag(result.Truncated),
-		Language: language, ExecutionTimeMs: round(time.Since(start).Seconds()*1000, 2),
+		StillWriting: flag(result.Exit.StillWriting),
+		Language:     language, ExecutionTimeMs: round(time.Since(start).Seconds()*1000, 2),
 		SecurityNote: "The script ran with the rights of any other command in this sandbox.",
 	}, err
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/agent-sandbox-go/abx/contract/policy"
 	"github.com/agent-sandbox-go/abx/server/internal/admission"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/files"
+	"github.com/agent-sandbox-go/abx/server/internal/memory"
 )
 
 // stat is files.Stat, with a path below a file counted as missing.
@@ -52,6 +53,12 @@ func timestamp(t time.Time) string {
 	return t.UTC().Format("2006-01-02T15:04:05.000000-07:00")
 }
 
+// chargeEntry waits for the memory that an entry takes in a reply, as a message and encoded.
+func chargeEntry(ctx context.Context, entry files.Entry) error {
+	const overhead = 512
+	return memory.From(ctx).Grow(ctx, int64(overhead+4*len(entry.Path)))
+}
+
 // FilesList lists a directory.
 func (s *Service) FilesList(ctx context.Context, in *abxv1.FilesListRequest) (*abxv1.FilesListResponse, error) {
 	call := admission.From(ctx)
@@ -59,7 +66,7 @@ func (s *Service) FilesList(ctx context.Context, in *abxv1.FilesListRequest) (*a
 	if err != nil {
 		return nil, err
 	}
-	options := files.WalkOptions{MaxDepth: 1, Keep: call.Allows}
+	options := files.WalkOptions{MaxDepth: 1, Keep: call.Allows, Metered: true}
 	if in.GetRecursive() {
 		options.MaxDepth = int(call.Limit("max_depth"))
 	}
@@ -73,7 +80,7 @@ func (s *Service) FilesList(ctx context.Context, in *abxv1.FilesListRequest) (*a
 		reply.Entries = append(reply.Entries, &abxv1.DirectoryEntry{
 			Name: text(entry.Name()), Type: entryType(entry), Size: entry.Size, Modified: timestamp(entry.Modified), Path: text(entry.Path),
 		})
-		return nil
+		return chargeEntry(ctx, entry)
 	})
 }
 
@@ -162,7 +169,7 @@ func (s *Service) FilesSearch(ctx context.Context, in *abxv1.FilesSearchRequest)
 	if err != nil {
 		return nil, err
 	}
-	options := files.WalkOptions{MaxDepth: int(within(ctx, "max_depth", in.GetMaxDepth(), 5)), Keep: call.Allows}
+	options := files.WalkOptions{MaxDepth: int(within(ctx, "max_depth", in.GetMaxDepth(), 5)), Keep: call.Allows, Metered: true}
 	most := int(within(ctx, "max_results", in.GetMaxResults(), 100))
 	search, cancel := context.WithTimeout(ctx, seconds(call.Limit("timeout_seconds")))
 	defer cancel()
@@ -175,7 +182,7 @@ func (s *Service) FilesSearch(ctx context.Context, in *abxv1.FilesSearchRequest)
 		if reply.Results = append(reply.Results, &abxv1.SearchResult{Name: text(entry.Name()), Path: text(entry.Path)}); len(reply.Results) == most {
 			return fs.SkipAll
 		}
-		return nil
+		return chargeEntry(ctx, entry)
 	})
 	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
 		reply.TimedOut, err = true, nil

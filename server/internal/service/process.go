@@ -135,6 +135,9 @@ func (s *Service) ProcessOutput(ctx context.Context, in *abxv1.ProcessOutputRequ
 		// The state comes first, so that "exited" means that the events are all there.
 		reply := &abxv1.ProcessOutputResponse{Pid: in.GetPid()}
 		reply.State, reply.ExitCode = stateOf(p)
+		if exit, _ := p.Exit(); reply.ExitCode != nil {
+			reply.StillWriting = flag(exit.StillWriting)
+		}
 		more := index.read(p, in.GetSince(), reply)
 		if len(reply.Events) > 0 || reply.ExitCode != nil {
 			return reply, nil

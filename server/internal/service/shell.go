@@ -14,11 +14,16 @@ import (
 	"github.com/agent-sandbox-go/abx/server/internal/admission"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/process"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/tool"
+	"github.com/agent-sandbox-go/abx/server/internal/memory"
 )
 
 const (
 	usualShellTimeout = 300
 	maxLine           = 1 << 20
+	// shortLine is the length up to which a line stays whole however short of memory the server is.
+	shortLine = 16 << 10
+	// lineCopies is how many times its own size a line can take as an event. JSON spells a control character in six bytes.
+	lineCopies = 8
 	// timeoutTail is how much of each stream a timeout's message quotes.
 	timeoutTail = 4 << 10
 )
@@ -58,7 +63,10 @@ func (s *Service) Shell(ctx context.Context, in *abxv1.ShellRequest) (*abxv1.She
 	if err == nil && result.TimedOut() {
 		err = timedOut(contract.ErrTimeout, spec, result)
 	}
-	return &abxv1.ShellResponse{Stdout: result.Stdout, Stderr: result.Stderr, ExitCode: tool.ExitCode(result.Exit), Truncated: flag(result.Truncated)}, err
+	return &abxv1.ShellResponse{
+		Stdout: result.Stdout, Stderr: result.Stderr, ExitCode: tool.ExitCode(result.Exit),
+		Truncated: flag(result.Truncated), StillWriting: flag(result.Exit.StillWriting),
+	}, err
 }
 
 // timedOut quotes the end of the output, for which an error reply has no other place.
@@ -90,7 +98,7 @@ func (s *Service) ShellStream(ctx context.Context, in *abxv1.ShellStreamRequest,
 	}
 	defer p.Forget()
 
-	lines := lineSender{send: send, limit: int(admission.From(ctx).Limit("max_output_bytes"))}
+	lines := lineSender{send: send, lease: memory.From(ctx), limit: int(admission.From(ctx).Limit("max_output_bytes"))}
 	err = lines.copy(ctx, p.Claim())
 	if err != nil {
 		p.Kill(process.Killed)
@@ -105,13 +113,16 @@ func (s *Service) ShellStream(ctx context.Context, in *abxv1.ShellStreamRequest,
 	if err != nil {
 		return err
 	}
-	return send(&abxv1.ShellStreamResponse{Event: &abxv1.ShellStreamResponse_Exit{Exit: &abxv1.StreamExit{ExitCode: tool.ExitCode(exit)}}})
+	ended := &abxv1.StreamExit{ExitCode: tool.ExitCode(exit), StillWriting: flag(exit.StillWriting)}
+	return send(&abxv1.ShellStreamResponse{Event: &abxv1.ShellStreamResponse_Exit{Exit: ended}})
 }
 
 // lineSender turns a command's output into an event for each line.
 type lineSender struct {
 	send         func(*abxv1.ShellStreamResponse) error
 	limit, spent int // in characters
+	lease        *memory.Lease
+	room         int // the longest line that the lease covers
 	unfinished   [process.Stderr + 1][]byte
 }
 
@@ -138,7 +149,7 @@ func (l *lineSender) add(stream process.Stream, data []byte) error {
 	line := &l.unfinished[stream]
 	for piece := range bytes.Lines(data) {
 		piece, ended := bytes.CutSuffix(piece, []byte("\n"))
-		if *line = append(*line, piece...); !ended && len(*line) <= maxLine {
+		if *line = append(*line, piece...); !ended && l.mayHold(len(*line)) {
 			continue
 		}
 		whole, rest := *line, []byte(nil)
@@ -151,6 +162,21 @@ func (l *lineSender) add(stream process.Stream, data []byte) error {
 		*line = append((*line)[:0], rest...)
 	}
 	return nil
+}
+
+// mayHold reports whether an unfinished line of this size can wait for its end.
+// Otherwise it is sent as a partial line.
+func (l *lineSender) mayHold(size int) bool {
+	if size > maxLine {
+		return false
+	}
+	if size > max(l.room, shortLine) {
+		if !l.lease.TryGrow(int64(lineCopies * (size - l.room))) {
+			return false
+		}
+		l.room = size
+	}
+	return true
 }
 
 func (l *lineSender) finish(stream process.Stream) error {

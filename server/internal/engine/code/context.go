@@ -70,6 +70,7 @@ func (c *Context) Run(ctx context.Context, cell Cell, emit func(*envdv1.ExecuteE
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
+	c.engine.processes.RestoreDir() // A kernel whose directory has been removed goes back to its first one.
 	c.count++
 	emit(&envdv1.ExecuteEvent{Type: wire.EventCount, ExecutionCount: c.count, Restarted: c.crashed})
 	if c.crashed && !c.told {

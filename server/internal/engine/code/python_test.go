@@ -27,9 +27,10 @@ func TestPython(t *testing.T) {
 		s.expect("def f(:", outcome{failure: "SyntaxError"})
 		s.expect("input()", outcome{failure: "EOFError"})
 		s.expect("raise ValueError('\\ud800')", outcome{failure: "ValueError: ?"})
-		if got := s.run("sys.exit(3)"); got.failure != "SystemExit: 3" {
-			t.Errorf("sys.exit gave %+v", got.outcome)
+		for _, source := range []string{"sys.exit(3)", "exit(3)", "quit(code=3)"} {
+			s.expect(source, outcome{failure: "SystemExit: 3"})
 		}
+		s.expect("input()", outcome{failure: "EOFError"})
 		got := s.expect("def f():\n    return 1 / 0\nf()", outcome{failure: "ZeroDivisionError: division by zero"})
 		if !strings.Contains(got.traceback, "return 1 / 0") || strings.Count(got.traceback, "File ") != 2 {
 			t.Errorf("the traceback is\n%s", got.traceback)

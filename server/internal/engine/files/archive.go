@@ -31,7 +31,7 @@ type PackOptions struct {
 // regular files and symbolic links, named relative to root. It writes nothing if
 // root cannot be read.
 func Pack(ctx context.Context, w io.Writer, root string, options PackOptions) error {
-	buffered := bufio.NewWriterSize(w, bufferSize)
+	buffered := bufio.NewWriterSize(w, 2*smallBufferSize)
 	archive := tar.NewWriter(buffered)
 	var total int64
 	var count int
@@ -45,7 +45,7 @@ func Pack(ctx context.Context, w io.Writer, root string, options PackOptions) er
 					Suggest("Exclude some, or raise max_files in the policy.")
 			}
 		}
-		return AddToTar(archive, strings.TrimPrefix(entry.Path[len(root):], "/"), entry)
+		return AddToTar(ctx, archive, strings.TrimPrefix(entry.Path[len(root):], "/"), entry)
 	})
 	if err == nil {
 		err = archive.Close()
@@ -58,7 +58,7 @@ func Pack(ctx context.Context, w io.Writer, root string, options PackOptions) er
 
 // AddToTar writes entry under name. It leaves out a file that has vanished, and
 // anything but a directory, a regular file or a symbolic link.
-func AddToTar(archive *tar.Writer, name string, entry Entry) error {
+func AddToTar(ctx context.Context, archive *tar.Writer, name string, entry Entry) error {
 	header := &tar.Header{Name: name, Mode: int64(entry.Mode.Perm()), ModTime: entry.Modified, Format: tar.FormatPAX}
 	switch entry.Mode.Type() {
 	case fs.ModeDir:
@@ -83,9 +83,9 @@ func AddToTar(archive *tar.Writer, name string, entry Entry) error {
 	if err := archive.WriteHeader(header); err != nil {
 		return err
 	}
-	buffer := buffers.Get().(*[bufferSize]byte)
-	defer buffers.Put(buffer)
-	n, err := io.CopyBuffer(archive, io.LimitReader(file, opened.Size), buffer[:])
+	buffer, release := takeBuffer(ctx)
+	defer release()
+	n, err := io.CopyBuffer(archive, io.LimitReader(file, opened.Size), buffer)
 	if err == nil && n < opened.Size {
 		return contract.ErrConflict.Errorf("%s shrank while it was being read", entry.Path).Suggest("Try again when nothing writes to it.")
 	}
@@ -94,7 +94,8 @@ func AddToTar(archive *tar.Writer, name string, entry Entry) error {
 
 // UnpackOptions adjust Unpack. The zero value works.
 type UnpackOptions struct {
-	// Owner and CreateOnly are as in [WriteOptions].
+	// Owner, Attempt and CreateOnly are as in [WriteOptions].
+	Attempt    *Attempt
 	Owner      *account.Account
 	CreateOnly bool
 	// MaxBytes, if positive, refuses more content than that, in all.
@@ -106,12 +107,15 @@ type UnpackOptions struct {
 // Unpack merges a tar stream into the directory root, which it makes. Each file
 // arrives whole or not at all. No name and no link leads it to write outside root.
 func Unpack(ctx context.Context, r io.Reader, root string, options UnpackOptions) (err error) {
-	if _, err := MakeDir(root, options.Owner); err != nil {
+	if err := options.Attempt.Do(func() error {
+		_, err := MakeDir(root, options.Owner)
+		return err
+	}); err != nil {
 		return err
 	}
 	var b builder
 	defer func() {
-		if finishErr := b.finish(); err == nil {
+		if finishErr := options.Attempt.Do(b.finish); err == nil {
 			err = finishErr
 		}
 	}()
@@ -142,7 +146,7 @@ func Unpack(ctx context.Context, r io.Reader, root string, options UnpackOptions
 			return TooLarge("the archive", options.MaxBytes)
 		}
 		total += entry.Size
-		if err := b.add(ctx, entry, archive, WriteOptions{Owner: options.Owner, CreateOnly: options.CreateOnly}); err != nil {
+		if err := b.add(ctx, entry, archive, WriteOptions{Owner: options.Owner, Attempt: options.Attempt, CreateOnly: options.CreateOnly}); err != nil {
 			return malformed(err)
 		}
 	}

@@ -31,6 +31,11 @@ func (b *builder) add(ctx context.Context, entry Entry, content io.Reader, optio
 		_, err := Write(ctx, entry.Path, content, options)
 		return err
 	}
+	done, err := options.Attempt.Begin()
+	if err != nil {
+		return err
+	}
+	defer done()
 	parent, name := split(entry.Path)
 	dir, _, err := ensureDir(parent, options.Owner)
 	if err != nil {

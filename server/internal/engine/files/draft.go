@@ -1,6 +1,7 @@
 package files
 
 import (
+	"context"
 	"hash/crc32"
 	"io"
 	"math/rand/v2"
@@ -11,11 +12,32 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/server/internal/memory"
 )
 
-const bufferSize = 256 << 10
+const (
+	bufferSize      = 256 << 10
+	smallBufferSize = 32 << 10
+)
 
-var buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
+var (
+	buffers      = sync.Pool{New: func() any { return new([bufferSize]byte) }}
+	smallBuffers = sync.Pool{New: func() any { return new([smallBufferSize]byte) }}
+)
+
+// takeBuffer returns a large buffer, which is quicker, unless the server is short of memory.
+func takeBuffer(ctx context.Context) (buffer []byte, release func()) {
+	lease := memory.From(ctx)
+	if !lease.TryGrow(bufferSize) {
+		small := smallBuffers.Get().(*[smallBufferSize]byte)
+		return small[:], func() { smallBuffers.Put(small) }
+	}
+	large := buffers.Get().(*[bufferSize]byte)
+	return large[:], func() {
+		buffers.Put(large)
+		lease.Shrink(bufferSize)
+	}
+}
 
 func tempName(prefix string) string { return prefix + strconv.FormatUint(rand.Uint64(), 36) }
 
@@ -67,11 +89,12 @@ func (d *draft) Write(data []byte) (written int, err error) {
 	return written, nil
 }
 
-// receive copies content to w, in writes of at least batch bytes. A positive limit
-// is the most bytes that may come.
-func receive(w io.Writer, content io.Reader, batch int, path string, limit int64) (size int64, err error) {
-	buffer := buffers.Get().(*[bufferSize]byte)
-	defer buffers.Put(buffer)
+// receive copies content to w, in writes of at least batch bytes if memory allows.
+// A positive limit is the most bytes that may come.
+func receive(ctx context.Context, w io.Writer, content io.Reader, batch int, path string, limit int64) (size int64, err error) {
+	buffer, release := takeBuffer(ctx)
+	defer release()
+	batch = min(batch, len(buffer))
 	for {
 		var n int
 		var readErr error

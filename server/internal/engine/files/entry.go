@@ -3,6 +3,7 @@ package files
 import (
 	"context"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -10,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/agent-sandbox-go/abx/server/internal/memory"
 )
 
 // Entry describes a file, a directory or a symbolic link itself.
@@ -107,6 +110,9 @@ type WalkOptions struct {
 	Keep func(path string) bool
 	// Strict makes an unreadable directory below the root an error, and not an empty one.
 	Strict bool
+	// Metered charges the names of each directory, which are held to be sorted, to the memory
+	// lease of ctx. It is for walks that wait on nothing else.
+	Metered bool
 }
 
 // Walk visits what is below the directory root, in name order, each directory
@@ -122,13 +128,38 @@ func Walk(ctx context.Context, root string, options WalkOptions, visit func(Entr
 	return err
 }
 
+const (
+	namesBatch = 512
+	// nameOverhead is the memory that a name takes in a growing slice, beside its bytes.
+	nameOverhead = 48
+)
+
 // walk closes fd.
 func (o *WalkOptions) walk(ctx context.Context, fd int, dir string, depth int, visit func(Entry) error) error {
 	file := os.NewFile(uintptr(fd), dir)
 	defer file.Close()
-	names, err := file.Readdirnames(-1)
-	if err != nil {
-		return o.unreadable(dir, depth == 1, err)
+	var lease *memory.Lease
+	if o.Metered {
+		lease = memory.From(ctx)
+	}
+	var names []string
+	var charged int64
+	defer func() { lease.Shrink(charged) }()
+	for {
+		batch, err := file.Readdirnames(namesBatch)
+		if errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return o.unreadable(dir, depth == 1, err)
+		}
+		var size int64
+		for _, name := range batch {
+			size += int64(nameOverhead + len(name))
+		}
+		if err := lease.Grow(ctx, size); err != nil {
+			return err
+		}
+		names, charged = append(names, batch...), charged+size
 	}
 	slices.Sort(names)
 	for _, name := range names {

@@ -31,6 +31,8 @@ type WriteOptions struct {
 	CreateOnly bool
 	// MaxBytes, if positive, refuses more content than that.
 	MaxBytes int64
+	// Attempt, if set, keeps the content from being put in place once it has been superseded.
+	Attempt *Attempt
 
 	// force replaces a read-only file, a link or a special file, as tar does.
 	force bool
@@ -91,10 +93,15 @@ func (w *writer) write(ctx context.Context, content io.Reader) (size int64, err 
 		return 0, err
 	}
 	defer w.draft.discard()
-	if w.draft.size, err = receive(w.draft, content, bufferSize, w.path, w.MaxBytes); err != nil {
+	if w.draft.size, err = receive(ctx, w.draft, content, bufferSize, w.path, w.MaxBytes); err != nil {
 		return 0, err
 	}
 
+	done, err := w.Attempt.Begin()
+	if err != nil {
+		return 0, err
+	}
+	defer done()
 	if len(missing) > 0 {
 		if w.dir, err = makeBelow(nearest, missing, w.Owner); err != nil {
 			return 0, err
@@ -250,7 +257,7 @@ func (w *writer) stream(ctx context.Context, content io.Reader) (int64, error) {
 	}
 	defer file.Close()
 	defer context.AfterFunc(ctx, func() { file.Close() })()
-	return receive(file, content, 1, w.path, w.MaxBytes)
+	return receive(ctx, file, content, 1, w.path, w.MaxBytes)
 }
 
 // chown hands a new file to its owner. A server that is not root keeps it.

@@ -33,7 +33,9 @@ type Options struct {
 	// Secret reports the names in Env that children must not inherit.
 	Secret func(name string) bool
 	// Dir is where a command runs if it names no directory. Empty means the server's.
-	Dir string
+	// It is made again, for DirOwner, if a command has removed it.
+	Dir      string
+	DirOwner *account.Account
 	// Spawn, if set, starts each child: it may change the child, and then calls its Fork.
 	Spawn func(*Child) (pid int, err error)
 
@@ -42,6 +44,9 @@ type Options struct {
 	MaxRunning int           // commands that run at once; 4096
 	OwnerGrace time.Duration // how long output waits for an owner that is cut off; 2 minutes
 	Retention  time.Duration // how long a finished command can be found; 1 hour
+
+	DrainSilence time.Duration // the silence that ends a command's output after its exit; 100 ms
+	DrainLimit   time.Duration // how long its output may go on after its exit; 3 s
 }
 
 // Spec describes a command.
@@ -88,6 +93,8 @@ type Spec struct {
 	LogBytes int64
 	// Timeout, if positive, kills the command after that long.
 	Timeout time.Duration
+	// OwnerTimeout is the same, but is the owner's own wish, which [Process.Release] takes back.
+	OwnerTimeout time.Duration
 	// MaxOutput, if positive, cuts the output after that many bytes and kills the
 	// command. The exit's Reason then says so, even if it ended first by itself.
 	MaxOutput int64
@@ -109,6 +116,8 @@ func New(options Options) *Engine {
 	options.MaxRunning = cmp.Or(options.MaxRunning, 4096)
 	options.OwnerGrace = cmp.Or(options.OwnerGrace, 2*time.Minute)
 	options.Retention = cmp.Or(options.Retention, time.Hour)
+	options.DrainSilence = cmp.Or(options.DrainSilence, 100*time.Millisecond)
+	options.DrainLimit = cmp.Or(options.DrainLimit, 3*time.Second)
 	if options.Spawn == nil {
 		options.Spawn = (*Child).Fork
 	}

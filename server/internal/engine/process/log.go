@@ -20,8 +20,11 @@ const (
 )
 
 const (
-	blockSize = 64 << 10
-	minWindow = 256 << 10
+	blockSize = 16 << 10
+	// minWindow is the narrowest that windows get. A narrower one means more acknowledgements.
+	minWindow = 128 << 10
+	// roomyShare is the share of the budget from which a command gets large portions.
+	roomyShare = 4 * largePortion
 	// deliveredTail is what stays of the acknowledged output of a finished command.
 	deliveredTail = 256 << 10
 	runCost       = 8
@@ -37,6 +40,24 @@ type store struct {
 	used     int64
 	live     list.List // of *log, oldest first
 	finished list.List // the same, for finished ones that still have bytes
+
+	// A finished command still takes memory while it is held or read, so these count too.
+	holds, readers int
+	crowded        atomic.Bool // there is less than a roomyShare for each
+}
+
+// share returns the part of the budget that one more command would have.
+func (s *store) share() int64 { return s.budget / int64(max(s.live.Len(), s.holds, s.readers)+1) }
+
+// recount must follow each change of what share depends on.
+func (s *store) recount() { s.crowded.Store(s.share() < roomyShare) }
+
+// portion returns how many bytes to move at a time. It needs no lock.
+func (s *store) portion() int {
+	if s.crowded.Load() {
+		return smallPortion
+	}
+	return largePortion
 }
 
 // run is the offset at which a stream's turn in the log begins, and that stream.
@@ -91,9 +112,9 @@ func (s *store) newLog(limit, maxWindow int64) *log {
 	defer s.mu.Unlock()
 	// Windows narrow as commands multiply, because a quarter of each is granted
 	// whatever the budget says.
-	share := max(minWindow, s.budget/int64(s.live.Len()+1))
-	l := &log{store: s, limit: limit, window: min(maxWindow, share)}
+	l := &log{store: s, limit: limit, window: min(maxWindow, max(minWindow, s.share()))}
 	l.place = s.live.PushBack(l)
+	s.recount()
 	return l
 }
 
@@ -109,7 +130,7 @@ func (s *store) reclaim() {
 		}
 	}
 	sweep(&s.finished, (*log).held)
-	sweep(&s.live, func(l *log) int64 { return min(l.held(), l.end-bufferSize) })
+	sweep(&s.live, func(l *log) int64 { return min(l.held(), l.end-largePortion) })
 	sweep(&s.live, (*log).held)
 	sweep(&s.finished, func(l *log) int64 {
 		if l.delivered.Load() && l.readers == 0 {
@@ -128,17 +149,18 @@ func (l *log) held() int64 {
 	return offset
 }
 
-// awaitRoom returns when the command may write more. It always may up to the
-// point at which its owner is due to acknowledge.
-func (l *log) awaitRoom() {
+// awaitRoom returns when the command may write more, and reports whether it had to wait.
+// It always may up to the point at which its owner is due to acknowledge.
+func (l *log) awaitRoom() (waited bool) {
 	s := l.store
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for {
 		waiting := l.end - l.held()
 		if waiting <= l.window/4 || (waiting < l.window && s.used <= s.budget) {
-			return
+			return waited
 		}
+		waited = true
 		freed := l.freed.next()
 		s.mu.Unlock()
 		<-freed
@@ -238,6 +260,8 @@ func (l *log) copyOut(to []byte, offset int64) {
 func (l *log) addHold(offset int64) *hold {
 	h := &hold{offset: min(max(offset, l.first), l.end)}
 	l.holds = append(l.holds, h)
+	l.store.holds++
+	l.store.recount()
 	return h
 }
 
@@ -251,6 +275,8 @@ func (l *log) advance(h *hold, offset int64) {
 func (l *log) release(h *hold) {
 	if i := slices.Index(l.holds, h); i >= 0 {
 		l.holds = slices.Delete(l.holds, i, i+1)
+		l.store.holds--
+		l.store.recount()
 		l.freed.fire()
 		l.settle()
 	}
@@ -275,6 +301,7 @@ func (l *log) finish(done chan<- struct{}) {
 	close(done)
 	l.finished = true
 	s.live.Remove(l.place)
+	s.recount()
 	if l.first < l.end {
 		l.place = s.finished.PushBack(l)
 	}

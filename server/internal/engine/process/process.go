@@ -25,6 +25,7 @@ const (
 	TimedOut
 	OutOfMemory
 	OutputLimit
+	OwnerTimedOut
 )
 
 // Exit is how a command ended.
@@ -32,7 +33,10 @@ type Exit struct {
 	Code   int            // -1 if a signal ended it
 	Signal syscall.Signal // 0 if it exited by itself
 	Reason Reason
-	At     time.Time
+	// StillWriting says that the output is incomplete: a process that the command left behind
+	// was still writing at the engine's DrainLimit, or was killed before that.
+	StillWriting bool
+	At           time.Time
 }
 
 // String reads as os/exec's does: "exit status 3", "signal: killed".
@@ -58,6 +62,13 @@ type Process struct {
 	log       *log
 	input     input
 	terminal  *terminal
+	pumps     []*pump
+	// ownerTimer enforces the OwnerTimeout, and is nil without one.
+	ownerTimer *time.Timer
+
+	drainState drainState
+	// releasedAs is the Kind as which the command counts since its Release. The registry's lock guards it.
+	releasedAs string
 
 	// life keeps the first process from being reaped, and so its pid from being
 	// used again, while it is signalled.
@@ -157,16 +168,50 @@ func (p *Process) kill(reason Reason) {
 	if !p.reaped {
 		p.reason = cmp.Or(p.reason, reason)
 		tree.sessions = map[int]bool{p.pid: true}
+	} else if p.Running() && p.hasWriter() {
+		p.drainState.cut.Store(true)
 	}
 	tree.kill()
 }
 
-// cutShort kills the command unless it has finished.
+// cutShort kills the command unless it has finished, or only waits for its reader.
 func (p *Process) cutShort(reason Reason) {
 	p.life.Lock()
 	defer p.life.Unlock()
-	if !p.reaped {
+	if !p.reaped || p.Running() && p.hasWriter() {
 		p.kill(reason)
+	}
+}
+
+// Exited reports whether the first process has ended. The command is done a little later.
+func (p *Process) Exited() bool {
+	p.life.Lock()
+	defer p.life.Unlock()
+	return p.reaped
+}
+
+// Release leaves the command running for good without an owner, and so without its
+// OwnerTimeout. From then on it counts as a command of this kind. If most is positive
+// and that many of the kind are running, Release fails and changes nothing.
+func (p *Process) Release(kind string, most int) error {
+	if err := p.engine.registry.countAs(p, kind, most); err != nil {
+		return err
+	}
+	p.stopOwnerTimer()
+	p.Detach()
+	return nil
+}
+
+// Released reports whether [Process.Release] has succeeded.
+func (p *Process) Released() bool {
+	p.engine.registry.mu.Lock()
+	defer p.engine.registry.mu.Unlock()
+	return p.releasedAs != ""
+}
+
+func (p *Process) stopOwnerTimer() {
+	if p.ownerTimer != nil {
+		p.ownerTimer.Stop()
 	}
 }
 
@@ -185,7 +230,8 @@ func (p *Process) withinLimit(data []byte) []byte {
 }
 
 // supervise waits for the first process, then for its output, and publishes the status.
-func (p *Process) supervise(child *Child, pidfd int, pumps []*pump) {
+func (p *Process) supervise(child *Child, pidfd int) {
+	defer p.stopOwnerTimer()
 	if p.spec.Timeout > 0 {
 		defer time.AfterFunc(p.spec.Timeout, func() { p.cutShort(TimedOut) }).Stop()
 	}
@@ -199,7 +245,8 @@ func (p *Process) supervise(child *Child, pidfd int, pumps []*pump) {
 		child.Exited()
 	}
 	p.input.close()
-	drain(pumps)
+	p.drain()
+	exit.StillWriting = p.drainState.cut.Load()
 	if p.written.Load() > p.spec.MaxOutput && p.spec.MaxOutput > 0 {
 		exit.Reason = OutputLimit
 	}

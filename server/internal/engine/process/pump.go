@@ -3,7 +3,6 @@ package process
 import (
 	"errors"
 	"io"
-	"math"
 	"os"
 	"sync"
 	"syscall"
@@ -12,19 +11,32 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// Output moves in large portions, which is quicker, unless so many commands run that
+// a large buffer for each would break the budget.
 const (
-	// drainGrace is how long a finished command's status waits for others that hold its output.
-	drainGrace = 100 * time.Millisecond
-	// terminalBacklog is more than a pseudo-terminal can buffer.
-	terminalBacklog = 128 << 10
-	stockPipeSize   = 64 << 10
-	bufferSize      = 256 << 10
+	largePortion  = 256 << 10
+	smallPortion  = 32 << 10
+	stockPipeSize = 64 << 10
 )
 
-var buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
+var buffers = map[int]*sync.Pool{
+	largePortion: {New: func() any { return new(make([]byte, largePortion)) }},
+	smallPortion: {New: func() any { return new(make([]byte, smallPortion)) }},
+}
+
+// takeBuffer returns a pooled buffer of at least size bytes, which is at most a largePortion.
+func takeBuffer(size int) *[]byte {
+	if size <= smallPortion {
+		return buffers[smallPortion].Get().(*[]byte)
+	}
+	return buffers[largePortion].Get().(*[]byte)
+}
+
+func returnBuffer(buffer *[]byte) { buffers[len(*buffer)].Put(buffer) }
 
 // pump copies one of a child's outputs to its log.
 type pump struct {
+	process *Process
 	file    *os.File
 	conn    syscall.RawConn
 	stream  Stream
@@ -37,68 +49,49 @@ func newPump(file *os.File, stream Stream) *pump {
 	return &pump{file: file, conn: conn, stream: stream, drained: make(chan struct{})}
 }
 
-// drain returns when all that was written before the child's exit is in the log.
-func drain(pumps []*pump) {
-	deadline := time.Now().Add(drainGrace)
-	for _, p := range pumps {
-		_ = p.file.SetReadDeadline(deadline)
-	}
-	for _, p := range pumps {
-		<-p.drained
-	}
-}
-
-func (p *pump) run(process *Process) {
+func (p *pump) run() {
 	defer p.file.Close()
-	log := process.log
-	keep := func(data []byte) {
-		if data = process.withinLimit(data); len(data) > 0 {
-			log.append(p.stream, data)
-		}
-	}
 	var err error
 	for err == nil {
-		log.awaitRoom()
-		_, err = p.read(math.MaxInt, true, keep)
+		p.process.log.awaitRoom()
+		_, err = p.read(largePortion, true, p.keep)
 	}
 	if !errors.Is(err, os.ErrDeadlineExceeded) {
 		close(p.drained)
 		return
 	}
-
-	// A daemon holds the other end. What is buffered now still belongs to the
-	// command, however slow its reader is.
-	_ = p.file.SetReadDeadline(time.Time{})
-	err = nil
-	for left := p.buffered(); left > 0 && err == nil; {
-		log.awaitRoom()
-		var n int
-		n, err = p.read(left, false, keep)
-		left -= n
-	}
+	p.linger()
 	close(p.drained)
 
-	// Reading on keeps the daemon from blocking, or dying of SIGPIPE.
+	// Reading on keeps a daemon from blocking, or dying of SIGPIPE.
+	_ = p.file.SetReadDeadline(time.Time{})
 	for err = nil; err == nil; {
-		_, err = p.read(math.MaxInt, true, func([]byte) {})
+		_, err = p.read(smallPortion, true, func([]byte) {})
+	}
+}
+
+func (p *pump) keep(data []byte) {
+	if data = p.process.withinLimit(data); len(data) > 0 {
+		p.process.log.append(p.stream, data)
 	}
 }
 
 // read gives up to limit bytes to use. It holds a buffer only while there is something to read.
 func (p *pump) read(limit int, wait bool, use func([]byte)) (n int, err error) {
 	if pollErr := p.conn.Read(func(fd uintptr) bool {
-		buffer := buffers.Get().(*[bufferSize]byte)
-		defer buffers.Put(buffer)
+		size := min(limit, p.process.log.store.portion())
+		buffer := takeBuffer(size)
+		defer returnBuffer(buffer)
 		for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-			n, err = unix.Read(int(fd), buffer[:min(limit, bufferSize)])
+			n, err = unix.Read(int(fd), (*buffer)[:size])
 		}
 		if n > 0 {
-			use(buffer[:n])
+			use((*buffer)[:n])
 		}
 		if n >= stockPipeSize && !p.widened {
 			// A child that fills the pipe runs longer between switches with a wider one.
 			p.widened = true
-			_, _ = unix.FcntlInt(fd, unix.F_SETPIPE_SZ, bufferSize)
+			_, _ = unix.FcntlInt(fd, unix.F_SETPIPE_SZ, largePortion)
 		}
 		return !wait || !errors.Is(err, unix.EAGAIN)
 	}); pollErr != nil {
@@ -108,14 +101,4 @@ func (p *pump) read(limit int, wait bool, use func([]byte)) (n int, err error) {
 		return 0, io.EOF
 	}
 	return max(n, 0), err
-}
-
-// buffered returns how many bytes are waiting to be read, or for a terminal, which
-// reports only part of them, a bound on that.
-func (p *pump) buffered() (n int) {
-	if p.stream == Terminal {
-		return terminalBacklog
-	}
-	_ = p.conn.Control(func(fd uintptr) { n, _ = unix.IoctlGetInt(int(fd), unix.TIOCINQ) })
-	return n
 }

@@ -26,7 +26,7 @@ type Reader struct {
 	closed  bool
 
 	small  []byte
-	buffer *[bufferSize]byte
+	buffer *[]byte
 }
 
 // ownership is the state of a command's owner. The store's lock guards it.
@@ -139,6 +139,8 @@ func (p *Process) newReader(offset int64) *Reader {
 		offset = p.log.end
 	}
 	p.log.readers++
+	p.log.store.readers++
+	p.log.store.recount()
 	return &Reader{process: p, offset: offset}
 }
 
@@ -174,7 +176,7 @@ func (r *Reader) Poll() (chunk Chunk, more <-chan struct{}, err error) {
 	case chunk.Offset < l.end:
 		var size int64
 		chunk.Stream, size = l.extent(chunk.Offset)
-		chunk.Data = r.space(int(min(size, bufferSize)))
+		chunk.Data = r.space(int(min(size, int64(l.store.portion()))))
 		l.copyOut(chunk.Data, chunk.Offset)
 	case !l.finished:
 		r.returnBuffer()
@@ -201,15 +203,14 @@ func (r *Reader) space(size int) []byte {
 		}
 		return r.small[:size]
 	}
-	if r.buffer == nil {
-		r.buffer = buffers.Get().(*[bufferSize]byte)
-	}
-	return r.buffer[:size]
+	r.returnBuffer()
+	r.buffer = takeBuffer(size)
+	return (*r.buffer)[:size]
 }
 
 func (r *Reader) returnBuffer() {
 	if r.buffer != nil {
-		buffers.Put(r.buffer)
+		returnBuffer(r.buffer)
 		r.buffer = nil
 	}
 }
@@ -225,6 +226,8 @@ func (r *Reader) Close() {
 	p.log.store.mu.Lock()
 	defer p.log.store.mu.Unlock()
 	p.log.readers--
+	p.log.store.readers--
+	p.log.store.recount()
 	p.log.release(r.hold)
 	if p.owner.reader == r {
 		p.startGrace()

@@ -70,11 +70,24 @@ func tooMany(limit int) error {
 
 func (r *registry) count(kind string) (n int) {
 	for p := range r.running {
-		if p.spec.Kind == kind {
+		if p.kind() == kind {
 			n++
 		}
 	}
 	return n
+}
+
+func (p *Process) kind() string { return cmp.Or(p.releasedAs, p.spec.Kind) }
+
+// countAs makes p count as another kind, unless most of those are running.
+func (r *registry) countAs(p *Process, kind string, most int) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if most > 0 && p.kind() != kind && r.count(kind) >= most {
+		return tooMany(most)
+	}
+	p.releasedAs = kind
+	return nil
 }
 
 // finish moves p among the finished commands.

@@ -45,6 +45,9 @@ func (c *Child) Fork() (pid int, err error) {
 func (p *Process) start() error {
 	e, spec := p.engine, &p.spec
 	dir := cmp.Or(spec.Dir, e.options.Dir)
+	if dir == e.options.Dir {
+		e.RestoreDir()
+	}
 	path := spec.Path
 	if path == "" {
 		var err error
@@ -85,12 +88,30 @@ func (p *Process) start() error {
 	if spec.Owned {
 		p.expectOwner()
 	}
-	p.launched.Store(true)
-	for _, pump := range plumbing.pumps {
-		go pump.run(p)
+	p.pumps = plumbing.pumps
+	if spec.OwnerTimeout > 0 {
+		p.ownerTimer = time.AfterFunc(spec.OwnerTimeout, func() { p.cutShort(OwnerTimedOut) })
 	}
-	go p.supervise(child, pidfd, plumbing.pumps)
+	p.launched.Store(true)
+	for _, pump := range p.pumps {
+		pump.process = p
+		go pump.run()
+	}
+	go p.supervise(child, pidfd)
 	return nil
+}
+
+// RestoreDir makes the engine's directory again if it has been removed. Every command that names
+// no other starts there, so without it not even the command that would mend it could run.
+func (e *Engine) RestoreDir() {
+	dir, owner := e.options.Dir, e.options.DirOwner
+	if _, err := os.Lstat(dir); dir == "" || !errors.Is(err, fs.ErrNotExist) {
+		return
+	}
+	// If this fails, so does the start, with an error that names the directory.
+	if os.MkdirAll(dir, 0o755) == nil && owner.Foreign() {
+		_ = os.Lchown(dir, owner.UID, owner.GID)
+	}
 }
 
 // LookPath finds the file that a command in dir with this PATH would run for name.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/agent-sandbox-go/abx/server/internal/engine/account"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/process"
+	"github.com/agent-sandbox-go/abx/server/internal/memory"
 )
 
 // Helper is the [process.Spec] Kind of the server's own helpers, which callers are not shown.
@@ -30,29 +31,59 @@ type Result struct {
 func (r *Result) TimedOut() bool { return r.Exit.Reason == process.TimedOut }
 
 // Run keeps up to limit bytes of each stream, and lets the program write on past that.
+// The output is charged to the memory lease of ctx.
 func (r Runner) Run(ctx context.Context, spec process.Spec, limit int) (result Result, err error) {
 	spec.Account = r.Account
-	var full [process.Stderr + 1]bool
+	stdout, stderr := capture{Spool: memory.NewSpool(ctx)}, capture{Spool: memory.NewSpool(ctx)}
+	defer stdout.Close()
+	defer stderr.Close()
 	result.Exit, err = r.Processes.Run(ctx, spec, func(stream process.Stream, data []byte) error {
-		kept := &result.Stdout
 		if stream == process.Stderr {
-			kept = &result.Stderr
-		}
-		if size := min(len(*kept)+len(data), limit); size > cap(*kept) {
-			// Left to itself, append would copy a long output dozens of times.
-			*kept = append(make([]byte, 0, min(4*size, limit)), *kept...)
-		}
-		switch room := limit - len(*kept); {
-		case full[stream]:
-		case len(data) > room:
-			*kept, _ = WholeCharacters(append(*kept, data[:room]...))
-			full[stream], result.Truncated = true, true
-		default:
-			*kept = append(*kept, data...)
+			stderr.add(data, limit)
+		} else {
+			stdout.add(data, limit)
 		}
 		return nil
 	})
+	if err != nil {
+		return result, err
+	}
+	if err := memory.From(ctx).Grow(ctx, replyCopies*int64(stdout.Len()+stderr.Len())); err != nil {
+		return result, err
+	}
+	result.Truncated = stdout.cut || stderr.cut
+	if result.Stdout, err = stdout.bytes(); err != nil {
+		return result, err
+	}
+	result.Stderr, err = stderr.bytes()
 	return result, err
+}
+
+// replyCopies is how many times its own size output takes while it is encoded as a reply.
+const replyCopies = 3
+
+// capture is the start of one stream.
+type capture struct {
+	*memory.Spool
+	cut bool
+}
+
+func (c *capture) add(data []byte, limit int) {
+	if c.cut {
+		return
+	}
+	kept := data[:min(len(data), limit-c.Len())]
+	// Output for which there is neither memory nor disk is cut like output past the limit.
+	_, err := c.Write(kept)
+	c.cut = err != nil || len(kept) < len(data)
+}
+
+func (c *capture) bytes() ([]byte, error) {
+	data, err := c.Bytes()
+	if c.cut {
+		data, _ = WholeCharacters(data)
+	}
+	return data, err
 }
 
 // ExitCode returns the exit status, or minus the number of the signal that ended the program.

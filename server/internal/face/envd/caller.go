@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"net/http"
 	"strconv"
 	"time"
@@ -88,6 +89,11 @@ func limit(call *admission.Call, key string) int64 { return int64(call.Rule.Limi
 
 func timeLimit(call *admission.Call) time.Duration {
 	return time.Duration(call.Rule.Limits["timeout_seconds"] * float64(time.Second))
+}
+
+// Milliseconds converts a request's timeout_ms. One too large to represent is as good as for ever.
+func Milliseconds(n uint64) time.Duration {
+	return time.Duration(min(n, uint64(math.MaxInt64/time.Millisecond))) * time.Millisecond
 }
 
 // keepalive returns the silence after which a stream sends a keepalive event.

@@ -13,9 +13,10 @@ import (
 
 // jsonCodec is Connect's JSON codec with a short cut for output, which the general
 // encoder copies three times and scans for characters that base64 does not have.
-type jsonCodec struct{}
+// It also encodes a [listing].
+type jsonCodec struct{ name string }
 
-func (jsonCodec) Name() string { return "json" }
+func (c jsonCodec) Name() string { return c.name }
 
 func (c jsonCodec) Marshal(message any) ([]byte, error) { return c.MarshalAppend(nil, message) }
 
@@ -24,6 +25,9 @@ func (jsonCodec) MarshalAppend(to []byte, message any) ([]byte, error) {
 		if data := response.GetEvent().GetData(); data != nil {
 			return appendData(to, data), nil
 		}
+	}
+	if reply, ok := message.(*envdv1.ListDirResponse); ok {
+		return appendListing(to, reply)
 	}
 	typed, ok := message.(proto.Message)
 	if !ok {

@@ -24,6 +24,7 @@ import (
 	"github.com/agent-sandbox-go/abx/contract/wire"
 	"github.com/agent-sandbox-go/abx/server/internal/admission"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/account"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/files"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/process"
 	"github.com/agent-sandbox-go/abx/server/internal/face/oversize"
 )
@@ -57,6 +58,7 @@ type Face struct {
 	process, filesystem func() http.Handler
 	watchers            watchers
 	load                cpuLoad
+	changes             files.Changes
 }
 
 // New returns a Face.
@@ -79,7 +81,7 @@ func handlerOptions(spec connect.Spec) []connect.HandlerOption {
 		most = maxStartBytes
 	}
 	return []connect.HandlerOption{
-		connect.WithCodec(jsonCodec{}), oversize.Limit(most),
+		connect.WithCodec(jsonCodec{"json"}), connect.WithCodec(jsonCodec{"json; charset=utf-8"}), oversize.Limit(most),
 		connect.WithCompressMinBytes(math.MaxInt32), // Compressing would cost more than it saves.
 	}
 }

@@ -23,7 +23,7 @@ type filesystemService struct{ *Face }
 
 func (filesystemService) Stat(ctx context.Context, req *envdv1.StatRequest) (*envdv1.StatResponse, error) {
 	return admitted(ctx, contract.EndpointFilesStat, req, func(c *caller, call *admission.Call) (*envdv1.StatResponse, error) {
-		target, err := c.linkPath(call, admission.Read, req.GetPath())
+		target, err := c.linkPath(call, admission.Read, pathOf(req))
 		if err != nil {
 			return nil, err
 		}
@@ -36,8 +36,8 @@ func (filesystemService) Stat(ctx context.Context, req *envdv1.StatRequest) (*en
 }
 
 func (filesystemService) MakeDir(ctx context.Context, req *envdv1.MakeDirRequest) (*envdv1.MakeDirResponse, error) {
-	return admitted(ctx, contract.EndpointFilesMkdir, req, func(c *caller, call *admission.Call) (*envdv1.MakeDirResponse, error) {
-		target, err := c.path(call, admission.Write, req.GetPath())
+	return admittedChange(ctx, contract.EndpointFilesMkdir, req, func(c *caller, call *admission.Call) (*envdv1.MakeDirResponse, error) {
+		target, err := c.path(call, admission.Write, pathOf(req))
 		if err != nil {
 			return nil, err
 		}
@@ -66,12 +66,12 @@ func (c *caller) removable(call *admission.Call, raw string) (path, error) {
 }
 
 func (filesystemService) Move(ctx context.Context, req *envdv1.MoveRequest) (*envdv1.MoveResponse, error) {
-	return admitted(ctx, contract.EndpointFilesMove, req, func(c *caller, call *admission.Call) (*envdv1.MoveResponse, error) {
-		source, err := c.removable(call, req.GetSource())
+	return admittedChange(ctx, contract.EndpointFilesMove, req, func(c *caller, call *admission.Call) (*envdv1.MoveResponse, error) {
+		source, err := c.removable(call, exact(req.GetSource(), req.GetRawSource()))
 		if err != nil {
 			return nil, err
 		}
-		destination, err := c.linkPath(call, admission.Write, req.GetDestination())
+		destination, err := c.linkPath(call, admission.Write, exact(req.GetDestination(), req.GetRawDestination()))
 		if err != nil {
 			return nil, err
 		}
@@ -88,12 +88,12 @@ func (filesystemService) Move(ctx context.Context, req *envdv1.MoveRequest) (*en
 }
 
 func (filesystemService) Remove(ctx context.Context, req *envdv1.RemoveRequest) (*envdv1.RemoveResponse, error) {
-	return admitted(ctx, contract.EndpointFilesDelete, req, func(c *caller, call *admission.Call) (*envdv1.RemoveResponse, error) {
-		target, err := c.removable(call, req.GetPath())
-		if err == nil {
-			err = files.Remove(target.resolved)
+	return admittedChange(ctx, contract.EndpointFilesDelete, req, func(c *caller, call *admission.Call) (*envdv1.RemoveResponse, error) {
+		target, err := c.removable(call, pathOf(req))
+		if err != nil {
+			return nil, err
 		}
-		if errors.Is(err, fs.ErrNotExist) {
+		if err = files.Remove(target.resolved); errors.Is(err, fs.ErrNotExist) {
 			err = nil
 		}
 		return &envdv1.RemoveResponse{}, err
@@ -102,7 +102,7 @@ func (filesystemService) Remove(ctx context.Context, req *envdv1.RemoveRequest) 
 
 func (filesystemService) ListDir(ctx context.Context, req *envdv1.ListDirRequest) (*envdv1.ListDirResponse, error) {
 	return admitted(ctx, contract.EndpointFilesList, req, func(c *caller, call *admission.Call) (*envdv1.ListDirResponse, error) {
-		root, err := c.path(call, admission.Read, req.GetPath())
+		root, err := c.path(call, admission.Read, pathOf(req))
 		if err != nil {
 			return nil, err
 		}
@@ -110,10 +110,10 @@ func (filesystemService) ListDir(ctx context.Context, req *envdv1.ListDirRequest
 		if configured := limit(call, "max_entries"); configured > 0 {
 			most = min(most, configured)
 		}
-		reply, entries := &envdv1.ListDirResponse{}, describer{call: call}
-		options := files.WalkOptions{MaxDepth: int(max(1, req.GetDepth())), Keep: root.allows(call)}
-		return reply, files.Walk(ctx, root.resolved, options, func(entry files.Entry) error {
-			if int64(len(reply.Entries)) == most {
+		reply, entries := newListing(ctx, c.request), describer{call: call}
+		options := files.WalkOptions{MaxDepth: int(max(1, req.GetDepth())), Keep: root.allows(call), Metered: true}
+		err = files.Walk(ctx, root.resolved, options, func(entry files.Entry) error {
+			if reply.count == most {
 				return contract.ErrPayloadTooLarge.Errorf("%s has more than the limit of %d entries", text(root.named), most).
 					Suggest("List fewer levels, or its subdirectories one by one.")
 			}
@@ -121,9 +121,9 @@ func (filesystemService) ListDir(ctx context.Context, req *envdv1.ListDirRequest
 				return contract.ErrInvalidArgument.Errorf("%s is deeper than the policy's max_depth of %d", text(root.named), deepest).
 					Suggest("List fewer levels.")
 			}
-			reply.Entries = append(reply.Entries, entries.describe(root.below(entry.Path).named, entry))
-			return nil
+			return reply.add(ctx, entries.describe(root.below(entry.Path).named, entry))
 		})
+		return reply.message(), err
 	})
 }
 
@@ -146,6 +146,7 @@ func (d *describer) describe(named string, entry files.Entry) *envdv1.EntryInfo 
 	info := &envdv1.EntryInfo{
 		Name: text(filepath.Base(named)), Path: text(named), Size: entry.Size, ModifiedTime: self.ModifiedTime, Self: self,
 		Permissions: entry.Mode.String(), Owner: d.names.User(entry.UID), Group: d.names.Group(entry.GID), LinkText: text(entry.Link),
+		RawName: unlessText(filepath.Base(named)), RawLinkText: unlessText(entry.Link),
 	}
 	if entry.Mode.Type() == fs.ModeSymlink {
 		// A link that leads nowhere, or where the caller may not look, shows only itself.

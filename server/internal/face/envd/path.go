@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"path/filepath"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/server/internal/admission"
@@ -73,3 +74,21 @@ func (p path) allows(call *admission.Call) func(string) bool {
 
 // text makes a name fit for a protobuf string.
 func text(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
+
+// unlessText returns the value of the raw_ field that goes with text(s).
+func unlessText(s string) []byte {
+	if utf8.ValidString(s) {
+		return nil
+	}
+	return []byte(s)
+}
+
+// exact returns the name that a string field and its raw_ field stand for.
+func exact(text string, raw []byte) string { return cmp.Or(string(raw), text) }
+
+type pathRequest interface {
+	GetPath() string
+	GetRawPath() []byte
+}
+
+func pathOf(req pathRequest) string { return exact(req.GetPath(), req.GetRawPath()) }

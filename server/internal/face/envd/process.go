@@ -108,14 +108,7 @@ func (s processService) Acknowledge(ctx context.Context, req *envdv1.Acknowledge
 		if !req.GetDetach() {
 			return nil
 		}
-		if c := callerOf(ctx); p.Running() && p.Spec().Kind == string(contract.EndpointShell) {
-			// It becomes a background process.
-			if err := s.Gate.Check(c.identity, contract.EndpointProcessStart, ""); err != nil {
-				return err
-			}
-		}
-		p.Detach()
-		return nil
+		return callerOf(ctx).release(p)
 	})
 }
 

@@ -121,6 +121,9 @@ func (c *caller) spec(call *admission.Call, req *envdv1.StartRequest) (spec proc
 		Stdin: req.Stdin == nil || req.GetStdin(), MergeOutput: req.GetMergeOutput(), Owned: !req.GetDetached(),
 		Timeout: timeLimit(call), MaxOutput: limit(call, "max_output_bytes"),
 	}
+	if !req.GetDetached() {
+		spec.OwnerTimeout = Milliseconds(req.GetTimeoutMs())
+	}
 	if req.Pty == nil {
 		return spec, nil
 	}
@@ -160,6 +163,32 @@ func (c *caller) startInBackground(req *envdv1.StartRequest, spec process.Spec) 
 	spec.Kind, spec.MaxOfKind = string(call.Endpoint.ID), int(limit(call, "max_processes"))
 	spec.Timeout, spec.MaxOutput, spec.LogBytes = 0, 0, limit(call, "max_output_bytes")
 	return c.face.Processes.Start(spec)
+}
+
+// release lets go of a command. One that was admitted as shell and still runs becomes a
+// background process, and so must pass what it would have passed had it been started as one.
+func (c *caller) release(p *process.Process) (err error) {
+	spec := p.Spec()
+	if p.Released() {
+		p.Detach()
+		return nil
+	}
+	if p.Exited() || spec.Kind != string(contract.EndpointShell) {
+		return p.Release(spec.Kind, 0)
+	}
+	call, err := c.admit(contract.EndpointProcessStart, nil)
+	if err != nil {
+		return err
+	}
+	defer func() { call.Finish(err) }()
+	cwd := spec.Dir
+	if cwd == c.face.Gate.Workdir() {
+		cwd = "" // as for a start that names no directory
+	}
+	if _, err := call.Command(spec.Argv, spec.Env, cwd); err != nil {
+		return err
+	}
+	return p.Release(string(call.Endpoint.ID), int(limit(call, "max_processes")))
 }
 
 // followStart answers a Start.

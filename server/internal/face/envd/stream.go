@@ -90,6 +90,7 @@ func dataEvent(chunk process.Chunk) *envdv1.ProcessEvent {
 func endEvent(exit process.Exit, offset int64) *envdv1.ProcessEvent_EndEvent {
 	end := &envdv1.ProcessEvent_EndEvent{
 		ExitCode: int32(exit.Code), Exited: exit.Code >= 0, Status: exit.String(), Signal: int32(exit.Signal), Offset: uint64(offset),
+		StillWriting: exit.StillWriting,
 	}
 	problem := end.Status
 	switch exit.Reason {
@@ -97,6 +98,8 @@ func endEvent(exit process.Exit, offset int64) *envdv1.ProcessEvent_EndEvent {
 		end.Reason = envdv1.EndReason_END_REASON_KILLED
 	case process.TimedOut:
 		end.Reason = envdv1.EndReason_END_REASON_TIMEOUT
+	case process.OwnerTimedOut:
+		end.Reason = envdv1.EndReason_END_REASON_OWNER_TIMEOUT
 	case process.OutOfMemory:
 		end.Reason, problem = envdv1.EndReason_END_REASON_OUT_OF_MEMORY, problem+": out of memory"
 	case process.OutputLimit:

@@ -57,6 +57,7 @@ func (f *Face) metrics(w http.ResponseWriter, r *http.Request) (err error) {
 		kib, _ := strconv.ParseUint(strings.TrimSpace(value), 10, 64)
 		return kib << 10
 	}
+	f.Processes.RestoreDir()
 	var disk unix.Statfs_t
 	if err := unix.Statfs(f.Gate.Workdir(), &disk); err != nil {
 		return &os.PathError{Op: "statfs", Path: f.Gate.Workdir(), Err: err}

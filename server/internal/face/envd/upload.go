@@ -52,6 +52,9 @@ func (f *Face) upload(w http.ResponseWriter, r *http.Request) (err error) {
 	if u.options, err = writeOptions(r.Header, query); err != nil {
 		return err
 	}
+	if u.options.Attempt, err = c.attempt(); err != nil {
+		return err
+	}
 	u.options.Owner, u.options.MaxBytes = c.who, limit(call, "max_bytes")
 	body, err := decodedBody(w, r, limit(call, "max_request_bytes"))
 	if err == nil {
@@ -209,7 +212,7 @@ func (u *uploader) tree(archive io.Reader, raw string) error {
 	overwrite := u.call.Rule.Params.Overwrite
 	allowed := root.allows(u.call)
 	return files.Unpack(u.request.Context(), archive, root.resolved, files.UnpackOptions{
-		Owner: u.who, MaxBytes: u.options.MaxBytes, CreateOnly: overwrite != nil && !*overwrite,
+		Owner: u.who, Attempt: u.options.Attempt, MaxBytes: u.options.MaxBytes, CreateOnly: overwrite != nil && !*overwrite,
 		Check: func(entry files.Entry) (err error) {
 			if !allowed(entry.Path) {
 				return contract.ErrPathDenied.Errorf("%s is denied", root.below(entry.Path).named)

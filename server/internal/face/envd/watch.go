@@ -32,7 +32,7 @@ var eventTypes = [...]envdv1.EventType{
 
 // watchRequest is what WatchDir and CreateWatcher both take.
 type watchRequest interface {
-	GetPath() string
+	pathRequest
 	GetRecursive() bool
 	GetIncludeEntry() bool
 	GetAllowNetworkMounts() bool
@@ -46,7 +46,7 @@ type watch struct {
 }
 
 func (c *caller) watch(ctx context.Context, call *admission.Call, req watchRequest) (*watch, error) {
-	root, err := c.path(call, admission.Read, req.GetPath())
+	root, err := c.path(call, admission.Read, pathOf(req))
 	if err != nil {
 		return nil, err
 	}
@@ -68,7 +68,8 @@ func (c *caller) watch(ctx context.Context, call *admission.Call, req watchReque
 }
 
 func (w *watch) message(event files.Event) *envdv1.FilesystemEvent {
-	message := &envdv1.FilesystemEvent{Name: text(w.root.relative(event.Path)), Type: eventTypes[event.Op]}
+	name := w.root.relative(event.Path)
+	message := &envdv1.FilesystemEvent{Name: text(name), RawName: unlessText(name), Type: eventTypes[event.Op]}
 	if w.entries != nil && event.Op != files.Removed && event.Op != files.Renamed {
 		message.Entry, _ = w.entries.stat(w.root.below(event.Path)) // It may be gone by now.
 	}

@@ -18,9 +18,10 @@ import (
 	"github.com/agent-sandbox-go/abx/contract/wire"
 	"github.com/agent-sandbox-go/abx/server/internal/admission"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/code"
+	"github.com/agent-sandbox-go/abx/server/internal/face/envd"
 )
 
-// limitError is the cause of an interruption by the policy, and ends up as the cell's error.
+// limitError is the cause of an interruption by a limit, and ends up as the cell's error.
 type limitError struct{ name, message string }
 
 func (e limitError) Error() string { return e.message }
@@ -57,6 +58,10 @@ func (f *Face) execute(w http.ResponseWriter, r *http.Request, call *admission.C
 	if seconds := call.Rule.Limits["timeout_seconds"]; seconds > 0 {
 		late := limitError{"TimeoutError", fmt.Sprintf("the cell passed the policy's limit of %v s", seconds)}
 		defer time.AfterFunc(time.Duration(seconds*float64(time.Second)), func() { interrupt(late) }).Stop()
+	}
+	if limit := envd.Milliseconds(req.GetTimeoutMs()); limit > 0 {
+		late := limitError{"TimeoutError", fmt.Sprintf("the cell passed its caller's limit of %v", limit)}
+		defer time.AfterFunc(limit, func() { interrupt(late) }).Stop()
 	}
 	out := newStream(w, f.Keepalive)
 	most, total := int(call.Rule.Limits["max_output_bytes"]), 0

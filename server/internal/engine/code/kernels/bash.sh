@@ -4,7 +4,7 @@
 
 # Copies, because a cell may redirect the originals.
 exec {__abx_control}<&3 {__abx_stdout}>&1 {__abx_stderr}>&2 3<&-
-__abx_marker=$ABX_KERNEL_MARKER __abx_running='' __abx_status=0
+__abx_marker=$ABX_KERNEL_MARKER __abx_running='' __abx_status=0 __abx_start=$PWD
 unset ABX_KERNEL ABX_KERNEL_MARKER
 
 __abx_send() {
@@ -61,6 +61,8 @@ __abx_report() {
 __abx_restore=() __abx_aborted=''
 while __abx_report; __abx_read; do
 	__abx_aborted=''
+	# If the directory has been removed, go back to the one in which the context began.
+	[[ . -ef $PWD ]] || [[ $(builtin command readlink /proc/$$/cwd) != *' (deleted)' ]] || builtin cd -- "$__abx_start" 2>/dev/null || :
 	set -E
 	trap '__abx_abort interrupt' INT
 	trap '{ __abx_status=$?; [[ $- != *e* ]] || __abx_abort "$__abx_status"; } 2>/dev/null' ERR

@@ -104,6 +104,17 @@ const bridge = {
   enter: () => {},
 };
 Object.defineProperty(globalThis, "__abx", { value: bridge });
+const startDirectory = process.cwd();
+
+/** Goes back to where the context began if its directory has been removed. */
+function returnToStart() {
+  try {
+    fs.realpathSync.native(".");
+  } catch {
+    if (fs.existsSync(startDirectory)) process.chdir(startDirectory);
+  }
+}
+
 Object.assign(globalThis, { require: modules.createRequire(path.join(process.cwd(), "cell.js")) });
 const enter = new vm.Script("__abx.enter()", { filename: "<kernel>" });
 
@@ -190,6 +201,7 @@ async function run(source) {
 
 /** @param {Request} request */
 async function serve({ code, env }) {
+  returnToStart();
   const before = Object.keys(env ?? {}).map((name) => ({ name, value: process.env[name] }));
   Object.assign(process.env, env);
   try {

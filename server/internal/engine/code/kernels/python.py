@@ -19,6 +19,7 @@ import sys
 import threading
 import traceback
 import types
+import warnings
 
 TYPE_CHECKING = False  # Importing typing would double the time to start.
 if TYPE_CHECKING:
@@ -219,6 +220,20 @@ def format_error(error: BaseException) -> list[str]:
     return list(report.format())
 
 
+def leave(code: object = None) -> None:
+    """Is exit() and quit() in a cell. Python's own would also close standard input."""
+    raise SystemExit(code)
+
+
+def return_to(start: str) -> None:
+    """Goes back to where the context began if its directory has been removed."""
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        with contextlib.suppress(OSError):
+            os.chdir(start)
+
+
 class Plain:
     """Runs cells with the standard library alone."""
 
@@ -227,7 +242,7 @@ class Plain:
         self.namespace = vars(main)
         self.count = 0
         self.loop: AbstractEventLoop | None = None
-        vars(builtins)["display"] = self.display
+        vars(builtins).update(display=self.display, exit=leave, quit=leave)
 
     def display(self, *values: object, main: bool = False) -> None:
         figures = sys.modules.get("matplotlib.figure")
@@ -285,6 +300,9 @@ class WithIPython:
         shell.enable_gui = lambda gui=None: None
         shell.enable_matplotlib = lambda gui=None: (None, "inline")
         shell.ask_exit = sys.exit
+        # IPython's exit() and quit() take no status, and it warns of any other way to exit.
+        type(shell.exiter).__call__ = lambda _self, code=None: leave(code)
+        warnings.filterwarnings("ignore", message="To exit: use")
 
         def publish(data: Bundle, *_args: object, **_kwargs: object) -> None:
             channel.send_result(data, None, main=False)
@@ -359,9 +377,11 @@ def serve() -> None:
         channel.send({"type": "started"})
         runner.run(request["code"])
 
+    start = os.getcwd()
     channel.send({"type": "done"})
     for line in channel.requests:
         request = json.loads(line)
+        return_to(start)
         signal.signal(signal.SIGINT, channel.on_interrupt)
         channel.in_cell = True
         with variables(request["env"] or {}):
