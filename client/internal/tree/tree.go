@@ -8,20 +8,14 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"path"
 	"path/filepath"
 	"runtime"
-	"slices"
 
-	"github.com/agent-sandbox-go/abx/client/internal/wholefile"
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/wire"
 )
 
-const (
-	bufferSize     = 256 << 10
-	maxDirectories = 1_000_000
-)
+const bufferSize = 256 << 10
 
 // Pack writes the directories, files and links below dir. Sockets, pipes and devices are left out.
 func Pack(w io.Writer, dir string, excludes wire.Excludes) error {
@@ -93,100 +87,4 @@ func packEntry(archive *tar.Writer, local, name string, entry fs.DirEntry) error
 		return contract.ErrFileOperation.Errorf("%s shrank while it was being read", local).Suggest("Upload it again when nothing writes to it.")
 	}
 	return err
-}
-
-// Unpack merges a stream into dir. The stream is not trusted: nothing is
-// written outside dir, and no file gets a setuid bit.
-func Unpack(r io.Reader, dir string, excludes wire.Excludes) error {
-	if err := os.MkdirAll(dir, 0o777); err != nil {
-		return err
-	}
-	root, err := os.OpenRoot(dir)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-
-	type directory struct {
-		name string
-		mode fs.FileMode
-	}
-	var directories []directory
-	archive := tar.NewReader(bufio.NewReaderSize(r, bufferSize))
-	for {
-		header, err := archive.Next()
-		if errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return err
-		}
-		name, err := localName(header.Name)
-		if err != nil {
-			return err
-		}
-		if name == "." || excluded(excludes, path.Clean(header.Name)) {
-			continue
-		}
-		if err := unpackEntry(root, name, header, archive); err != nil {
-			return err
-		}
-		if header.Typeflag != tar.TypeDir {
-			continue
-		}
-		if len(directories) == maxDirectories {
-			return contract.ErrFileSizeLimit.Errorf("the tree has more than %d directories", maxDirectories).Suggest("Download it in parts.")
-		}
-		directories = append(directories, directory{name, fs.FileMode(header.Mode).Perm()})
-	}
-	// A directory gets its mode last, since that may forbid filling it.
-	for _, d := range slices.Backward(directories) {
-		if err := root.Chmod(d.name, d.mode); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func localName(name string) (string, error) {
-	local := filepath.Clean(filepath.FromSlash(name))
-	if !filepath.IsLocal(local) {
-		return "", contract.ErrProtocol.Errorf("the sandbox sent the entry %q, which is outside the tree", name)
-	}
-	return local, nil
-}
-
-func excluded(excludes wire.Excludes, name string) bool {
-	for ; len(excludes) > 0 && name != "."; name = path.Dir(name) {
-		if excludes.Match(name) {
-			return true
-		}
-	}
-	return false
-}
-
-func unpackEntry(root *os.Root, name string, header *tar.Header, content io.Reader) error {
-	if err := root.MkdirAll(filepath.Dir(name), 0o777); err != nil {
-		return err
-	}
-	switch header.Typeflag {
-	case tar.TypeDir:
-		if err := root.MkdirAll(name, 0o700); err != nil {
-			return err
-		}
-		return root.Chmod(name, fs.FileMode(header.Mode).Perm()|0o700)
-	case tar.TypeReg:
-		if err := wholefile.WriteIn(root, name, content, fs.FileMode(header.Mode).Perm()); err != nil {
-			return err
-		}
-		return root.Chtimes(name, header.ModTime, header.ModTime)
-	case tar.TypeSymlink, tar.TypeLink:
-		if err := root.Remove(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-		if header.Typeflag == tar.TypeSymlink {
-			return root.Symlink(filepath.FromSlash(header.Linkname), name)
-		}
-		return root.Link(filepath.FromSlash(header.Linkname), name)
-	}
-	return nil
 }
