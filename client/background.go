@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/agent-sandbox-go/abx/client/internal/envd"
@@ -42,6 +43,8 @@ func (c *Cmd) Signal(signal os.Signal) error {
 // need be. From then on it outlives its context and this program, and the
 // sandbox keeps only its latest output. If Stdin is set, Detach first delivers
 // all of it. Wait is of no use afterwards: [Sandbox.Attach] follows the command again.
+//
+// If the policy allows no more background commands, Detach fails and the command is killed.
 func (c *Cmd) Detach() error {
 	fresh := !c.begun
 	if fresh {
@@ -82,11 +85,17 @@ func (c *Cmd) Detach() error {
 	c.releasePipes()
 	<-c.done
 	err := c.remote.Detach(context.WithoutCancel(c.ctx))
-	if errors.Is(err, contract.ErrPolicyDenied) || errors.Is(err, contract.ErrEndpointDisabled) {
+	if refused(err) {
 		// Nobody follows it any more, and the policy does not let it run on like that.
 		return errors.Join(err, c.Signal(os.Kill))
 	}
 	return err
+}
+
+// refused reports whether err is the sandbox's answer, and not a failure to get one.
+func refused(err error) bool {
+	noAnswer := []error{contract.ErrConnection, contract.ErrCanceled, contract.ErrSandboxNotFound, transport.ErrPaused}
+	return err != nil && !slices.ContainsFunc(noAnswer, func(kind error) bool { return errors.Is(err, kind) })
 }
 
 func (c *Cmd) detached() bool { return errors.Is(context.Cause(c.life), errDetached) }

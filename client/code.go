@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/agent-sandbox-go/abx/client/internal/interpreter"
+	"github.com/agent-sandbox-go/abx/client/internal/transport"
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/envdv1"
 	"github.com/agent-sandbox-go/abx/contract/wire"
@@ -94,6 +95,8 @@ func (s *Sandbox) RunCode(ctx context.Context, code Code) (Execution, error) {
 		return Execution{}, err
 	}
 	request := &envdv1.ExecuteRequest{Code: code.Source, ContextId: code.Context, EnvVars: env}
+	deadline, _ := ctx.Deadline()
+	request.TimeoutMs = transport.MillisecondsUntil(deadline)
 	if code.Context == "" {
 		request.Language = code.Language
 	}
@@ -105,6 +108,10 @@ func (s *Sandbox) RunCode(ctx context.Context, code Code) (Execution, error) {
 	if errors.Is(err, interpreter.ErrAbsent) && code.Context == "" {
 		run.execution.Stateless = true
 		run.execution.Error, err = s.runOnce(ctx, run.Code)
+	}
+	if settle(ctx); err == nil && ctx.Err() != nil && run.execution.Error != nil && run.execution.Error.Name == "TimeoutError" {
+		// The sandbox kept the deadline before this side did.
+		run.execution.Error, err = nil, transport.ContextError(ctx)
 	}
 	execution := run.execution
 	execution.Stdout, execution.StdoutOmitted = stdout.bytes(), stdout.omitted()

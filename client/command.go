@@ -64,14 +64,16 @@ type Cmd struct {
 	abort  context.CancelCauseFunc
 	disarm func() bool
 
-	exited  atomic.Bool
-	fed     chan struct{}
-	done    chan struct{}
-	waitErr error
+	exited       atomic.Bool
+	stillWriting atomic.Bool
+	fed          chan struct{}
+	done         chan struct{}
+	waitErr      error
 }
 
 // Command prepares a command. When ctx ends, so does every process that the
-// command started, and Wait returns [ErrTimeout] or [ErrCanceled].
+// command started, and Wait returns [ErrTimeout] or [ErrCanceled]. The sandbox is
+// told of the deadline of ctx, and keeps it even if this program has gone by then.
 func (s *Sandbox) Command(ctx context.Context, name string, args ...string) *Cmd {
 	cmd := s.newCmd(ctx)
 	cmd.Args = append([]string{name}, args...)
@@ -142,10 +144,11 @@ func (c *Cmd) open(detached bool) (*envd.Command, error) {
 	if c.Dir != "" {
 		process.Cwd = &c.Dir
 	}
+	deadline, _ := c.ctx.Deadline()
 	return c.sandbox.envd.Start(c.life, &envdv1.StartRequest{
 		Process: process, Pty: c.terminal, Stdin: new(c.Stdin != nil || c.inputPipe),
 		Detached: detached, MergeOutput: c.Stdout != nil && sameWriter(c.Stdout, c.Stderr),
-	}, c.User)
+	}, c.User, deadline)
 }
 
 func sameWriter(a, b io.Writer) bool {
@@ -193,11 +196,13 @@ func (c *Cmd) follow(wanted context.Context) error {
 	writers := [2]*watchedWriter{{writer: c.Stdout}, {writer: c.Stderr}}
 	end, err := c.remote.Follow(c.life, writers[0], writers[1])
 	c.exited.Store(end != nil)
+	c.stillWriting.Store(end.GetStillWriting())
+	settle(wanted)
 	writeErr := cmp.Or(writers[0].err, writers[1].err)
 	switch {
 	case c.detached() && end == nil:
 		return errDetached
-	case wanted.Err() != nil && (end == nil || end.GetSignal() != 0 || !end.GetExited()):
+	case wanted.Err() != nil && (end == nil || end.GetSignal() != 0 || !end.GetExited() || end.GetStillWriting()):
 		// The end event tells only of the command's first process.
 		return c.interrupted(wanted, c.attachID == "" && c.discard(end))
 	case writeErr != nil:
@@ -214,6 +219,14 @@ func (c *Cmd) follow(wanted context.Context) error {
 		return errors.Join(err, contract.ErrOutputDropped.Errorf("%d bytes of output were no longer retained", dropped))
 	}
 	return err
+}
+
+// settle waits for a context whose deadline has passed to end. The sandbox keeps
+// that deadline too, and its answer can come before the context's own timer has run.
+func settle(ctx context.Context) {
+	if deadline, limited := ctx.Deadline(); limited && !time.Now().Before(deadline) {
+		<-ctx.Done()
+	}
 }
 
 func (c *Cmd) interrupted(wanted context.Context, confirmed bool) error {
@@ -271,6 +284,11 @@ func (c *Cmd) Wait() error {
 	<-c.done
 	return c.waitErr
 }
+
+// StillWriting reports, after Wait, that the output is incomplete. Once a command has exited,
+// the sandbox reads on until 100 ms pass in silence, for at most 3 s. A process that the
+// command left behind was still writing at that limit. It lives on, and its later output is discarded.
+func (c *Cmd) StillWriting() bool { return c.stillWriting.Load() }
 
 // Output runs the command and returns its standard output, of 256 MiB at most.
 // Unless Stderr is set, an [*ExitError] has the start and the end of standard error.

@@ -313,9 +313,8 @@ func TestTextThatIsNotUTF8IsRefused(t *testing.T) {
 	t.Parallel()
 	ctx, sb := t.Context(), create(t, client.Spec{})
 	_, shellErr := sb.Shell(ctx, "true", client.WithEnv("A=\xff"))
-	_, statErr := sb.Files().Stat(ctx, "\xff")
 	_, codeErr := sb.RunCode(ctx, client.Code{Source: "'\xff'"})
-	for _, err := range []error{sb.Command(ctx, "echo", "\xff").Run(), shellErr, statErr, codeErr} {
+	for _, err := range []error{sb.Command(ctx, "echo", "\xff").Run(), shellErr, codeErr} {
 		expectError(t, err, client.ErrInvalidArgument, "UTF-8")
 	}
 }

@@ -45,6 +45,7 @@ func (e *ExitError) Unwrap() error { return contract.ErrExitStatus.Errorf("%s", 
 var endReasons = map[envdv1.EndReason]string{
 	envdv1.EndReason_END_REASON_KILLED:        "killed",
 	envdv1.EndReason_END_REASON_TIMEOUT:       "the policy's time limit passed",
+	envdv1.EndReason_END_REASON_OWNER_TIMEOUT: "the deadline of whoever started it passed",
 	envdv1.EndReason_END_REASON_OUT_OF_MEMORY: "out of memory",
 	envdv1.EndReason_END_REASON_OUTPUT_LIMIT:  "the policy's output limit was passed",
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/agent-sandbox-go/abx/client/internal/envd"
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/envdv1"
 )
@@ -40,7 +41,7 @@ func ownInfo(entry *envdv1.EntryInfo) fileInfo {
 			inode.Mode = uint32(fs.ModeSymlink | fs.ModePerm)
 		}
 	}
-	return fileInfo{entry.GetName(), inode}
+	return fileInfo{envd.Exact(entry.GetName(), entry.GetRawName()), inode}
 }
 
 func followedInfo(entry *envdv1.EntryInfo) (fs.FileInfo, error) {
@@ -59,11 +60,11 @@ func followedInfo(entry *envdv1.EntryInfo) (fs.FileInfo, error) {
 func sortedInfos(entries []*envdv1.EntryInfo) ([]fs.FileInfo, error) {
 	infos := make([]fs.FileInfo, len(entries))
 	for i, entry := range entries {
+		infos[i] = ownInfo(entry)
 		// Callers join these names to paths of their own.
-		if name := entry.GetName(); name == "" || name == "." || name == ".." || strings.Contains(name, "/") {
+		if name := infos[i].Name(); name == "" || name == "." || name == ".." || strings.Contains(name, "/") {
 			return nil, contract.ErrProtocol.Errorf("the sandbox listed an entry named %q", name)
 		}
-		infos[i] = ownInfo(entry)
 	}
 	slices.SortFunc(infos, func(a, b fs.FileInfo) int { return strings.Compare(a.Name(), b.Name()) })
 	return infos, nil

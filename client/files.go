@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/agent-sandbox-go/abx/client/internal/envd"
 	"github.com/agent-sandbox-go/abx/contract"
 )
 
@@ -172,7 +173,7 @@ func (f Files) Watch(ctx context.Context, dir string, options WatchOptions) (ite
 				return
 			}
 			op := strings.ToLower(strings.TrimPrefix(event.GetType().String(), "EVENT_TYPE_"))
-			if !yield(FileEvent{event.GetName(), FileOp(op)}, nil) {
+			if !yield(FileEvent{envd.Exact(event.GetName(), event.GetRawName()), FileOp(op)}, nil) {
 				return
 			}
 		}

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"path"
 
+	"github.com/agent-sandbox-go/abx/client/internal/envd"
 	"github.com/agent-sandbox-go/abx/contract"
 )
 
@@ -49,7 +50,7 @@ func (r remoteFS) Lstat(name string) (fs.FileInfo, error) {
 func (r remoteFS) ReadLink(name string) (string, error) {
 	return at(r, "readlink", name, func(full string) (string, error) {
 		entry, err := r.files.sandbox.envd.Stat(r.ctx, full)
-		target := cmp.Or(entry.GetLinkText(), entry.GetSymlinkTarget())
+		target := cmp.Or(envd.Exact(entry.GetLinkText(), entry.GetRawLinkText()), entry.GetSymlinkTarget())
 		if err == nil && target == "" {
 			err = fs.ErrInvalid
 		}

@@ -17,6 +17,9 @@ type Result struct {
 	// StdoutOmitted and StderrOmitted count the bytes that the output limit left
 	// out. They were at the middle of what remains.
 	StdoutOmitted, StderrOmitted int64
+	// StillWriting says that a process which the line left behind was still writing when the
+	// sandbox stopped collecting output. See [Cmd.StillWriting].
+	StillWriting bool
 }
 
 // Truncated reports whether the output limit left anything out.
@@ -68,6 +71,7 @@ func (s *Sandbox) Shell(ctx context.Context, line string, options ...ShellOption
 		err = cmd.Wait()
 	}
 	result := Result{Stdout: stdout.bytes(), Stderr: stderr.bytes(), StdoutOmitted: stdout.omitted(), StderrOmitted: stderr.omitted()}
+	result.StillWriting = cmd.StillWriting()
 	if exit, ok := errors.AsType[*ExitError](err); ok && !errors.Is(err, contract.ErrOutputDropped) {
 		result.ExitCode, result.Reason = exit.Code, exit.Reason
 		return result, nil

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/agent-sandbox-go/abx/client/internal/envd"
 	"github.com/agent-sandbox-go/abx/client/internal/tree"
 	"github.com/agent-sandbox-go/abx/client/internal/wholefile"
 	"github.com/agent-sandbox-go/abx/contract"
@@ -101,8 +102,8 @@ func (f Files) Download(ctx context.Context, remote, local string, options ...Tr
 		return err
 	}
 	info, err := f.Stat(ctx, remote)
-	// A policy may allow transfers and nothing else.
-	if err != nil && !errors.Is(err, contract.ErrEndpointDisabled) {
+	// A policy may allow transfers and nothing else, and a stock envd can send files that it cannot describe.
+	if err != nil && !errors.Is(err, contract.ErrEndpointDisabled) && !errors.Is(err, envd.ErrNeedsUTF8) {
 		return err
 	}
 	if info == nil || !info.IsDir() {

@@ -49,6 +49,9 @@ func shellReply(result client.Result) reply {
 	if result.Reason != "" {
 		r.fields["reason"] = result.Reason
 	}
+	if result.StillWriting {
+		r.fields["note"] = "The output is incomplete: a process that the command left behind was still writing."
+	}
 	return r
 }
 

@@ -10,11 +10,13 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/agent-sandbox-go/abx/client/internal/watchdog"
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/abxv1"
 	"github.com/agent-sandbox-go/abx/contract/wire"
@@ -39,7 +41,12 @@ type call struct {
 	target   *url.URL
 
 	caller, ctx context.Context
+	cancel      context.CancelCauseFunc
 	timer       *time.Timer
+	// transport is the client's, under a watchdog if no timeout would end the call.
+	transport http.RoundTripper
+	// ping is set once a WebSocket is open.
+	ping atomic.Pointer[func()]
 	// end releases the call, and its connection.
 	end func()
 }
@@ -51,7 +58,10 @@ func (c *Client) begin(caller context.Context, id contract.EndpointID, request p
 }
 
 func (c *Client) beginAt(caller context.Context, endpoint contract.Endpoint, path string, query url.Values, timeout time.Duration) (*call, error) {
-	x := &call{client: c, endpoint: endpoint, base: c.base, caller: caller}
+	x := &call{client: c, endpoint: endpoint, base: c.base, caller: caller, transport: c.transport}
+	if timeout == MaxTimeout {
+		x.transport = c.watchedTransport()
+	}
 	if endpoint.Method == socketMethod {
 		x.base = c.socketBase
 	}
@@ -64,7 +74,7 @@ func (c *Client) beginAt(caller context.Context, endpoint contract.Endpoint, pat
 		cancel(errClosed)
 	}
 	unwatch := context.AfterFunc(c.life, func() { cancel(errClosed) })
-	x.ctx, x.timer = ctx, time.AfterFunc(timeout, func() { cancel(errTimeout) })
+	x.ctx, x.cancel, x.timer = ctx, cancel, time.AfterFunc(timeout, func() { cancel(errTimeout) })
 	x.end = func() {
 		unwatch()
 		x.timer.Stop()
@@ -115,7 +125,7 @@ func (x *call) newRequest(body io.Reader) *http.Request {
 
 // roundTrip returns a reply whose status is below 300.
 func (x *call) roundTrip(request *http.Request) (*http.Response, error) {
-	response, err := x.client.transport.RoundTrip(request)
+	response, err := x.transport.RoundTrip(request)
 	if err != nil {
 		return nil, x.fail(err)
 	}
@@ -171,6 +181,8 @@ func (x *call) fail(err error) error {
 	case errors.Is(cause, errTimeout):
 		coded = contract.ErrConnection.Errorf("%s did not answer in time: %w", x.base, context.DeadlineExceeded).
 			Suggest("Check that the server is reachable, or raise the client's Timeout.")
+	case errors.Is(cause, watchdog.ErrSilent), errors.Is(err, watchdog.ErrSilent):
+		coded = contract.ErrConnection.Errorf("the connection to %s went silent", x.base)
 	case cause != nil:
 		coded = contract.ErrConnection.Errorf("the connection to %s is closed", x.base)
 	default:

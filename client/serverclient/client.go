@@ -44,7 +44,7 @@ type Options struct {
 	// long it may run, such as Shell, gets at least that and 10 seconds more. A
 	// transfer fails only after this long without progress, and a stream of events
 	// or a socket only if it takes this long to begin. A call that waits for an agent's
-	// turn has only the server's limit.
+	// turn has only the server's limit. All of these end if their connection goes silent.
 	Timeout time.Duration
 	// Transport sends the requests. Nil means a copy of [http.DefaultTransport].
 	// For terminals it must be able to make an HTTP/1.1 upgrade.

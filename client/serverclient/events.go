@@ -34,6 +34,7 @@ func events[Out proto.Message](ctx context.Context, c *Client, id contract.Endpo
 }
 
 func (x *call) stream(request, blank proto.Message, yield func(proto.Message) bool) error {
+	x.transport = x.client.watchedTransport()
 	response, err := x.send(request)
 	if err != nil {
 		return err

@@ -51,8 +51,18 @@ func toQuery(fields map[string]json.RawMessage) url.Values {
 	return query
 }
 
+// replyForm says whether a plain call's reply is a stream of events.
+type replyForm int
+
+const (
+	wholeReply replyForm = iota
+	eventsAlways
+	eventsIfAsked // the request must ask for them
+)
+
 // sendPlain makes a call whose bodies are plain JSON, and gives its reply to read.
-func (c *Client) sendPlain(ctx context.Context, id contract.EndpointID, request any, askForStream bool, ids []string, read func(*call, *http.Response) error) error {
+func (c *Client) sendPlain(ctx context.Context, id contract.EndpointID, request any, form replyForm, ids []string, read func(*call, *http.Response) error) error {
+	askForStream := form == eventsIfAsked
 	endpoint, _ := contract.LookupEndpoint(id)
 	segments := strings.Split(endpoint.Path, "/")
 	for i, segment := range segments {
@@ -84,6 +94,9 @@ func (c *Client) sendPlain(ctx context.Context, id contract.EndpointID, request 
 		return err
 	}
 	defer x.end()
+	if form != wholeReply {
+		x.transport = c.watchedTransport()
+	}
 	message := x.newRequest(body)
 	if params := reflect.Indirect(reflect.ValueOf(request)); params.IsValid() {
 		if key := params.FieldByName("IdempotencyKey"); key.IsValid() && key.String() != "" {
@@ -102,11 +115,11 @@ func (c *Client) sendPlain(ctx context.Context, id contract.EndpointID, request 
 }
 
 func plainCall(ctx context.Context, c *Client, id contract.EndpointID, request any, ids ...string) error {
-	return c.sendPlain(ctx, id, request, false, ids, func(*call, *http.Response) error { return nil })
+	return c.sendPlain(ctx, id, request, wholeReply, ids, func(*call, *http.Response) error { return nil })
 }
 
 func plainReply[Out any](ctx context.Context, c *Client, id contract.EndpointID, request any, ids ...string) (reply *Out, err error) {
-	err = c.sendPlain(ctx, id, request, false, ids, func(_ *call, response *http.Response) error {
+	err = c.sendPlain(ctx, id, request, wholeReply, ids, func(_ *call, response *http.Response) error {
 		body, err := readWhole(response.Body)
 		if err == nil {
 			reply, err = decodePlain[Out](body)
@@ -125,7 +138,7 @@ func decodePlain[Out any](data []byte) (*Out, error) {
 }
 
 func plainContent(ctx context.Context, c *Client, id contract.EndpointID, request any, content io.Writer, ids ...string) error {
-	return c.sendPlain(ctx, id, request, false, ids, func(x *call, response *http.Response) error {
+	return c.sendPlain(ctx, id, request, wholeReply, ids, func(x *call, response *http.Response) error {
 		for buffer := make([]byte, 64<<10); ; {
 			x.timer.Reset(c.timeout)
 			n, err := response.Body.Read(buffer)
@@ -162,8 +175,12 @@ func decodeEvent[Out any](id contract.EndpointID, data []byte) (*Out, agents.Eve
 
 // plainEvents yields each event, and then an error if the stream did not end as it should.
 func plainEvents[Out any](ctx context.Context, c *Client, id contract.EndpointID, request any, askForStream bool, ids ...string) iter.Seq2[*Out, error] {
+	form := eventsAlways
+	if askForStream {
+		form = eventsIfAsked
+	}
 	return func(yield func(*Out, error) bool) {
-		err := c.sendPlain(ctx, id, request, askForStream, ids, func(x *call, response *http.Response) error {
+		err := c.sendPlain(ctx, id, request, form, ids, func(x *call, response *http.Response) error {
 			complete := false
 			for frame, err := range x.frames(response) {
 				if err != nil || frame.comment == wire.AgentsStreamEnd {

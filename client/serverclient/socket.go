@@ -107,6 +107,7 @@ func openSocket[In, Out any](x *call, encode func(In) []byte, decode func([]byte
 	}
 	x.timer.Stop()
 	conn.SetReadLimit(maxEvent)
+	x.ping.Store(new(func() { _ = conn.WriteControl(websocket.PingMessage, nil, time.Time{}) }))
 	return &Socket[In, Out]{call: x, conn: conn, encode: encode, decode: decode, relayed: relayed}, nil
 }
 
@@ -133,7 +134,7 @@ func (x *call) relay(pipe net.Conn, outcome chan<- error) {
 		// Frames may still be arriving, so a writer must not be left to block the reader.
 		_, _ = io.Copy(io.Discard, pipe)
 	}()
-	_, _ = io.Copy(pipe, conn)
+	_, _ = io.Copy(pipe, pingedReader{x, conn})
 	_, _ = io.Copy(io.Discard, conn)
 }
 

@@ -25,6 +25,16 @@ func TestMain(m *testing.M) {
 	testbed.Main(m)
 }
 
+// execResult is what exec prints under --json.
+type execResult struct {
+	Stdout       string `json:"stdout"`
+	Stderr       string `json:"stderr"`
+	StdoutBase64 []byte `json:"stdout_base64"`
+	StderrBase64 []byte `json:"stderr_base64"`
+	StillWriting bool   `json:"still_writing"`
+	ExitCode     int    `json:"exit_code"`
+}
+
 type outcome struct {
 	stdout, stderr string
 	status         int

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
@@ -12,8 +11,6 @@ import (
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/policy"
 )
-
-const maxJSONOutput = 256 << 20
 
 func (a *app) execCommand() *cobra.Command {
 	var (
@@ -82,29 +79,25 @@ func (a *app) detach(cmd *client.Cmd) error {
 	return a.show(map[string]string{"id": cmd.ID()}, row(cmd.ID()))
 }
 
-// execResult is a finished command under --json. Output that is not UTF-8 also comes in base64.
-type execResult struct {
-	Stdout       string `json:"stdout"`
-	Stderr       string `json:"stderr"`
-	StdoutBase64 []byte `json:"stdout_base64,omitempty"`
-	StderrBase64 []byte `json:"stderr_base64,omitempty"`
-	ExitCode     int    `json:"exit_code"`
-}
-
 // follow runs cmd to its end, passing on its output and its status.
 func (a *app) follow(cmd *client.Cmd) error {
-	var stdout, stderr heldOutput
+	var result heldResult
+	defer result.stdout.close()
+	defer result.stderr.close()
 	cmd.Stdout, cmd.Stderr = a.stdout, a.stderr
 	if a.json {
-		cmd.Stdout, cmd.Stderr = &stdout, &stderr
+		cmd.Stdout, cmd.Stderr = &result.stdout, &result.stderr
 	}
 	if err := cmd.Start(); err != nil {
 		return err
 	}
 	status, err := a.statusOf(cmd.Wait())
+	if err == nil && cmd.StillWriting() {
+		a.note("abx: the output is incomplete: a process that the command left behind was still writing")
+	}
 	if a.json {
-		result := execResult{string(stdout), string(stderr), stdout.ifBinary(), stderr.ifBinary(), status}
-		err = errors.Join(err, a.showJSON(result))
+		result.exitCode, result.stillWriting = status, cmd.StillWriting()
+		err = errors.Join(err, result.write(a.stdout))
 	}
 	if err != nil {
 		return err
@@ -130,21 +123,4 @@ func (a *app) statusOf(err error) (int, error) {
 		a.note("abx: %v", exit)
 	}
 	return exit.Code, nil
-}
-
-type heldOutput []byte
-
-func (h *heldOutput) Write(p []byte) (int, error) {
-	if len(*h)+len(p) > maxJSONOutput {
-		return 0, contract.ErrFileSizeLimit.Errorf("--json holds %s of output at most", byteSize(maxJSONOutput)).Suggest("Leave --json out to stream it.")
-	}
-	*h = append(*h, p...)
-	return len(p), nil
-}
-
-func (h heldOutput) ifBinary() []byte {
-	if utf8.Valid(h) {
-		return nil
-	}
-	return h
 }

@@ -15,6 +15,7 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/agent-sandbox-go/abx/client/internal/transport"
+	"github.com/agent-sandbox-go/abx/client/internal/watchdog"
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/envdv1"
 )
@@ -56,7 +57,7 @@ func eventsOf[T any, R interface {
 	*T
 	GetEvent() *envdv1.ProcessEvent
 }](ctx context.Context, open func(context.Context) (*connect.ServerStreamForClient[T], error)) (events, *envdv1.ProcessEvent_StartEvent, error) {
-	ctx, cancel := context.WithCancel(transport.Prompt(ctx))
+	ctx, cancel := context.WithCancel(watchdog.Prompt(ctx))
 	stream, err := open(ctx)
 	if err != nil {
 		cancel()
@@ -89,8 +90,9 @@ func eventsOf[T any, R interface {
 }
 
 // Start starts a command as its owner. The stream lasts as long as ctx, which
-// must have no deadline: envd would take it for the command's.
-func (c *Client) Start(ctx context.Context, request *envdv1.StartRequest, user string) (*Command, error) {
+// must have no deadline: envd would take it for the command's, and Detach could
+// not lift it. Our server kills the command at deadline, unless that is zero.
+func (c *Client) Start(ctx context.Context, request *envdv1.StartRequest, user string, deadline time.Time) (*Command, error) {
 	request.CommandId = strings.ToLower(rand.Text()[:20])
 	if request.CommandId[0] <= '9' {
 		request.CommandId = "c" + request.CommandId[1:] // never mistaken for a pid
@@ -98,6 +100,7 @@ func (c *Client) Start(ctx context.Context, request *envdv1.StartRequest, user s
 	cmd := &Command{client: c, owner: true, terminal: request.GetPty() != nil}
 	var start *envdv1.ProcessEvent_StartEvent
 	attempt := func() (err error) {
+		request.TimeoutMs = transport.MillisecondsUntil(deadline)
 		cmd.stream, start, err = eventsOf(context.WithValue(ctx, userKey{}, user),
 			func(ctx context.Context) (*connect.ServerStreamForClient[envdv1.StartResponse], error) {
 				return c.process.Start(ctx, request)
@@ -265,7 +268,7 @@ func (cmd *Command) acknowledge(ctx context.Context, detach bool) error {
 	if !cmd.owner || !cmd.resumable {
 		return nil
 	}
-	_, err := cmd.client.process.Acknowledge(transport.Prompt(ctx), &envdv1.AcknowledgeRequest{Process: cmd.selector, Offset: cmd.offset.Load(), Detach: detach})
+	_, err := cmd.client.process.Acknowledge(watchdog.Prompt(ctx), &envdv1.AcknowledgeRequest{Process: cmd.selector, Offset: cmd.offset.Load(), Detach: detach})
 	return coded(err, contract.ErrProcessNotFound)
 }
 
@@ -274,7 +277,7 @@ func (cmd *Command) acknowledge(ctx context.Context, detach bool) error {
 func (cmd *Command) Abandon(ctx context.Context) {
 	if cmd.owner && cmd.resumable {
 		request := &envdv1.AcknowledgeRequest{Process: cmd.selector, Offset: math.MaxInt64, Detach: true}
-		_, _ = cmd.client.process.Acknowledge(transport.Prompt(ctx), request) // the server lets go later anyway
+		_, _ = cmd.client.process.Acknowledge(watchdog.Prompt(ctx), request) // the server lets go later anyway
 	}
 }
 

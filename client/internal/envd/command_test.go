@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"time"
 
 	"connectrpc.com/connect"
 
@@ -40,7 +41,7 @@ func TestStreamThatEndsCleanlyWithoutAStatus(t *testing.T) {
 
 		settings := func(key string) string { return map[bool]string{true: "60"}[strings.HasSuffix(key, "timeout")] }
 		link := transport.NewLink(t.Context(), provider.Route{URL: server.URL}, "", settings, func(context.Context) error { return nil })
-		cmd, err := envd.New(link, &provider.Hosted{}).Start(t.Context(), &envdv1.StartRequest{}, "")
+		cmd, err := envd.New(link, &provider.Hosted{}).Start(t.Context(), &envdv1.StartRequest{}, "", time.Time{})
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/agent-sandbox-go/abx/client/internal/transport"
+	"github.com/agent-sandbox-go/abx/client/internal/watchdog"
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/envdv1"
 )
@@ -65,7 +66,7 @@ func (cmd *Command) persist(ctx context.Context, safeToRepeat bool, call func(co
 		outage := transport.Outage{OutlastPause: true}
 		var err error
 		for err == nil {
-			if err = coded(call(transport.Prompt(ctx)), contract.ErrProcessNotFound); err == nil {
+			if err = coded(call(watchdog.Prompt(ctx)), contract.ErrProcessNotFound); err == nil {
 				return nil
 			}
 			err = outage.Wait(ctx, link, err)
@@ -94,6 +95,6 @@ func (c *Client) Signal(ctx context.Context, id string, number int) error {
 		_, err := repeatable(ctx, c, contract.ErrProcessNotFound, c.process.SendSignal, request)
 		return err
 	}
-	_, err := c.process.SendSignal(transport.Prompt(ctx), request)
+	_, err := c.process.SendSignal(watchdog.Prompt(ctx), request)
 	return c.Link.Explain(ctx, coded(err, contract.ErrProcessNotFound))
 }

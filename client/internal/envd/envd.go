@@ -16,6 +16,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/agent-sandbox-go/abx/client/internal/transport"
+	"github.com/agent-sandbox-go/abx/client/internal/watchdog"
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/envdv1"
@@ -34,7 +35,8 @@ type Client struct {
 	filesystem envdv1connect.FilesystemClient
 	hosted     provider.Hosted
 	// ours is nil until it is known whether the server is abx-server.
-	ours atomic.Pointer[bool]
+	ours      atomic.Pointer[bool]
+	abandoned abandoned
 }
 
 // New returns a client. hosted is nil if the link is known to lead to abx-server.
@@ -84,7 +86,7 @@ func (s rpcSender) Do(request *http.Request) (*http.Response, error) {
 		request.SetBasicAuth(cmp.Or(user, s.hosted.User), "")
 	}
 	streaming := strings.HasPrefix(request.Header.Get("Content-Type"), "application/connect+")
-	send := s.Link.RoundTrip
+	send := s.send
 	if s.hosted.Dialect != provider.DialectProtobuf {
 		send = s.sendJSON
 	}
@@ -110,7 +112,7 @@ func coded(err error, notFound contract.ErrorKind) error {
 	}
 	if rpcErr.Code() == connect.CodeInternal && errors.Is(err, proto.Error) {
 		// The request could not be encoded, and another attempt would not change that.
-		return contract.ErrInvalidArgument.Errorf("an argument, a variable or a path is not UTF-8").
+		return contract.ErrInvalidArgument.Errorf("an argument, a variable or a command's directory is not UTF-8").
 			Suggest("Send such bytes as input or in a file, or spell them in a shell line, as in $'\\xff'.")
 	}
 	kinds := map[connect.Code]contract.ErrorKind{
@@ -136,7 +138,7 @@ func repeatable[Request, Response any](ctx context.Context, c *Client, notFound 
 	call func(context.Context, *Request) (*Response, error), request *Request,
 ) (response *Response, err error) {
 	err = c.Link.Retry(ctx, func() error {
-		response, err = call(transport.Prompt(ctx), request)
+		response, err = call(watchdog.Prompt(ctx), request)
 		return coded(err, notFound)
 	})
 	return response, err

@@ -30,7 +30,7 @@ func (s rpcSender) sendJSON(request *http.Request) (*http.Response, error) {
 		// On a connection that has carried another call, a stream can fail with a stray 500.
 		request = request.WithContext(transport.Unshared(request.Context()))
 	}
-	send := s.Link.RoundTrip
+	send := s.send
 	if s.hosted.Dialect == provider.DialectLegacyJSON {
 		send = s.sendLegacy
 	}
@@ -86,7 +86,7 @@ func (s rpcSender) sendLegacy(request *http.Request) (*http.Response, error) {
 		bare := framed[min(frameHeader, len(framed)):]
 		request.Body, request.GetBody, request.ContentLength = io.NopCloser(bytes.NewReader(bare)), nil, int64(len(bare))
 	}
-	response, err := s.Link.RoundTrip(request)
+	response, err := s.send(request)
 	if err == nil && !streaming && response.Header.Get("Content-Type") == streamType {
 		response.Header.Set("Content-Type", unaryType)
 	}

@@ -17,6 +17,7 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 
 	"github.com/agent-sandbox-go/abx/client/internal/transport"
+	"github.com/agent-sandbox-go/abx/client/internal/watchdog"
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/envdv1"
 	"github.com/agent-sandbox-go/abx/contract/wire"
@@ -30,6 +31,10 @@ func (c *Client) Upload(ctx context.Context, query url.Values, content io.Reader
 	if err != nil {
 		return err
 	}
+	return c.changeFiles(watchdog.AtMost(ctx, 1), func(ctx context.Context) error { return c.upload(ctx, query, content, ours) })
+}
+
+func (c *Client) upload(ctx context.Context, query url.Values, content io.Reader, ours bool) (err error) {
 	seeker, start := rewindable(content)
 	attempt := func() error {
 		source := &lentReader{reader: content}
@@ -144,9 +149,9 @@ func (d *download) open() error {
 	if d.offset > 0 {
 		header.Set("Range", fmt.Sprintf("bytes=%d-", d.offset))
 	}
-	ctx := d.ctx
-	if !d.query.Has("archive") {
-		ctx = transport.Prompt(ctx) // a tree may be long in coming
+	ctx := watchdog.Prompt(d.ctx)
+	if d.query.Has("archive") {
+		ctx = watchdog.AtMost(d.ctx, slowSilences) // a tree may be long in coming
 	}
 	response, err := d.client.transfer(ctx, http.MethodGet, d.query, header, nil)
 	if err != nil {
@@ -205,7 +210,7 @@ func (c *Client) transfer(ctx context.Context, method string, query url.Values, 
 		return nil, err
 	}
 	request.Header = header
-	response, err := c.Link.RoundTrip(request)
+	response, err := c.send(request)
 	if err != nil {
 		return nil, transport.Lost(err)
 	}

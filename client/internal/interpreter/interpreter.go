@@ -17,6 +17,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/agent-sandbox-go/abx/client/internal/transport"
+	"github.com/agent-sandbox-go/abx/client/internal/watchdog"
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/envdv1"
 	"github.com/agent-sandbox-go/abx/contract/wire"
@@ -27,6 +28,8 @@ const (
 	maxEventBytes = 3*wire.MaxResultBytes + 1<<20
 	maxReplyBytes = 4 << 20
 	maxErrorBytes = 4096
+	// contextSilences bounds a call about a context, on a server that cannot say whether it is still at work.
+	contextSilences = 4
 )
 
 // ErrAbsent is in the chain of a call to a sandbox that has no interpreter service.
@@ -135,7 +138,7 @@ func (c *Client) execute(ctx context.Context, request *envdv1.ExecuteRequest, ha
 }
 
 func (c *Client) call(ctx context.Context, method, path string, message proto.Message, decode func([]byte) error) error {
-	body, err := c.send(ctx, method, path, message, path != wire.ContextsPath)
+	body, err := c.send(watchdog.AtMost(ctx, contextSilences), method, path, message, path != wire.ContextsPath)
 	if err != nil {
 		return err
 	}

@@ -35,6 +35,15 @@ func ContextError(ctx context.Context) error {
 	return contract.AsError(ctx.Err()).Kind.Errorf("%w: %w", ctx.Err(), cause)
 }
 
+// MillisecondsUntil returns the timeout_ms for a deadline, or 0 for the zero time.
+// It rounds up, so that the server does not act before the deadline has passed here.
+func MillisecondsUntil(deadline time.Time) uint64 {
+	if deadline.IsZero() {
+		return 0
+	}
+	return uint64(max(time.Until(deadline).Milliseconds(), 0)) + 1
+}
+
 // Explain turns a failed call's error into the one that its caller should see:
 // the end of a context or of the sandbox, where that is the cause.
 func (l *Link) Explain(ctx context.Context, err error) error {
@@ -42,7 +51,7 @@ func (l *Link) Explain(ctx context.Context, err error) error {
 		return nil
 	}
 	if errors.Is(err, contract.ErrConnection) && ctx.Err() == nil && l.life.Err() == nil {
-		checkCtx, cancel := context.WithTimeout(ctx, l.silence())
+		checkCtx, cancel := context.WithTimeout(ctx, l.Silence())
 		defer cancel()
 		if reason := l.check(checkCtx); errors.Is(reason, ErrPaused) {
 			return contract.ErrConflict.Errorf("%w", reason).Suggest("Resume it first.")

@@ -4,6 +4,7 @@ package transport
 
 import (
 	"context"
+	"io"
 	"maps"
 	"net"
 	"net/http"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"github.com/agent-sandbox-go/abx/client/internal/config"
+	"github.com/agent-sandbox-go/abx/client/internal/watchdog"
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
 )
@@ -46,6 +48,7 @@ type Link struct {
 	// unshared gives each request a new connection, and closes it afterwards.
 	unshared *http.Transport
 	check    func(context.Context) error
+	watched  *watchdog.Transport
 	// patience is how long a lost connection is sought; half of it in silence is a loss.
 	patience, keepalive time.Duration
 }
@@ -65,6 +68,9 @@ func NewLink(life context.Context, route provider.Route, token string, settings 
 		l.header.Set("X-Access-Token", token)
 	}
 	maps.Copy(l.header, route.Header)
+	// Requests share an HTTP/2 connection, so one that is silent must be closed, or retries would use it too.
+	l.base.HTTP2 = &http.HTTP2Config{SendPingTimeout: l.Silence() / 2, PingTimeout: l.Silence()}
+	l.watched = &watchdog.Transport{Base: pools{l}, Silence: l.Silence(), Health: l.healthRequest}
 	context.AfterFunc(life, l.base.CloseIdleConnections)
 	return l
 }
@@ -75,8 +81,9 @@ func (l *Link) CloseIdleConnections() { l.base.CloseIdleConnections() }
 // Keepalive is how often a stream must show a sign of life.
 func (l *Link) Keepalive() time.Duration { return l.keepalive }
 
-// silence leaves room for two keepalives even with the shortest patience.
-func (l *Link) silence() time.Duration { return max(l.patience/2, 2*l.keepalive) }
+// Silence is how long a request may show no sign of life. It leaves room for two
+// keepalives even with the shortest patience.
+func (l *Link) Silence() time.Duration { return max(l.patience/2, 2*l.keepalive) }
 
 // Client returns an HTTP client over the link. It follows no redirect, which
 // would take the token elsewhere.
@@ -91,28 +98,63 @@ func Unshared(ctx context.Context) context.Context {
 	return context.WithValue(ctx, unsharedKey{}, true)
 }
 
-func (l *Link) transportFor(request *http.Request) *http.Transport {
+// pools is a link's two transports as one.
+type pools struct{ link *Link }
+
+func (p pools) RoundTrip(request *http.Request) (*http.Response, error) {
 	if request.Context().Value(unsharedKey{}) != nil {
-		return l.unshared
+		return p.link.unshared.RoundTrip(request)
 	}
-	return l.base
+	return p.link.base.RoundTrip(request)
 }
 
-// RoundTrip sends a request with the link's headers, under a watchdog.
+func (p pools) CloseIdleConnections() { p.link.CloseIdleConnections() }
+
+// Healthy reports whether the service answers a health check.
+func (l *Link) Healthy(ctx context.Context) bool { return l.watched.Healthy(ctx) }
+
+func (l *Link) healthRequest(ctx context.Context) (*http.Request, error) {
+	health, _ := contract.LookupEndpoint(contract.EndpointHealth)
+	request, err := http.NewRequestWithContext(ctx, health.Method, l.URL+health.Path, nil)
+	if err != nil {
+		return nil, err
+	}
+	request.Header = l.header.Clone()
+	return request, nil
+}
+
+// RoundTrip sends a request with the link's headers, under a watchdog, for as long as the link lives.
 func (l *Link) RoundTrip(request *http.Request) (*http.Response, error) {
-	dog := l.watch(request.Context())
-	request = request.Clone(dog.ctx)
+	ctx, cancel := context.WithCancelCause(request.Context())
+	unhook := context.AfterFunc(l.life, func() { cancel(context.Cause(l.life)) })
+	if l.life.Err() != nil {
+		cancel(context.Cause(l.life))
+	}
+	release := func() {
+		unhook()
+		cancel(nil)
+	}
+	request = request.Clone(ctx)
 	for name, values := range l.header {
 		if request.Header[name] == nil {
 			request.Header[name] = values
 		}
 	}
-	response, err := l.transportFor(request).RoundTrip(request)
-	dog.rest()
+	response, err := l.watched.RoundTrip(request)
 	if err != nil || response.StatusCode == http.StatusSwitchingProtocols {
-		defer dog.stop()
-		return response, dog.explain(err)
+		release()
+		return response, err
 	}
-	response.Body = &watchedBody{response.Body, dog}
+	response.Body = releasingBody{response.Body, release}
 	return response, nil
+}
+
+type releasingBody struct {
+	io.ReadCloser
+	release func()
+}
+
+func (b releasingBody) Close() error {
+	defer b.release()
+	return b.ReadCloser.Close()
 }
