@@ -116,7 +116,7 @@ func (p *Provider) mounts(mounts []provider.Mount) ([]mount.Mount, error) {
 		return nil, contract.ErrInvalidArgument.Errorf("there are %d mounts, and the limit is %d", len(mounts), maxMounts)
 	}
 	if len(mounts) > 0 && !p.isLocal() {
-		return nil, contract.ErrFeatureNotSupported.Errorf("the engine at %s cannot mount this machine's directories", p.engine.DaemonHost()).
+		return nil, contract.ErrFeatureNotSupported.Errorf("the engine at %s cannot mount this machine's directories", p.host).
 			Suggest("Upload the files instead.")
 	}
 	var all []mount.Mount

@@ -47,7 +47,7 @@ func init() {
 // Options configure a [Provider]. The zero value works.
 type Options struct {
 	// Host is the engine's address, such as unix:///run/podman/podman.sock. Empty means
-	// $DOCKER_HOST, or else Docker's usual socket.
+	// $DOCKER_HOST, or else that of the current `docker context`, or else Docker's usual socket.
 	Host string
 	// Runtime names one of Docker's runtimes, such as "runsc" for gVisor. Empty means its default.
 	Runtime string
@@ -68,6 +68,7 @@ type Options struct {
 // Provider is the provider of containers.
 type Provider struct {
 	options Options
+	host    string // the engine's address, as the user gave it
 	engine  *moby.Client
 }
 
@@ -79,10 +80,9 @@ var _ interface {
 
 // New returns the provider. It does not reach the engine yet.
 func New(options Options) (*Provider, error) {
-	engine, err := moby.New(moby.FromEnv, moby.WithHost(cmp.Or(options.Host, os.Getenv(moby.EnvOverrideHost), moby.DefaultDockerHost)))
+	host, engine, err := openEngine(options.Host)
 	if err != nil {
-		return nil, contract.ErrConfig.Errorf("the container engine's address: %w", err).
-			Suggest("Set DOCKER_HOST to an address such as unix:///var/run/docker.sock.")
+		return nil, err
 	}
 	if options.Home == "" {
 		configuration, err := config.Load(config.Sources{})
@@ -92,7 +92,7 @@ func New(options Options) (*Provider, error) {
 		options.Home = configuration.Get(contract.ConfigHome)
 	}
 	options.ServerBinary = cmp.Or(options.ServerBinary, os.Getenv("ABX_SERVER_BINARY"))
-	return &Provider{options: options, engine: engine}, nil
+	return &Provider{options: options, host: host, engine: engine}, nil
 }
 
 // Name returns [Name].
@@ -217,8 +217,8 @@ func (p *Provider) explain(ctx context.Context, doing string, err error) error {
 	case coded:
 		return err
 	case moby.IsErrConnectionFailed(err):
-		return contract.ErrProvider.Errorf("no container engine answers at %s: %w", p.engine.DaemonHost(), err).
-			Suggest("Start Docker or `podman system service`, check that you may use its socket, and name that in DOCKER_HOST if it is elsewhere.")
+		return contract.ErrProvider.Errorf("no container engine answers at %s: %w", p.host, err).
+			Suggest("Start Docker or `podman system service`, check that you may use its socket, and name that in DOCKER_HOST or with `docker context use` if it is elsewhere.")
 	case errdefs.IsInvalidArgument(err):
 		return contract.ErrInvalidArgument.Errorf("%s: %w", doing, err)
 	}

@@ -27,7 +27,7 @@ func serverPort() network.Port { return network.MustParsePort(strconv.Itoa(contr
 
 // isLocal reports whether the engine shares this machine's files and loopback.
 func (p *Provider) isLocal() bool {
-	scheme, _, _ := strings.Cut(p.engine.DaemonHost(), ":")
+	scheme, _, _ := strings.Cut(p.host, ":")
 	return scheme == "unix" || scheme == "npipe"
 }
 

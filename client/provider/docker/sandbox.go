@@ -47,13 +47,21 @@ func (s sandbox) name() string {
 	return namePrefix + s.id + "-" + strconv.FormatInt(s.deadline.UnixMilli(), 10)
 }
 
+// deadlineIn returns the deadline in a container's name, or the zero time.
+func deadlineIn(name string) time.Time {
+	parts := strings.Split(name, "-")
+	milliseconds, err := strconv.ParseInt(parts[len(parts)-1], 10, 64)
+	if err != nil || len(parts) != 3 {
+		return time.Time{}
+	}
+	return time.UnixMilli(milliseconds)
+}
+
 // sandboxOf goes by the name too, since whatever is run from a snapshot inherits labels.
 func sandboxOf(c container.Summary) (sandbox, bool) {
 	s := sandbox{id: c.Labels[idLabel], container: c.ID, state: c.State, record: c.Labels[recordLabel], created: time.Unix(c.Created, 0)}
 	for _, name := range c.Names {
-		if milliseconds, err := strconv.ParseInt(name[strings.LastIndex(name, "-")+1:], 10, 64); err == nil && strings.Count(name, "-") == 2 {
-			s.deadline = time.UnixMilli(milliseconds)
-		}
+		s.deadline = deadlineIn(name)
 		if strings.TrimPrefix(name, "/") == s.name() {
 			return s, ids.Valid(s.id)
 		}

@@ -21,6 +21,9 @@ const (
 	StartTimeout = 10 * time.Minute
 	// SweepTimeout is how long the removal of ended or failed sandboxes may take.
 	SweepTimeout = time.Minute
+	// DeadlineSkew is how much later than the server's own deadline the recorded one may be.
+	// The provider records it only after the server has answered.
+	DeadlineSkew = 5 * time.Second
 )
 
 // ImageOf returns the image that a container starts from: the one named, or a built-in template's.
