@@ -2,13 +2,16 @@ package kubernetes
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 
@@ -28,15 +31,17 @@ type api struct {
 
 func newAPI(given *rest.Config, namespace string) (*api, error) {
 	scheme := runtime.NewScheme()
-	err := corev1.AddToScheme(scheme)
+	if err := corev1.AddToScheme(scheme); err != nil {
+		return nil, err
+	}
 	config := rest.CopyConfig(given)
 	config.APIPath, config.GroupVersion, config.UserAgent = "/api", &corev1.SchemeGroupVersion, "abx/"+contract.Version
 	config.NegotiatedSerializer, config.WarningHandler = serializer.NewCodecFactory(scheme).WithoutConversion(), rest.NoWarnings{}
 	if config.QPS == 0 {
 		config.QPS = -1 // the default allows five calls a second, and the API server has its own limits
 	}
-	client, clientErr := rest.RESTClientFor(config)
-	if err = errors.Join(err, clientErr); err != nil {
+	client, err := rest.RESTClientFor(config)
+	if err != nil {
 		return nil, contract.ErrConfig.Errorf("the cluster's configuration: %w", err).Suggest("Check that kubectl works with it.")
 	}
 	return &api{RESTClient: client, config: config, namespace: namespace}, nil
@@ -49,6 +54,16 @@ func (a *api) on(request *rest.Request, resource corev1.ResourceName) *rest.Requ
 func (a *api) pod(ctx context.Context, name string) (sandbox, error) {
 	s := sandbox{&corev1.Pod{}}
 	return s, a.on(a.Get(), corev1.ResourcePods).Name(name).Do(ctx).Into(s.Pod)
+}
+
+func (a *api) annotate(ctx context.Context, s sandbox, key, value string) error {
+	// With the UID, the patch fails on a later Pod of the same name.
+	change := metav1.ObjectMeta{UID: s.UID, Annotations: map[string]string{key: value}}
+	patch, err := json.Marshal(metav1.PartialObjectMetadata{ObjectMeta: change})
+	if err != nil {
+		return err
+	}
+	return a.on(a.Patch(types.MergePatchType), corev1.ResourcePods).Name(s.Name).Body(patch).Do(ctx).Error()
 }
 
 // follow shows each state of a Pod to done, until that says so or fails. For a Pod that

@@ -102,13 +102,7 @@ func (p *Provider) start(ctx context.Context, s sandbox, spec provider.Spec, dat
 	case <-ctx.Done():
 		return nil, contract.AsError(context.Cause(ctx))
 	}
-	handle, err := p.handle(ctx, s)
-	if err == nil {
-		err = controlOf(handle).Await(ctx)
-	}
-	if err == nil {
-		err = p.setLifetime(ctx, s, handle, min(spec.Lifetime, time.Until(s.ceiling())))
-	}
+	handle, err := p.finish(ctx, s, spec.Lifetime)
 	if errors.Is(err, contract.ErrSandboxNotFound) {
 		<-ctx.Done() // oversee knows why
 	}
@@ -116,6 +110,21 @@ func (p *Provider) start(ctx context.Context, s sandbox, spec provider.Spec, dat
 		return nil, p.explain(ctx, "start the server", err)
 	}
 	return handle, nil
+}
+
+// finish waits until the server of a running Pod is ready, and begins the lifetime.
+func (p *Provider) finish(ctx context.Context, s sandbox, lifetime time.Duration) (*provider.Handle, error) {
+	handle, err := p.handle(ctx, s)
+	if err != nil {
+		return nil, err
+	}
+	if err := p.findWay(ctx, s); err != nil {
+		return nil, err
+	}
+	if err := controlOf(handle).Await(ctx); err != nil {
+		return nil, err
+	}
+	return handle, p.setLifetime(ctx, s, handle, min(lifetime, time.Until(s.ceiling())))
 }
 
 // oversee sends the Pod once it runs, and returns only with the reason why it cannot start.

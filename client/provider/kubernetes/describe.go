@@ -2,11 +2,13 @@ package kubernetes
 
 import (
 	"cmp"
+	"math"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/agent-sandbox-go/abx/client/internal/ids"
 	"github.com/agent-sandbox-go/abx/client/internal/resources"
@@ -17,8 +19,9 @@ import (
 )
 
 const (
-	initContainer = "abx-install"
-	serverVolume  = "abx-server"
+	serverContainer = "sandbox"
+	initContainer   = "abx-install"
+	serverVolume    = "abx-server"
 	// Only the init container sees the Secret, at secretDir.
 	secretVolume = "abx-launch"
 	secretDir    = "/launch"
@@ -65,8 +68,13 @@ func (p *Provider) secretData(spec provider.Spec) (map[string][]byte, error) {
 }
 
 func (p *Provider) pod(id string, spec provider.Spec) *corev1.Pod {
-	server := container("sandbox", spec.Image, spec.Resources, "serve")
+	server := container(serverContainer, spec.Image, spec.Resources, "serve")
 	server.Env = []corev1.EnvVar{{Name: control.LaunchEnv, Value: containers.InjectedSource}}
+	// The probe only tells us that the server listens. It is never to end the container.
+	server.StartupProbe = &corev1.Probe{
+		ProbeHandler:  corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt32(control.InjectedPort)}},
+		PeriodSeconds: 1, FailureThreshold: math.MaxInt32,
+	}
 	for _, capability := range containers.Capabilities() {
 		server.SecurityContext.Capabilities.Add = append(server.SecurityContext.Capabilities.Add, corev1.Capability(capability))
 	}

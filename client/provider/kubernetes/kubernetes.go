@@ -11,13 +11,8 @@ package kubernetes
 
 import (
 	"context"
-	"encoding/json"
 	"iter"
 	"time"
-
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/agent-sandbox-go/abx/client/internal/config"
 	"github.com/agent-sandbox-go/abx/client/internal/controlclient"
@@ -44,10 +39,14 @@ func init() {
 type Provider struct {
 	options Options
 	api     *api
+	// mayExec says that the user has left the way to a Pod open, so exec may stand in for a port-forward.
+	mayExec bool
+	endings endings
 }
 
 // New returns the provider. It does not reach the cluster yet.
 func New(options Options) (*Provider, error) {
+	reachIsOpen := options.Reach == ""
 	if err := options.complete(); err != nil {
 		return nil, err
 	}
@@ -55,7 +54,7 @@ func New(options Options) (*Provider, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Provider{options: options, api: api}, nil
+	return &Provider{options: options, api: api, mayExec: reachIsOpen && options.Reach == ReachPortForward}, nil
 }
 
 // Name returns [Name].
@@ -115,13 +114,7 @@ func (p *Provider) setLifetime(ctx context.Context, s sandbox, handle *provider.
 		return err
 	}
 	handle.Info.State, handle.Info.Deadline = provider.StateRunning, time.Now().Add(lifetime).UTC()
-	// With the UID, the patch fails on a later Pod of the same name.
-	patch, err := json.Marshal(metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{
-		UID: s.UID, Annotations: map[string]string{deadlineAnnotation: handle.Info.Deadline.Format(time.RFC3339Nano)},
-	}})
-	if err == nil {
-		err = p.api.on(p.api.Patch(types.MergePatchType), corev1.ResourcePods).Name(s.Name).Body(patch).Do(ctx).Error()
-	}
+	err := p.api.annotate(ctx, s, deadlineAnnotation, handle.Info.Deadline.Format(time.RFC3339Nano))
 	return p.explainFor(ctx, s.id(), "record the deadline", err)
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/agent-sandbox-go/abx/client/internal/testbed"
 	"github.com/agent-sandbox-go/abx/client/provider/kubernetes"
 	"github.com/agent-sandbox-go/abx/client/providertest"
+	"github.com/agent-sandbox-go/abx/contract/control"
 )
 
 func TestProviderSuite(t *testing.T) {
@@ -72,7 +73,7 @@ func TestConnections(t *testing.T) {
 	sb := n.create(kubernetes.Options{}, client.Spec{})
 	check(t, sb.Command(t.Context(), "nc", "-ll", "-p", "7000", "-e", "wc", "-c").Detach())
 	check(t, sb.WaitForPort(t.Context(), 7000))
-	for _, reach := range []kubernetes.Reach{kubernetes.ReachPortForward, kubernetes.ReachAddress} {
+	for _, reach := range []kubernetes.Reach{kubernetes.ReachPortForward, kubernetes.ReachExec, kubernetes.ReachAddress} {
 		t.Run(string(reach), func(t *testing.T) {
 			// Only a machine with a route to the cluster's Pods can do it.
 			if reach == kubernetes.ReachAddress && os.Getenv("ABX_TEST_KUBERNETES_ROUTED") == "" {
@@ -95,6 +96,9 @@ func TestConnections(t *testing.T) {
 			}
 		})
 	}
+	testbed.Eventually(t, "no relay is left", func() bool {
+		return !strings.Contains(string(must(sb.Command(t.Context(), "ps").Output())), control.RelayArg)
+	})
 }
 
 func TestFailedCreateSaysWhyAndLeavesNothing(t *testing.T) {

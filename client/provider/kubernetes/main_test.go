@@ -3,6 +3,7 @@ package kubernetes_test
 import (
 	"context"
 	"encoding/json"
+	"net/http"
 	"os"
 	"os/exec"
 	"strings"
@@ -32,6 +33,8 @@ var check, expectError = testbed.Check, testbed.ExpectError
 type namespace struct {
 	t                  testing.TB
 	name, token, image string
+	// wrap, if set, lies between the provider and the API server.
+	wrap func(http.RoundTripper) http.RoundTripper
 }
 
 func newNamespace(t testing.TB) namespace {
@@ -62,6 +65,7 @@ func (n namespace) provider(options kubernetes.Options) *kubernetes.Provider {
 	user := must(clientcmd.NewNonInteractiveDeferredLoadingClientConfig(clientcmd.NewDefaultClientConfigLoadingRules(), nil).ClientConfig())
 	options.Config, options.Namespace = rest.AnonymousClientConfig(user), n.name
 	options.Config.BearerToken = n.token
+	options.Config.WrapTransport = n.wrap
 	if options.InitImage == "" {
 		options.InitImage = os.Getenv("ABX_KUBERNETES_INIT_IMAGE")
 	}

@@ -26,6 +26,7 @@ type Reach string
 const (
 	ReachAddress     Reach = "address"      // straight to its address
 	ReachPortForward Reach = "port-forward" // through the API server
+	ReachExec        Reach = "exec"         // through the API server and a process in the Pod, as gVisor and Kata need
 )
 
 // Options configure a [Provider]. To create sandboxes it needs InitImage.
@@ -40,7 +41,8 @@ type Options struct {
 	Context string
 	// Namespace holds the sandboxes. Empty means the context's, or "default".
 	Namespace string
-	// Reach, if empty, is [ReachAddress] inside the cluster and [ReachPortForward] outside.
+	// Reach, if empty, is [ReachAddress] inside the cluster. Outside it is [ReachPortForward],
+	// or [ReachExec] for a Pod that a port-forward cannot reach.
 	Reach Reach
 
 	// PullSecrets name the namespace's Secrets for pulling images.
@@ -107,8 +109,8 @@ func (o *Options) complete() error {
 		o.Reach = cmp.Or(o.Reach, ReachAddress)
 	}
 	switch o.Reach = cmp.Or(o.Reach, ReachPortForward); {
-	case o.Reach != ReachAddress && o.Reach != ReachPortForward:
-		return contract.ErrConfig.Errorf("a Pod cannot be reached by %q", o.Reach).Suggest("Say address or port-forward, or nothing.")
+	case o.Reach != ReachAddress && o.Reach != ReachPortForward && o.Reach != ReachExec:
+		return contract.ErrConfig.Errorf("a Pod cannot be reached by %q", o.Reach).Suggest("Say address, port-forward or exec, or nothing.")
 	case o.MaxLifetime < time.Second || o.MaxLifetime > 365*24*time.Hour || o.ScheduleTimeout < 0 || o.ScheduleTimeout > time.Hour:
 		return contract.ErrConfig.Errorf("the maximum lifetime %v or the schedule timeout %v is out of range", o.MaxLifetime, o.ScheduleTimeout).
 			Suggest("Give a second to a year for the first, and at most an hour for the second.")

@@ -25,6 +25,8 @@ const (
 	deadlineAnnotation = containers.KeyPrefix + "deadline"
 	// startByAnnotation is the deadline until then.
 	startByAnnotation = containers.KeyPrefix + "start-by"
+	// reachAnnotation is the way through the API server that reached the server at its start.
+	reachAnnotation = containers.KeyPrefix + "reach"
 
 	pageSize = "250"
 	// endedPods selects those whose server has exited, so that a create need not read the others.
@@ -131,6 +133,7 @@ func (p *Provider) sweep(ctx context.Context, fields string) iter.Seq2[sandbox, 
 
 // delete starts the deletion of this very Pod, and not of a later one with its name.
 func (p *Provider) delete(ctx context.Context, s sandbox) error {
+	p.endings.remember(s)
 	options := &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(s.UID))}
 	return p.api.on(p.api.Delete(), corev1.ResourcePods).Name(s.Name).Body(options).Do(ctx).Error()
 }

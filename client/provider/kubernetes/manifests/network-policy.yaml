@@ -13,7 +13,7 @@ spec:
       - {key: dev.abx.id, operator: Exists}
   policyTypes: [Ingress, Egress]
   ingress:
-    # The server's port, for Pods that are not sandboxes. A port-forward needs no rule.
+    # The server's port, for Pods that are not sandboxes. A port-forward or an exec needs no rule.
     - from:
         - namespaceSelector: {}
           podSelector:
@@ -22,12 +22,10 @@ spec:
       ports:
         - {protocol: TCP, port: 9000}
   egress:
-    - to:
-        - namespaceSelector:
-            matchLabels: {kubernetes.io/metadata.name: kube-system}
-          podSelector:
-            matchLabels: {k8s-app: kube-dns}
-      ports:
+    # DNS, wherever the cluster's resolver is. With a node-local cache, queries go to a
+    # link-local address or to the Service's own, and never to a Pod that a selector could
+    # match. To narrow this rule, give it a `to` with the nameserver in a Pod's resolv.conf.
+    - ports:
         - {protocol: UDP, port: 53}
         - {protocol: TCP, port: 53}
     - to:

@@ -19,9 +19,10 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create, get]
-  # Not needed by a program that runs in the cluster.
+  # Not needed by a program that runs in the cluster. Only Pods that a port-forward
+  # cannot reach, as with gVisor or Kata, need pods/exec.
   - apiGroups: [""]
-    resources: [pods/portforward]
+    resources: [pods/portforward, pods/exec]
     verbs: [create, get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
