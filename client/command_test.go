@@ -369,6 +369,7 @@ func TestInputThatEndsTheCommandIsNoError(t *testing.T) {
 		in := must(cmd.StdinPipe())
 		check(t, cmd.Start())
 		_, err := io.WriteString(in, "\n")
-		check(t, errors.Join(err, cmd.Wait()))
+		check(t, err)
+		check(t, cmd.Wait())
 	}
 }

@@ -49,8 +49,13 @@ func (m *machine) read(name string, asTree bool) ([]byte, error) {
 	}
 	var stream bytes.Buffer
 	archive := tar.NewWriter(&stream)
-	err = errors.Join(archive.AddFS(tree), archive.Close())
-	return stream.Bytes(), err
+	if err := archive.AddFS(tree); err != nil {
+		return nil, err
+	}
+	if err := archive.Close(); err != nil {
+		return nil, err
+	}
+	return stream.Bytes(), nil
 }
 
 func (m *machine) write(name string, query url.Values, content []byte) error {

@@ -74,7 +74,10 @@ func TestCommands(t *testing.T) {
 	}
 
 	cmd = sb.Command(ctx, "serve")
-	if err := errors.Join(cmd.Detach(), sb.Signal(ctx, cmd.ID(), os.Kill)); err != nil {
+	if err := cmd.Detach(); err != nil {
+		t.Fatal(err)
+	}
+	if err := sb.Signal(ctx, cmd.ID(), os.Kill); err != nil {
 		t.Fatal(err)
 	}
 	if exit, ok := errors.AsType[*client.ExitError](sb.Attach(ctx, cmd.ID(), 0).Run()); !ok || exit.Code != 137 || len(must(sb.Processes(ctx))) != 3 {
@@ -86,9 +89,22 @@ func TestFiles(t *testing.T) {
 	ctx, fake := t.Context(), clienttest.New(t, fstest.MapFS{"a/b.txt": {Data: []byte("seed")}})
 	files, local := fake.Sandbox().Files(), t.TempDir()
 	events := must(files.Watch(ctx, "a", client.WatchOptions{}))
-	err := errors.Join(files.Download(ctx, "a", local), files.Upload(ctx, local, "copy"), files.Move(ctx, "copy", "x/moved"),
-		files.Mkdir(ctx, "void"), files.Remove(ctx, "a/b.txt"))
-	if err := errors.Join(err, fstest.TestFS(files.FS(ctx, "."), "x/moved/b.txt", "void")); err != nil {
+	if err := files.Download(ctx, "a", local); err != nil {
+		t.Fatal(err)
+	}
+	if err := files.Upload(ctx, local, "copy"); err != nil {
+		t.Fatal(err)
+	}
+	if err := files.Move(ctx, "copy", "x/moved"); err != nil {
+		t.Fatal(err)
+	}
+	if err := files.Mkdir(ctx, "void"); err != nil {
+		t.Fatal(err)
+	}
+	if err := files.Remove(ctx, "a/b.txt"); err != nil {
+		t.Fatal(err)
+	}
+	if err := fstest.TestFS(files.FS(ctx, "."), "x/moved/b.txt", "void"); err != nil {
 		t.Fatal(err)
 	}
 	for event, err := range events {
@@ -124,7 +140,7 @@ func TestCodeCallsAndFaults(t *testing.T) {
 	if calls := fake.Calls(); !slices.Equal(calls[len(calls)-2:], slices.Repeat([]clienttest.Call{{Op: clienttest.OpStat, Subject: "/tmp"}}, 2)) {
 		t.Errorf("the client did not try again: %v", calls)
 	}
-	if err := errors.Join(fake.Client().Kill(ctx, sb.ID())); err != nil || !errors.Is(sb.Command(ctx, "x").Run(), client.ErrSandboxNotFound) {
+	if err := fake.Client().Kill(ctx, sb.ID()); err != nil || !errors.Is(sb.Command(ctx, "x").Run(), client.ErrSandboxNotFound) {
 		t.Errorf("after a kill: %v", err)
 	}
 }

@@ -60,7 +60,13 @@ func TestBehavesLikeE2B(t *testing.T) {
 	if !must(sb.Files.MakeDir(ctx, "d")) || must(sb.Files.MakeDir(ctx, "d")) || must(sb.Files.Exists(ctx, "d/b")) {
 		t.Error("MakeDir or Exists is wrong")
 	}
-	if err := errors.Join(sb.Files.Write(ctx, "a", "text"), sb.Files.Rename(ctx, "a", "d/b"), sb.Pause(ctx)); err != nil || must(sb.IsRunning(ctx)) {
+	if err := sb.Files.Write(ctx, "a", "text"); err != nil {
+		t.Fatal(err)
+	}
+	if err := sb.Files.Rename(ctx, "a", "d/b"); err != nil {
+		t.Fatal(err)
+	}
+	if err := sb.Pause(ctx); err != nil || must(sb.IsRunning(ctx)) {
 		t.Fatalf("paused: %v", err)
 	}
 	again := must(compat.Connect(ctx, sb.SandboxID))
@@ -93,7 +99,10 @@ func TestBackgroundCommands(t *testing.T) {
 	if err := left.SendStdin("a"); err == nil {
 		t.Error("a command without input took some")
 	}
-	if err := errors.Join(left.Disconnect(), sb.Files.Write(ctx, "go", "12")); err != nil {
+	if err := left.Disconnect(); err != nil {
+		t.Fatal(err)
+	}
+	if err := sb.Files.Write(ctx, "go", "12"); err != nil {
 		t.Fatal(err)
 	}
 	if output, err := sb.Native.Attach(ctx, left.ID(), 0).Output(); string(output) != "on\n" || err != nil {

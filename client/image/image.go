@@ -120,7 +120,10 @@ func (c *Cache) Prune() ([]Image, error) {
 
 // discard takes the manifest first, so that half an image is never taken for a whole one.
 func discard(dir string) error {
-	return errors.Join(os.RemoveAll(filepath.Join(dir, control.ManifestFile)), os.RemoveAll(dir))
+	if err := os.RemoveAll(filepath.Join(dir, control.ManifestFile)); err != nil {
+		return err
+	}
+	return os.RemoveAll(dir)
 }
 
 func (c *Cache) ids() ([]string, error) {

@@ -136,7 +136,9 @@ func TestFiles(t *testing.T) {
 	check(t, tarball.WriteToFile(dir+"/saved.tar", tag, imageOf("from=archive")))
 	var zipped bytes.Buffer
 	zipper := gzip.NewWriter(&zipped)
-	check(t, errors.Join(tarball.Write(tag, imageOf("from=gzip"), zipper), zipper.Close(), os.WriteFile(dir+"/saved.tgz", zipped.Bytes(), 0o600)))
+	check(t, tarball.Write(tag, imageOf("from=gzip"), zipper))
+	check(t, zipper.Close())
+	check(t, os.WriteFile(dir+"/saved.tgz", zipped.Bytes(), 0o600))
 	here := platform()
 	platforms := mutate.AppendManifests(empty.Index,
 		mutate.IndexAddendum{Add: imageOf("from=other"), Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: "s390x"}}},

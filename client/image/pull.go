@@ -48,11 +48,18 @@ func (c *Cache) open(ctx context.Context, reference string, refresh bool, progre
 		return nil, explain(ctx, reference, err)
 	}
 	known := alias{Versioned: image.Versioned, Reference: from.name, Stamp: from.stamp, ID: image.ID}
-	if err := errors.Join(os.MkdirAll(filepath.Dir(aliasPath), 0o700), localstate.WriteJSON(aliasPath, known)); err != nil {
+	if err := writeAlias(aliasPath, known); err != nil {
 		localstate.Release(image.Hold)
 		return nil, contract.AsError(err)
 	}
 	return image, nil
+}
+
+func writeAlias(path string, a alias) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	return localstate.WriteJSON(path, a)
 }
 
 func (c *Cache) fetch(ctx context.Context, from *source, progress func(provider.Progress)) (*localstate.Image, error) {

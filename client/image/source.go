@@ -143,7 +143,10 @@ func daemonSource(ctx context.Context, tag string) (*source, error) {
 			return nil, nil, err
 		}
 		// Without a name, it cannot outlast this process.
-		if err := errors.Join(os.Remove(saved.Name()), docker(ctx, saved, "save", "--", s.stamp)); err != nil {
+		if err := os.Remove(saved.Name()); err != nil {
+			return nil, nil, errors.Join(err, saved.Close())
+		}
+		if err := docker(ctx, saved, "save", "--", s.stamp); err != nil {
 			return nil, nil, errors.Join(err, saved.Close())
 		}
 		image, err := tarball.ImageFromPath(fmt.Sprint("/proc/self/fd/", saved.Fd()), nil)

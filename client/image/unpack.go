@@ -49,11 +49,21 @@ func newTree(dir string) (*tree, error) {
 	t := &tree{}
 	t.uid, t.gid = localstate.Owner()
 	// An earlier attempt may have been killed halfway.
-	err := errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o755), os.Chown(dir, t.uid, t.gid))
-	if err == nil {
-		t.root, err = os.OpenRoot(dir)
+	if err := os.RemoveAll(dir); err != nil {
+		return nil, err
 	}
-	return t, err
+	if err := os.Mkdir(dir, 0o755); err != nil {
+		return nil, err
+	}
+	if err := os.Chown(dir, t.uid, t.gid); err != nil {
+		return nil, err
+	}
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return nil, err
+	}
+	t.root = root
+	return t, nil
 }
 
 func (t *tree) close() {
@@ -130,7 +140,10 @@ func (t *tree) add(header *tar.Header, content io.Reader) error {
 		}
 		return dir.Chtimes(name, header.ModTime, header.ModTime) // Python trusts its caches by this time
 	case tar.TypeSymlink:
-		return errors.Join(dir.Symlink(header.Linkname, name), dir.Lchown(name, t.uid, t.gid))
+		if err := dir.Symlink(header.Linkname, name); err != nil {
+			return err
+		}
+		return dir.Lchown(name, t.uid, t.gid)
 	case tar.TypeLink:
 		targetDir, targetName := path.Split(path.Clean("/" + header.Linkname))
 		if targetDir, err = t.resolve(targetDir); err != nil {
@@ -145,16 +158,25 @@ func (t *tree) makeDir(in *os.Root, name string, mode fs.FileMode) error {
 	if err := in.Mkdir(name, 0o700); err != nil {
 		return err
 	}
-	return errors.Join(in.Lchown(name, t.uid, t.gid), in.Chmod(name, mode))
+	if err := in.Lchown(name, t.uid, t.gid); err != nil {
+		return err
+	}
+	return in.Chmod(name, mode)
 }
 
-func (t *tree) writeFile(dir *os.Root, name string, mode fs.FileMode, content io.Reader) error {
+func (t *tree) writeFile(dir *os.Root, name string, mode fs.FileMode, content io.Reader) (err error) {
 	file, err := dir.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(file, content)
-	return errors.Join(err, file.Chown(t.uid, t.gid), file.Chmod(mode), file.Close())
+	defer func() { err = errors.Join(err, file.Close()) }()
+	if _, err := io.Copy(file, content); err != nil {
+		return err
+	}
+	if err := file.Chown(t.uid, t.gid); err != nil {
+		return err
+	}
+	return file.Chmod(mode)
 }
 
 func (t *tree) openDir(name string) (*os.Root, string, error) {
@@ -224,8 +246,13 @@ func (t *tree) hideEntries(name string) error {
 	}
 	entries, err := dir.Readdirnames(0)
 	dir.Close()
-	for _, entry := range entries {
-		err = errors.Join(err, t.hide(path.Join(name, entry)))
+	if err != nil {
+		return err
 	}
-	return err
+	for _, entry := range entries {
+		if err := t.hide(path.Join(name, entry)); err != nil {
+			return err
+		}
+	}
+	return nil
 }

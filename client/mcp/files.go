@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/base64"
-	"errors"
 	"io"
 	"io/fs"
 	"path"
@@ -108,9 +107,12 @@ func readFile(ctx context.Context, sb *client.Sandbox, in readArgs) (map[string]
 			fields["next_offset"] = offset + int64(len(content))
 		}
 	} else {
-		head, headErr := readAt(0, maxText/2)
-		tail, tailErr := readAt(info.Size()-maxText/2, maxText/2)
-		content, omitted, err = append(head, tail...), info.Size()-maxText, errors.Join(headErr, tailErr)
+		var tail []byte
+		if content, err = readAt(0, maxText/2); err == nil {
+			tail, err = readAt(info.Size()-maxText/2, maxText/2)
+		}
+		content = append(content, tail...)
+		omitted = info.Size() - maxText
 	}
 	switch {
 	case binary:

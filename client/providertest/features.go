@@ -108,7 +108,9 @@ func (s *suite) limits(t *testing.T) {
 func (s *suite) mounts(t *testing.T) {
 	in, out := t.TempDir(), t.TempDir()
 	// The sandbox's user may be anyone.
-	check(t, errors.Join(os.Chmod(filepath.Dir(in), 0o755), os.Chmod(in, 0o777), os.Chmod(out, 0o777)))
+	check(t, os.Chmod(filepath.Dir(in), 0o755))
+	check(t, os.Chmod(in, 0o777))
+	check(t, os.Chmod(out, 0o777))
 	check(t, os.WriteFile(filepath.Join(in, "file"), []byte("shared"), 0o644))
 	sb := s.create(t, client.Spec{Mounts: []client.Mount{{Source: in, Target: "/mnt/in"}, {Source: out, Target: "/mnt/o u:t", Writable: true}}})
 	sh(t, sb, "cp /mnt/in/file '/mnt/o u:t/'")
@@ -175,17 +177,20 @@ func (s *suite) pause(t *testing.T) {
 	eventually(t, "a process starts", func() bool { return sleepers(t, sb, "frozen") == 1 })
 	for range 2 {
 		sh(t, sb, "echo >> /tmp/rounds")
-		check(t, errors.Join(sb.Pause(ctx), sb.Pause(ctx)))
+		check(t, sb.Pause(ctx))
+		check(t, sb.Pause(ctx))
 		expectState(provider.StatePaused)
 		if sb.Command(ctx, "true").Run() == nil {
 			t.Error("a paused sandbox ran a command")
 		}
-		check(t, errors.Join(sb.Resume(ctx), sb.Resume(ctx)))
+		check(t, sb.Resume(ctx))
+		check(t, sb.Resume(ctx))
 		expectState(provider.StateRunning)
 	}
 	expect(t, "rounds", sh(t, sb, "wc -l < /tmp/rounds"), "2")
 	expect(t, "processes that lived through it", sleepers(t, sb, "frozen"), 1)
-	check(t, errors.Join(sb.Pause(ctx), s.client.Kill(ctx, sb.ID())))
+	check(t, sb.Pause(ctx))
+	check(t, s.client.Kill(ctx, sb.ID()))
 	expect(t, "sandboxes listed after killing a paused one", len(s.listed(t)), 0)
 }
 
@@ -210,7 +215,8 @@ func (s *suite) snapshot(t *testing.T) {
 	expect(t, "the snapshot is listed", listed(), true)
 	restored := s.create(t, client.Spec{Snapshot: snapshot.ID})
 	expect(t, "the restored file", sh(t, restored, "cat state"), "saved")
-	check(t, errors.Join(restored.Kill(ctx), s.client.DeleteSnapshot(ctx, snapshot.ID)))
+	check(t, restored.Kill(ctx))
+	check(t, s.client.DeleteSnapshot(ctx, snapshot.ID))
 	expect(t, "a deleted snapshot is listed", listed(), false)
 	expectError(t, "deleting it again", s.client.DeleteSnapshot(ctx, snapshot.ID), client.ErrResourceNotFound)
 	_, err = s.try(t, client.Spec{Snapshot: snapshot.ID})

@@ -49,9 +49,11 @@ func (s *suite) commandOutlivesCuts(t *testing.T) {
 	check(t, err)
 	defer sb.Close()
 	cmd := sb.Command(t.Context(), "sh", "-c", `echo run >> /tmp/runs; while read n; do echo $n; done; exit 7`)
-	input, inputErr := cmd.StdinPipe()
-	output, outputErr := cmd.StdoutPipe()
-	check(t, errors.Join(inputErr, outputErr, cmd.Start()))
+	input, err := cmd.StdinPipe()
+	check(t, err)
+	output, err := cmd.StdoutPipe()
+	check(t, err)
+	check(t, cmd.Start())
 	lines, cuts := bufio.NewReader(output), 0
 	for n := range 24 {
 		_, err := fmt.Fprintln(input, n)
@@ -77,7 +79,8 @@ func (s *suite) commandOutlivesItsStarter(t *testing.T) {
 	sb, err := s.client.Connect(t.Context(), s.shared.ID())
 	check(t, err)
 	cmd := sb.Command(t.Context(), "sh", "-c", "echo early; until [ -e /tmp/attached ]; do sleep 0.05; done; echo late; exit 7")
-	check(t, errors.Join(cmd.Start(), sb.Close()))
+	check(t, cmd.Start())
+	check(t, sb.Close())
 	expect(t, "output and status in a new process", s.send(t, errand{Sandbox: sb.ID(), Command: cmd.ID()}), "early\nlate\n7")
 }
 
@@ -139,9 +142,10 @@ func (s *suite) memoryIsFlat(t *testing.T) {
 	defer file.Close()
 	var read, printed counter
 	_, err = io.Copy(&read, file)
+	check(t, err)
 	cmd := sb.Command(t.Context(), "cat", "/tmp/large")
 	cmd.Stdout = &printed
-	check(t, errors.Join(err, cmd.Run()))
+	check(t, cmd.Run())
 	expect(t, "bytes read and printed", [2]counter{read, printed}, [2]counter{size, size})
 	if grown := peak() - before; grown > size*2/3 {
 		t.Errorf("moving %d MiB made the server grow by %d MiB", size>>20, grown>>20)

@@ -65,7 +65,16 @@ func TestNamesStayApartAndOutliveTheirStore(t *testing.T) {
 			t.Errorf("%s has mode %v", path, mode)
 		}
 	}
-	if err := errors.Join(open().Stop(ctx, "a.b"), open().Forget(ctx, "a_b"), client.Kill(ctx, ids["a_b"]), client.Kill(ctx, ids["A_b"])); err != nil {
+	if err := open().Stop(ctx, "a.b"); err != nil {
+		t.Fatal(err)
+	}
+	if err := open().Forget(ctx, "a_b"); err != nil {
+		t.Fatal(err)
+	}
+	if err := client.Kill(ctx, ids["a_b"]); err != nil {
+		t.Fatal(err)
+	}
+	if err := client.Kill(ctx, ids["A_b"]); err != nil {
 		t.Fatal(err)
 	}
 	if _, err := client.Connect(ctx, ids["a.b"]); !errors.Is(err, client.ErrSandboxNotFound) || len(must(open().List())) != 2 {

@@ -157,7 +157,10 @@ func TestKnownFailuresAndReports(t *testing.T) {
 	var parsed struct {
 		Suite junitSuite `xml:"testsuite"`
 	}
-	if err := errors.Join(report.WriteJUnit(&document), xml.Unmarshal(document.Bytes(), &parsed)); err != nil {
+	if err := report.WriteJUnit(&document); err != nil {
+		t.Fatal(err)
+	}
+	if err := xml.Unmarshal(document.Bytes(), &parsed); err != nil {
 		t.Fatal(err)
 	}
 	if s := parsed.Suite; s.Tests != 4 || s.Failures != 2 || s.Skipped != 2 || !slices.ContainsFunc(s.Cases, func(c junitCase) bool {

@@ -87,7 +87,10 @@ func TestBadRequests(t *testing.T) {
 func TestQuery(t *testing.T) {
 	query, err := wire.ParseQuery("path=a+b%2Fc;d%zz%&recursive=YES&max_entries=many&path=&on")
 	got := &abxv1.FilesListRequest{}
-	if err = errors.Join(err, wire.SetParameters(query, got)); err != nil || !proto.Equal(got, &abxv1.FilesListRequest{Path: "a b/c;d%zz%", Recursive: true}) {
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := wire.SetParameters(query, got); err != nil || !proto.Equal(got, &abxv1.FilesListRequest{Path: "a b/c;d%zz%", Recursive: true}) {
 		t.Errorf("got %v, %v", got, err)
 	}
 	if _, err := wire.ParseQuery("a=1&%61=1"); !errors.Is(err, contract.ErrDuplicateParameter) {

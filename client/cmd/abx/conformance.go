@@ -170,8 +170,13 @@ func (r *conformanceRun) check(ctx context.Context) error {
 	case err != nil:
 		return err
 	}
-	if err := errors.Join(r.show(report, row(report.Summary())), r.save(report)); err != nil {
+	// The files go first, so that a closed pipe does not cost the run its report.
+	saveErr := r.save(report)
+	if err := r.show(report, row(report.Summary())); err != nil {
 		return err
+	}
+	if saveErr != nil {
+		return saveErr
 	}
 	if report.Failed > 0 {
 		return exitStatus(exitFailure)
@@ -180,14 +185,21 @@ func (r *conformanceRun) check(ctx context.Context) error {
 }
 
 func (r *conformanceRun) save(report *conformance.Report) error {
-	var junit bytes.Buffer
-	asJSON, err := json.MarshalIndent(report, "", "  ")
-	err = errors.Join(err, report.WriteJUnit(&junit))
 	if r.junitFile != "" {
-		err = errors.Join(err, os.WriteFile(r.junitFile, junit.Bytes(), 0o666))
+		var junit bytes.Buffer
+		if err := report.WriteJUnit(&junit); err != nil {
+			return err
+		}
+		if err := os.WriteFile(r.junitFile, junit.Bytes(), 0o666); err != nil {
+			return err
+		}
 	}
-	if r.jsonFile != "" {
-		err = errors.Join(err, os.WriteFile(r.jsonFile, append(asJSON, '\n'), 0o666))
+	if r.jsonFile == "" {
+		return nil
 	}
-	return err
+	asJSON, err := json.MarshalIndent(report, "", "  ")
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(r.jsonFile, append(asJSON, '\n'), 0o666)
 }

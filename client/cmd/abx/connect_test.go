@@ -4,7 +4,6 @@ package main
 
 import (
 	"bytes"
-	"errors"
 	"os"
 	"os/exec"
 	"regexp"
@@ -125,9 +124,9 @@ func TestExecEndsQuietlyWhenItsReaderLeaves(t *testing.T) {
 	var stderr bytes.Buffer
 	program.Env, program.Stderr = append(os.Environ(), asProgram+"=1"), &stderr
 	out, err := program.StdoutPipe()
-	if err = errors.Join(err, program.Start(), out.Close()); err != nil {
-		t.Fatal(err)
-	}
+	orFail(0, err)
+	orFail(0, program.Start())
+	orFail(0, out.Close())
 	if _ = program.Wait(); program.ProcessState.ExitCode() != exitBrokenPipe || stderr.Len() > 0 {
 		t.Errorf("%v: %s", program.ProcessState, &stderr)
 	}

@@ -6,7 +6,6 @@ import (
 	"archive/tar"
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -90,9 +89,10 @@ func TestImageCommands(t *testing.T) {
 	t.Setenv("ABX_HOME", t.TempDir())
 	var layer bytes.Buffer
 	archive, saved := tar.NewWriter(&layer), t.TempDir()+"/saved.tar"
-	err := errors.Join(archive.WriteHeader(&tar.Header{Name: "from-the-image", Mode: 0o644}), archive.Close())
-	built, appendErr := mutate.AppendLayers(empty.Image, static.NewLayer(layer.Bytes(), types.DockerUncompressedLayer))
-	if err := errors.Join(err, appendErr, tarball.WriteToFile(saved, name.MustParseReference("test:1"), built)); err != nil {
+	orFail(0, archive.WriteHeader(&tar.Header{Name: "from-the-image", Mode: 0o644}))
+	orFail(0, archive.Close())
+	built := orFail(mutate.AppendLayers(empty.Image, static.NewLayer(layer.Bytes(), types.DockerUncompressedLayer)))
+	if err := tarball.WriteToFile(saved, name.MustParseReference("test:1"), built); err != nil {
 		t.Fatal(err)
 	}
 	contains(t, abx(t, "image", "pull", saved), saved)

@@ -43,9 +43,12 @@ func (a *app) mcpInstallCommand() *cobra.Command {
 			if !known {
 				return usageError(command, fmt.Errorf("the target %q is not cursor, claude or vscode", target))
 			}
-			dir, dirErr := e.dir()
+			dir, err := e.dir()
+			if err != nil {
+				return err
+			}
 			program, err := os.Executable()
-			if err := errors.Join(dirErr, err); err != nil {
+			if err != nil {
 				return err
 			}
 			path := cmp.Or(file, filepath.Join(dir, e.file))

@@ -7,7 +7,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -159,7 +158,8 @@ func TestServeKeepsKeysApartAndWithinQuota(t *testing.T) {
 		}
 	}
 	refused("at a time")
-	orFail(0, errors.Join(sb.Kill(ctx), createThrough(t, ann, client.Spec{}).Kill(ctx)))
+	orFail(0, sb.Kill(ctx))
+	orFail(0, createThrough(t, ann, client.Spec{}).Kill(ctx))
 	testbed.Eventually(t, "the rate limit refuses", func() bool {
 		status, _, body := call("ann", "POST", "/v2/sandboxes", `{"templateID": "missing"}`)
 		return status == 429 && strings.Contains(body, "a minute")
@@ -174,7 +174,8 @@ func TestServeCarriesWebSockets(t *testing.T) {
 	ctx, sb := t.Context(), createThrough(t, clientOf(url, "ann"), client.Spec{})
 	orFail(0, sb.Files().Upload(ctx, os.Getenv("ABX_SERVER_BINARY"), "web"))
 	web := sb.Command(ctx, "sh", "-c", "ABX_SERVER_TOKEN=t exec ./web --port 8080 --pty-port -1")
-	orFail(0, errors.Join(web.Detach(), sb.WaitForPort(ctx, 8080)))
+	orFail(0, web.Detach())
+	orFail(0, sb.WaitForPort(ctx, 8080))
 	socket, _, err := websocket.DefaultDialer.Dial("ws"+url[len("http"):]+"/pty", http.Header{"Host": {"8080-" + sb.ID()[len("e2b:"):] + ".sandboxes.test"}})
 	if err != nil {
 		t.Fatal(err)

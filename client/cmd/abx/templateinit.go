@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -126,7 +125,10 @@ func (a *app) writeTemplate(dir string, files map[string]newFile, force, dryRun 
 	}
 	if !dryRun {
 		for i, name := range names {
-			if err := errors.Join(os.MkdirAll(filepath.Dir(paths[i]), 0o777), os.WriteFile(paths[i], files[name].content, files[name].mode)); err != nil {
+			if err := os.MkdirAll(filepath.Dir(paths[i]), 0o777); err != nil {
+				return err
+			}
+			if err := os.WriteFile(paths[i], files[name].content, files[name].mode); err != nil {
 				return err
 			}
 		}

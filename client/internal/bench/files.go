@@ -49,7 +49,10 @@ func (b *bench) transfer() (rows []row, err error) {
 	}
 	upload := func(d *daemon) (time.Duration, error) {
 		took, err := timed(func() error { return d.uploadFile(source, target) })()
-		return took, errors.Join(err, want.expectFile(target), os.Remove(target))
+		if err == nil {
+			err = want.expectFile(target)
+		}
+		return took, errors.Join(err, os.Remove(target))
 	}
 	replace := func(d *daemon) (time.Duration, error) {
 		if err := d.uploadFile(source, target); err != nil {
@@ -92,7 +95,12 @@ func (b *bench) smallFile() ([]row, error) {
 		content := bytes.Repeat([]byte{serial}, 1<<10)
 		var want digest
 		_, _ = want.Write(content)
-		return timed(func() error { return errors.Join(d.upload(path, bytes.NewReader(content)), d.download(path, want)) })()
+		return timed(func() error {
+			if err := d.upload(path, bytes.NewReader(content)); err != nil {
+				return err
+			}
+			return d.download(path, want)
+		})()
 	})...)
 	if err != nil {
 		return nil, err

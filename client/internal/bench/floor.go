@@ -24,7 +24,10 @@ func runHere(want digest, argv ...string) error {
 	var stdout, stderr digest
 	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	return errors.Join(cmd.Run(), want.expect(stdout))
+	if err := cmd.Run(); err != nil {
+		return err
+	}
+	return want.expect(stdout)
 }
 
 // serveBare is the least that a server on net/http can do. It checks nothing, and its upload is not atomic.
@@ -71,7 +74,10 @@ func terminalHere() (master *os.File, stop func(), err error) {
 		return nil, nil, err
 	}
 	number, err := unix.IoctlGetInt(int(master.Fd()), unix.TIOCGPTN)
-	if err = errors.Join(err, unix.IoctlSetPointerInt(int(master.Fd()), unix.TIOCSPTLCK, 0)); err != nil {
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := unix.IoctlSetPointerInt(int(master.Fd()), unix.TIOCSPTLCK, 0); err != nil {
 		return nil, nil, err
 	}
 	slave, err := os.OpenFile("/dev/pts/"+strconv.Itoa(number), os.O_RDWR|unix.O_NOCTTY, 0)

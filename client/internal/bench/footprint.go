@@ -3,7 +3,6 @@
 package main
 
 import (
-	"errors"
 	"os"
 	"strings"
 	"time"
@@ -57,12 +56,25 @@ func (b *bench) memory() ([]row, error) {
 			return nil, err
 		}
 		defer d.stop()
-		var idleErr, peakErr error
-		idle[i], idleErr = testbed.ProcessMiB(d.process.Process.Pid, "status", "VmRSS")
-		err = errors.Join(crowdTrue(d), d.uploadFile(source, target), d.download(target, want),
-			d.run(protobuf, want, "cat", target), d.run(jsonText, want, "cat", target))
-		peak[i], peakErr = testbed.ProcessMiB(d.process.Process.Pid, "status", "VmHWM")
-		if err = errors.Join(err, idleErr, peakErr); err != nil {
+		if idle[i], err = testbed.ProcessMiB(d.process.Process.Pid, "status", "VmRSS"); err != nil {
+			return nil, err
+		}
+		if err := crowdTrue(d); err != nil {
+			return nil, err
+		}
+		if err := d.uploadFile(source, target); err != nil {
+			return nil, err
+		}
+		if err := d.download(target, want); err != nil {
+			return nil, err
+		}
+		if err := d.run(protobuf, want, "cat", target); err != nil {
+			return nil, err
+		}
+		if err := d.run(jsonText, want, "cat", target); err != nil {
+			return nil, err
+		}
+		if peak[i], err = testbed.ProcessMiB(d.process.Process.Pid, "status", "VmHWM"); err != nil {
 			return nil, err
 		}
 	}

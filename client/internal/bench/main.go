@@ -5,7 +5,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -77,11 +76,13 @@ func (b *bench) run(wanted *regexp.Regexp) (err error) {
 		return err
 	}
 	defer os.RemoveAll(b.dir)
-	err = errors.Join(
-		testbed.Build(testbed.ServerPackage, b.path("abx-server")),
-		os.Setenv("ABX_SERVER_BINARY", b.path("abx-server")), os.Setenv("ABX_HOME", b.path("home")), os.Setenv("ABX_PROVIDER", "local"))
-	if err != nil {
+	if err := testbed.Build(testbed.ServerPackage, b.path("abx-server")); err != nil {
 		return err
+	}
+	for name, value := range map[string]string{"ABX_SERVER_BINARY": b.path("abx-server"), "ABX_HOME": b.path("home"), "ABX_PROVIDER": "local"} {
+		if err := os.Setenv(name, value); err != nil {
+			return err
+		}
 	}
 	if b.abx, err = b.launch(b.abxCommand()); err != nil {
 		return err

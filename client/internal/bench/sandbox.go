@@ -115,14 +115,32 @@ func (b *bench) gibibyte() ([]row, error) {
 	if err != nil {
 		return nil, err
 	}
+	defer file.Close()
+	if err := sent.expectFrom(file); err != nil {
+		return nil, err
+	}
 	cat := sb.Command(b.ctx, "cat", "big")
 	cat.Stdout = &printed
-	err = errors.Join(sent.expectFrom(file), file.Close(), cat.Run(), sent.expect(printed))
-	status, statusErr := sb.Command(b.ctx, "cat", "/proc/1/status").Output()
-	there, thereErr := testbed.MiB(status, "VmHWM")
-	here, hereErr := testbed.ProcessMiB(os.Getpid(), "status", "VmHWM")
+	if err := cat.Run(); err != nil {
+		return nil, err
+	}
+	if err := sent.expect(printed); err != nil {
+		return nil, err
+	}
+	status, err := sb.Command(b.ctx, "cat", "/proc/1/status").Output()
+	if err != nil {
+		return nil, err
+	}
+	there, err := testbed.MiB(status, "VmHWM")
+	if err != nil {
+		return nil, err
+	}
+	here, err := testbed.ProcessMiB(os.Getpid(), "status", "VmHWM")
+	if err != nil {
+		return nil, err
+	}
 	return []row{
 		{work: "Peak memory for 1 GiB up, down and printed: client", unit: mebibytes, markFigure: 64, abx: here},
 		{work: "The same: server", unit: mebibytes, markFigure: 64, abx: there},
-	}, errors.Join(err, statusErr, thereErr, hereErr)
+	}, nil
 }

@@ -98,8 +98,13 @@ func (s Store) Download(ctx context.Context, from Source, token string) (string,
 			Suggest("Name the template's directory, as in OWNER/REPO//DIRECTORY.")
 	}
 	// What is there can only be templates further down, which the draft has too.
-	err = errors.Join(os.RemoveAll(target), os.MkdirAll(filepath.Dir(target), 0o700), os.Rename(draft, target))
-	return target, err
+	if err := os.RemoveAll(target); err != nil {
+		return "", err
+	}
+	if err := os.MkdirAll(filepath.Dir(target), 0o700); err != nil {
+		return "", err
+	}
+	return target, os.Rename(draft, target)
 }
 
 // unpack keeps the regular files under one directory of an archive, less its top directory.

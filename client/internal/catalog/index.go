@@ -117,7 +117,9 @@ func (x Index) Load(ctx context.Context, refresh bool) ([]Listing, error) {
 		return nil, err
 	case data != nil:
 		// The description goes first, so that it never vouches for another index's copy.
-		err = errors.Join(os.RemoveAll(metaPath), write(copyPath, data))
+		if err = os.RemoveAll(metaPath); err == nil {
+			err = write(copyPath, data)
+		}
 	}
 	if err == nil {
 		err = writeJSON(metaPath, indexMeta{metaVersion, source, meta.ETag, float64(time.Now().Unix())})

@@ -29,12 +29,21 @@ func TestStreamThatEndsCleanlyWithoutAStatus(t *testing.T) {
 		mux := http.NewServeMux()
 		mux.Handle("/process.Process/Start", connect.NewServerStreamHandlerSimple("/process.Process/Start",
 			func(_ context.Context, _ *envdv1.StartRequest, s *connect.ServerStream[envdv1.StartResponse]) error {
-				return errors.Join(s.Send(&envdv1.StartResponse{Event: start}), s.Send(&envdv1.StartResponse{Event: data}))
+				if err := s.Send(&envdv1.StartResponse{Event: start}); err != nil {
+					return err
+				}
+				return s.Send(&envdv1.StartResponse{Event: data})
 			}))
 		mux.Handle("/process.Process/Connect", connect.NewServerStreamHandlerSimple("/process.Process/Connect",
 			func(_ context.Context, _ *envdv1.ConnectRequest, s *connect.ServerStream[envdv1.ConnectResponse]) error {
 				// The data comes again, and must not be delivered twice.
-				return errors.Join(s.Send(&envdv1.ConnectResponse{Event: start}), s.Send(&envdv1.ConnectResponse{Event: data}), s.Send(&envdv1.ConnectResponse{Event: end}))
+				if err := s.Send(&envdv1.ConnectResponse{Event: start}); err != nil {
+					return err
+				}
+				if err := s.Send(&envdv1.ConnectResponse{Event: data}); err != nil {
+					return err
+				}
+				return s.Send(&envdv1.ConnectResponse{Event: end})
 			}))
 		server := httptest.NewServer(mux)
 		defer server.Close()

@@ -5,7 +5,6 @@ import (
 	"archive/tar"
 	"bytes"
 	"context"
-	"errors"
 	"io"
 	"maps"
 	"os"
@@ -77,9 +76,13 @@ func build(arch, server string) (v1.Image, error) {
 	}
 	var packed bytes.Buffer
 	archive := tar.NewWriter(&packed)
-	headerErr := archive.WriteHeader(&tar.Header{Name: serverFile, Mode: 0o755, Size: int64(len(program))})
-	_, err = archive.Write(program)
-	if err = errors.Join(headerErr, err, archive.Close()); err != nil {
+	if err := archive.WriteHeader(&tar.Header{Name: serverFile, Mode: 0o755, Size: int64(len(program))}); err != nil {
+		return nil, err
+	}
+	if _, err := archive.Write(program); err != nil {
+		return nil, err
+	}
+	if err := archive.Close(); err != nil {
 		return nil, err
 	}
 	layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(packed.Bytes())), nil }, tarball.WithCompressedCaching)

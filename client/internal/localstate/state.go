@@ -135,7 +135,10 @@ func WriteJSON[T any](path string, value T) error {
 		return err
 	}
 	defer os.Remove(draft.Name())
-	if err := errors.Join(json.NewEncoder(draft).Encode(value), draft.Close()); err != nil {
+	if err := json.NewEncoder(draft).Encode(value); err != nil {
+		return errors.Join(err, draft.Close())
+	}
+	if err := draft.Close(); err != nil {
 		return err
 	}
 	return os.Rename(draft.Name(), path)

@@ -37,7 +37,10 @@ func lock(dir string, exclusive bool) (*os.File, error) {
 		how = unix.LOCK_EX
 	}
 	var stat unix.Stat_t
-	switch err = errors.Join(unix.Flock(fd, how|unix.LOCK_NB), unix.Fstat(fd, &stat)); {
+	if err = unix.Flock(fd, how|unix.LOCK_NB); err == nil {
+		err = unix.Fstat(fd, &stat)
+	}
+	switch {
 	case errors.Is(err, unix.EWOULDBLOCK):
 		err = ErrBusy
 	case err == nil && stat.Nlink == 0: // removed between the open and the lock

@@ -154,7 +154,8 @@ func TestFullDisk(t *testing.T) {
 	acknowledged, refusals := 0, 0
 	kill := func(others ...*client.Sandbox) {
 		for _, other := range others {
-			check(t, errors.Join(echo(ctx, other, 1), other.Kill(ctx)))
+			check(t, echo(ctx, other, 1))
+			check(t, other.Kill(ctx))
 		}
 	}
 	calls := map[string]func(round int) error{

@@ -102,7 +102,8 @@ func TestLongStreams(t *testing.T) {
 		tenfold(t, name, size[int64](8<<20, 1<<30), func(t *testing.T, size int64) cost {
 			s := newServer(t, smallDisk(t, "size=1m"))
 			holes := filepath.Join(s.dir, "holes")
-			check(t, errors.Join(os.WriteFile(holes, nil, 0o644), os.Truncate(holes, size)))
+			check(t, os.WriteFile(holes, nil, 0o644))
+			check(t, os.Truncate(holes, size))
 			return s.measure(func() error {
 				moved, err := move(t.Context(), s.Sandbox, size)
 				if err == nil && int64(moved) != size {
@@ -127,10 +128,17 @@ func TestLargeTree(t *testing.T) {
 		source, back := filepath.Join(s.dir, "source"), filepath.Join(s.dir, "back")
 		for n := range count {
 			path := filepath.Join(source, fmt.Sprint(n/1000), fmt.Sprint(n/20), fmt.Sprint(n))
-			check(t, errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, content(path), 0o644)))
+			check(t, os.MkdirAll(filepath.Dir(path), 0o755))
+			check(t, os.WriteFile(path, content(path), 0o644))
 		}
 		spent := s.measure(func() error {
-			return errors.Join(s.Files().Upload(ctx, source, "there"), s.Files().Download(ctx, "there", back), s.Files().Remove(ctx, "there"))
+			if err := s.Files().Upload(ctx, source, "there"); err != nil {
+				return err
+			}
+			if err := s.Files().Download(ctx, "there", back); err != nil {
+				return err
+			}
+			return s.Files().Remove(ctx, "there")
 		})
 		check(t, filepath.WalkDir(back, func(path string, entry fs.DirEntry, err error) error {
 			if err != nil || entry.IsDir() {

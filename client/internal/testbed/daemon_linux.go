@@ -59,9 +59,14 @@ func reservePort() (port string, socket int, err error) {
 	if socket, err = unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0); err != nil {
 		return "", 0, err
 	}
-	err = errors.Join(unix.SetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1), unix.Bind(socket, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}))
-	bound, nameErr := unix.Getsockname(socket)
-	if err = errors.Join(err, nameErr); err != nil {
+	if err := unix.SetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1); err != nil {
+		return "", 0, errors.Join(err, unix.Close(socket))
+	}
+	if err := unix.Bind(socket, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}); err != nil {
+		return "", 0, errors.Join(err, unix.Close(socket))
+	}
+	bound, err := unix.Getsockname(socket)
+	if err != nil {
 		return "", 0, errors.Join(err, unix.Close(socket))
 	}
 	return strconv.Itoa(bound.(*unix.SockaddrInet4).Port), socket, nil

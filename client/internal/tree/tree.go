@@ -45,7 +45,10 @@ func Pack(w io.Writer, dir string, excludes wire.Excludes) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(archive.Close(), buffered.Flush())
+	if err := archive.Close(); err != nil {
+		return err
+	}
+	return buffered.Flush()
 }
 
 // Permissions returns the mode that a local file should have in a sandbox.

@@ -6,7 +6,6 @@ import (
 	"archive/tar"
 	"archive/zip"
 	"bytes"
-	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -44,7 +43,8 @@ func publish(t testing.TB, layer []byte, config v1.Config) string {
 	built, err = mutate.Config(built, config)
 	check(t, err)
 	tag, err := name.NewTag(server.Listener.Addr().String() + "/test:1")
-	check(t, errors.Join(err, remote.Write(tag, built)))
+	check(t, err)
+	check(t, remote.Write(tag, built))
 	return tag.String()
 }
 
@@ -81,7 +81,8 @@ func TestImageIsCopyOnWrite(t *testing.T) {
 	a.expect("echo $(id -un) $PWD $FROM $BOTH; echo 2 >>edit; rm delete; rm -r /var/old; mkdir /opt /var/old; echo 3 >/etc/new", "user /app image spec")
 	b.expect("ls | xargs; cat edit", "delete edit\n1")
 	snapshot := a.snapshot()
-	check(t, errors.Join(a.Kill(t.Context()), b.Kill(t.Context())))
+	check(t, a.Kill(t.Context()))
+	check(t, b.Kill(t.Context()))
 
 	cache, err := image.OpenCache(h.home)
 	check(t, err)
@@ -103,7 +104,8 @@ func TestImageIsCopyOnWrite(t *testing.T) {
 
 func TestLinksInAnImageLeadNowhere(t *testing.T) {
 	h, outside := newHost(t), t.TempDir()
-	check(t, errors.Join(os.Chmod(outside, 0o777), os.WriteFile(outside+"/canary", []byte("safe"), 0o666)))
+	check(t, os.Chmod(outside, 0o777))
+	check(t, os.WriteFile(outside+"/canary", []byte("safe"), 0o666))
 	for _, planted := range []string{"/etc/passwd", "/etc", "/home", "/app", "/proc", "/dev", "/.abx", "/tmp"} {
 		for _, target := range []string{outside, "/proc/self/fd/3/../../../../../../.." + outside} {
 			// It may start or be refused.
@@ -147,7 +149,8 @@ func TestDebianInstallsAndClones(t *testing.T) {
 	archive := t.TempDir()
 	for _, name := range []string{"sample.deb", "Packages"} {
 		content, err := sb.Files().Read(t.Context(), name)
-		check(t, errors.Join(err, os.WriteFile(archive+"/"+name, content, 0o644)))
+		check(t, err)
+		check(t, os.WriteFile(archive+"/"+name, content, 0o644))
 	}
 	sb.run(`rm -f /etc/apt/sources.list.d/*; echo "deb [trusted=yes] $ARCHIVE ./" >/etc/apt/sources.list; apt-get update; apt-get install -y sample`,
 		asRoot, client.WithEnv("ARCHIVE="+serve(t, hostA, nil, http.FileServer(http.Dir(archive)).ServeHTTP)))

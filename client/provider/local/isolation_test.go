@@ -121,7 +121,8 @@ func TestUsers(t *testing.T) {
 
 func TestMounts(t *testing.T) {
 	h, source, out := newHost(t), t.TempDir(), t.TempDir()
-	check(t, errors.Join(os.WriteFile(source+"/in", []byte("given"), 0o600), os.Symlink(source, out+"/to-host")))
+	check(t, os.WriteFile(source+"/in", []byte("given"), 0o600))
+	check(t, os.Symlink(source, out+"/to-host"))
 	sb := h.create(client.Spec{Mounts: []client.Mount{
 		{Source: out, Target: "/work/out", Writable: true}, {Source: source, Target: "/home/user/src"}, {Source: source + "/in", Target: "/work/file"},
 	}})

@@ -70,7 +70,8 @@ func TestProcessLimitContainsASpawner(t *testing.T) {
 	// It gives up at 200, so that a limit which failed would not harm the machine.
 	spawner := sb.Command(t.Context(), "perl", "-e", `$| = 1; for ($n = 1; $n < 200; $n++) { $p = fork // last; $p or sleep 600, exit } print "$n\n"; sleep 600`)
 	output, err := spawner.StdoutPipe()
-	check(t, errors.Join(err, spawner.Start()))
+	check(t, err)
+	check(t, spawner.Start())
 	reached := make([]byte, 8)
 	if n, err := output.Read(reached); string(reached[:n]) != "20\n" {
 		t.Fatalf("it reached %q processes: %v", reached[:n], err)
@@ -104,7 +105,8 @@ func TestCrashWhileFrozenIsCleared(t *testing.T) {
 	sb, _ := h.limited(client.Resources{MemoryMiB: 64, Processes: 100})
 	sb.run(mess)
 	pids := h.processes()
-	check(t, errors.Join(sb.Pause(t.Context()), syscall.Kill(pids[0], syscall.SIGKILL)))
+	check(t, sb.Pause(t.Context()))
+	check(t, syscall.Kill(pids[0], syscall.SIGKILL))
 	testbed.Eventually(t, "the sweep", func() bool {
 		return h.list() == 0 && len(h.state("sandboxes")) == 0 && !anyAlive(pids)
 	})

@@ -53,7 +53,10 @@ func TestAsOrdinaryUser(t *testing.T) {
 	self, err := os.Executable()
 	check(t, err)
 	content, err := os.ReadFile(self)
-	check(t, errors.Join(err, os.WriteFile(dir+"/tests", content, 0o755), os.Chown(dir+"/tests", nobody, nobody), os.Chown(dir, nobody, nobody)))
+	check(t, err)
+	check(t, os.WriteFile(dir+"/tests", content, 0o755))
+	check(t, os.Chown(dir+"/tests", nobody, nobody))
+	check(t, os.Chown(dir, nobody, nobody))
 	cmd := exec.CommandContext(t.Context(), dir+"/tests", "-test.v", "-test.timeout=5m", "-test.skip="+flag.Lookup("test.skip").Value.String())
 	cmd.Dir, cmd.SysProcAttr = dir, &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
 	cmd.Env = []string{

@@ -55,7 +55,8 @@ func trustedCertificate(t *testing.T) *tls.Certificate {
 	template.Subject.CommonName = "test"
 	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	roots := filepath.Join(t.TempDir(), "roots.pem")
-	check(t, errors.Join(err, os.WriteFile(roots, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), 0o644)))
+	check(t, err)
+	check(t, os.WriteFile(roots, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), 0o644))
 	t.Setenv("SSL_CERT_FILE", roots)
 	return &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}
 }

@@ -24,7 +24,9 @@ func TestPause(t *testing.T) {
 func testPause(t *testing.T, h *host, sb box) {
 	ctx := t.Context()
 	for round := range 5 {
-		check(t, errors.Join(sb.Files().Write(ctx, fmt.Sprint("file", round), strings.NewReader("x")), sb.Pause(ctx), sb.Resume(ctx)))
+		check(t, sb.Files().Write(ctx, fmt.Sprint("file", round), strings.NewReader("x")))
+		check(t, sb.Pause(ctx))
+		check(t, sb.Resume(ctx))
 	}
 	sb.expect("ls | wc -l", "5")
 
@@ -40,9 +42,11 @@ func testPause(t *testing.T, h *host, sb box) {
 		return info.Size()
 	}
 	for range 20 {
-		check(t, errors.Join(sb.Pause(ctx), sb.Resume(ctx)))
+		check(t, sb.Pause(ctx))
+		check(t, sb.Resume(ctx))
 	}
-	check(t, errors.Join(sb.Pause(ctx), sb.Pause(ctx)))
+	check(t, sb.Pause(ctx))
+	check(t, sb.Pause(ctx))
 	before := count()
 	if info, err := sb.Info(ctx); err != nil || info.State != provider.StatePaused {
 		t.Errorf("%+v: %v", info, err)
@@ -57,13 +61,15 @@ func testPause(t *testing.T, h *host, sb box) {
 	if count() != before {
 		t.Error("a process ran during the pause")
 	}
-	check(t, errors.Join(sb.Resume(ctx), sb.Resume(ctx)))
+	check(t, sb.Resume(ctx))
+	check(t, sb.Resume(ctx))
 	testbed.Eventually(t, "more counting", func() bool { return count() > before })
 	sb.expect("touch go; cut -d' ' -f3 /proc/$(cat stopped)/stat", "T")
 	check(t, waiting.Wait())
 
 	pids := h.processes()
-	check(t, errors.Join(sb.Pause(ctx), sb.Kill(ctx)))
+	check(t, sb.Pause(ctx))
+	check(t, sb.Kill(ctx))
 	h.expectNothingLeft(pids)
 }
 
@@ -76,7 +82,8 @@ func TestPauseLeavesATerminalsJobInTheForeground(t *testing.T) {
 	fmt.Fprintln(terminal, "sh -c 'touch started; exec head -1 >typed'; exit")
 	sb.run("until [ -e started ]; do sleep 0.01; done")
 	for range 20 {
-		check(t, errors.Join(sb.Pause(t.Context()), sb.Resume(t.Context())))
+		check(t, sb.Pause(t.Context()))
+		check(t, sb.Resume(t.Context()))
 	}
 	fmt.Fprintln(terminal, "exit # for the job")
 	if screen, err := io.ReadAll(terminal); err != nil || strings.Contains(string(screen), "Stopped") {

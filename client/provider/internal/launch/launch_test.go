@@ -95,7 +95,8 @@ func TestTunnel(t *testing.T) {
 	check(t, err)
 	defer conn.Close()
 	_, err = conn.Write(make([]byte, 5_000_000))
-	check(t, errors.Join(err, conn.(interface{ CloseWrite() error }).CloseWrite()))
+	check(t, err)
+	check(t, conn.(interface{ CloseWrite() error }).CloseWrite())
 	if reply, err := io.ReadAll(conn); string(reply) != "first;5000000" {
 		t.Errorf("after a half-close the reply is %q: %v", reply, err)
 	}
