@@ -10,6 +10,7 @@ import (
 	"github.com/agent-sandbox-go/abx/contract"
 )
 
+//nolint:misspell // the misspellings are the input
 func TestMistypedKeysAreRefused(t *testing.T) {
 	for text, want := range map[string]string{
 		"policy: {preset: locked}":                      "t.yaml:2: policy: the policy belongs under server",
