@@ -79,6 +79,7 @@ linters:
             - "**/client/template/**"
             - "**/client/internal/**"
             - "!**/client/internal/bench/**"
+            - "!**/client/internal/testbed/pressure/**"
             - "!$test"
           deny:
             - {pkg: "github.com/agent-sandbox-go/abx/client$", desc: client imports this package}

@@ -49,7 +49,7 @@ func TestSandboxKeepsTheDeadline(t *testing.T) {
 	check(t, cmd.Start())
 	cellErr := make(chan error)
 	go func() {
-		_, err := sb.RunCode(soon, client.Code{Language: "bash", Source: "touch began; sleep 602"})
+		_, err := sb.RunCode(soon, client.Code{Language: "bash", Source: "sleep 602"})
 		cellErr <- err
 	}()
 
@@ -62,7 +62,7 @@ func TestSandboxKeepsTheDeadline(t *testing.T) {
 		t.Error("the deadline outlasted Detach")
 	}
 	cancel()
-	<-cellErr
+	expectError(t, <-cellErr, client.ErrCanceled)
 }
 
 func TestDetachObeysTheLimitsOfBackgroundCommands(t *testing.T) {

@@ -24,6 +24,9 @@ const (
 	// releaseAbove is the output from which it is worth a call to free a finished command's log.
 	releaseAbove    = 256 << 10
 	minUsefulStream = 250 * time.Millisecond
+	// maxAcknowledging keeps the acknowledgements of many commands to a few connections,
+	// which stay in the pool. Otherwise nearly each would open and close one.
+	maxAcknowledging = 8
 )
 
 // Command is a command that this client follows.
@@ -267,6 +270,14 @@ func (cmd *Command) skipTo(offset uint64) {
 func (cmd *Command) acknowledge(ctx context.Context, detach bool) error {
 	if !cmd.owner || !cmd.resumable {
 		return nil
+	}
+	select {
+	case cmd.client.acknowledging <- struct{}{}:
+		defer func() { <-cmd.client.acknowledging }()
+	case <-time.After(cmd.client.Link.Keepalive() / 2):
+		// The others may be on silent connections, and a queue of such waits would have no bound.
+	case <-ctx.Done():
+		return transport.Lost(ctx.Err())
 	}
 	_, err := cmd.client.process.Acknowledge(watchdog.Prompt(ctx), &envdv1.AcknowledgeRequest{Process: cmd.selector, Offset: cmd.offset.Load(), Detach: detach})
 	return coded(err, contract.ErrProcessNotFound)

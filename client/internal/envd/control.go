@@ -10,8 +10,20 @@ import (
 	"github.com/agent-sandbox-go/abx/contract/envdv1"
 )
 
-// maxInputChunk is the most input that one call carries.
-const maxInputChunk = 256 << 10
+// These bound the input that one call carries.
+const (
+	minInputChunk = 32 << 10
+	maxInputChunk = 256 << 10
+)
+
+// inputChunk follows the command's window, which the server narrows when it is short of memory.
+// It holds a chunk for as long as the command does not read.
+func (cmd *Command) inputChunk() int {
+	if cmd.window == 0 {
+		return maxInputChunk
+	}
+	return int(min(max(cmd.window/4, minInputChunk), maxInputChunk))
+}
 
 // SIGKILL is the signal that ends a command's whole tree.
 const SIGKILL = int(envdv1.Signal_SIGNAL_SIGKILL)
@@ -21,7 +33,7 @@ func (cmd *Command) Write(ctx context.Context, p []byte) (written int, err error
 	cmd.inputMu.Lock()
 	defer cmd.inputMu.Unlock()
 	for written < len(p) {
-		chunk := p[written:min(written+maxInputChunk, len(p))]
+		chunk := p[written:min(written+cmd.inputChunk(), len(p))]
 		request := &envdv1.SendInputRequest{Process: cmd.selector, Input: &envdv1.ProcessInput{Input: &envdv1.ProcessInput_Stdin{Stdin: chunk}}}
 		if cmd.terminal {
 			request.Input.Input = &envdv1.ProcessInput_Pty{Pty: chunk}

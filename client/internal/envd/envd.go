@@ -37,11 +37,13 @@ type Client struct {
 	// ours is nil until it is known whether the server is abx-server.
 	ours      atomic.Pointer[bool]
 	abandoned abandoned
+	// acknowledging has a token for each acknowledgement that is under way.
+	acknowledging chan struct{}
 }
 
 // New returns a client. hosted is nil if the link is known to lead to abx-server.
 func New(link *transport.Link, hosted *provider.Hosted) *Client {
-	c := &Client{Link: link}
+	c := &Client{Link: link, acknowledging: make(chan struct{}, maxAcknowledging)}
 	options := []connect.ClientOption{connect.WithAcceptCompression("gzip", nil, nil), connect.WithReadMaxBytes(maxReplyBytes)}
 	if c.hosted = *cmp.Or(hosted, &provider.Hosted{Ours: true}); c.hosted.Ours {
 		c.ours.Store(new(true))

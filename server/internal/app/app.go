@@ -100,7 +100,7 @@ func New(config Config) (*App, error) {
 	if a.Memory == 0 {
 		a.Memory = memory.Shared()
 	}
-	a.budget = memory.NewBudget(a.Memory.Replies())
+	a.budget = a.Memory.Replies()
 	var err error
 	if a.Gate, err = NewGate(config); err != nil {
 		return nil, err

@@ -12,7 +12,7 @@ import (
 
 func TestStalledReaderGivesItsMemoryUp(t *testing.T) {
 	const size = 64 << 20 // more than the sockets take
-	budget := memory.NewBudget(1 << 20)
+	budget := memory.NewBudget(1<<20, size)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		ctx, lease := budget.Lease(r.Context())
 		defer lease.End()

@@ -31,6 +31,9 @@ const (
 	FirstCgroupFD = 5
 )
 
+// ServerMemory is the room, in bytes, that the server has beside a sandbox's memory limit.
+const ServerMemory = 256 << 20
+
 // ConfinementEnv names the variable that tells a server that it is in a local sandbox.
 // Its value is a [Confinement].
 const ConfinementEnv = "ABX_CONFINED"

@@ -3,6 +3,8 @@ package memory
 import (
 	"context"
 	"sync"
+
+	"github.com/agent-sandbox-go/abx/contract"
 )
 
 // free is what each call may use without asking, so that small calls never wait.
@@ -13,7 +15,7 @@ const free = 64 << 10
 // Calls learn how much they need only as they go, so several could each hold a part and wait
 // for the rest for ever. To prevent that, one call at a time may overdraw the budget.
 type Budget struct {
-	size int64
+	size, most int64
 
 	mu        sync.Mutex
 	used      int64
@@ -22,8 +24,10 @@ type Budget struct {
 	released  chan struct{} // closed and replaced when memory comes back
 }
 
-// NewBudget returns a budget of this many bytes.
-func NewBudget(size int64) *Budget { return &Budget{size: size, released: make(chan struct{})} }
+// NewBudget returns a budget of size bytes, which no call may overdraw to more than most.
+func NewBudget(size, most int64) *Budget {
+	return &Budget{size: size, most: most, released: make(chan struct{})}
+}
 
 // Lease is the part of a [Budget] that one call holds. A nil Lease grants everything.
 type Lease struct {
@@ -64,6 +68,10 @@ func (l *Lease) Grow(ctx context.Context, bytes int64) error {
 	b := l.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	if l.wanted+bytes > b.most {
+		return contract.ErrPayloadTooLarge.Errorf("the reply would take more than %d MiB, which is all the memory that the server can spare", b.most>>20).
+			Suggest("Ask for less at a time, or give the sandbox more memory.")
+	}
 	for !l.ended {
 		fits := l.cost(bytes) == 0 || b.used+l.cost(bytes) <= b.size
 		if !fits && b.overdrawn == nil {

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/server/internal/memory"
 )
 
@@ -17,7 +18,7 @@ const mib = 1 << 20
 
 func TestCallsThatEachNeedMoreThanTheBudgetAllFinish(t *testing.T) {
 	const calls, steps, step = 50, 16, mib / 4
-	budget := memory.NewBudget(mib)
+	budget := memory.NewBudget(mib, 10*mib)
 	var used atomic.Int64
 	var all sync.WaitGroup
 	for range calls {
@@ -40,10 +41,13 @@ func TestCallsThatEachNeedMoreThanTheBudgetAllFinish(t *testing.T) {
 }
 
 func TestOnlyLargeCallsWait(t *testing.T) {
-	budget := memory.NewBudget(mib)
+	budget := memory.NewBudget(mib, 10*mib)
 	ctx, hog := budget.Lease(t.Context())
 	if err := hog.Grow(ctx, 10*mib); err != nil {
 		t.Fatal(err)
+	}
+	if err := hog.Grow(ctx, 1); !errors.Is(err, contract.ErrPayloadTooLarge) {
+		t.Errorf("past the most for one call: %v", err)
 	}
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
@@ -62,7 +66,7 @@ func TestOnlyLargeCallsWait(t *testing.T) {
 func TestSpoolMovesToAFileWithoutAName(t *testing.T) {
 	dir := t.TempDir()
 	t.Setenv("TMPDIR", dir)
-	ctx, lease := memory.NewBudget(mib).Lease(t.Context())
+	ctx, lease := memory.NewBudget(mib, 10*mib).Lease(t.Context())
 	spool := memory.NewSpool(ctx)
 	defer spool.Close()
 	want := make([]byte, 4*mib)

@@ -45,8 +45,9 @@ func Shared() Plan {
 // Output returns the bytes for the retained output of all commands.
 func (p Plan) Output() int64 { return min(int64(p)/5, maxOutput) }
 
-// Replies returns the size of the [Budget].
-func (p Plan) Replies() int64 { return min(int64(p)/4, maxReplies) }
+// Replies returns a new budget for replies. What calls ask for is a generous estimate,
+// so one is refused only if it asks for twice the plan.
+func (p Plan) Replies() *Budget { return NewBudget(min(int64(p)/4, maxReplies), 2*int64(p)) }
 
 // LimitHeap makes the garbage collector work harder as the program nears the plan, where it would
 // otherwise let garbage grow as large as what is in use. GOMEMLIMIT, if set, decides instead.

@@ -38,6 +38,7 @@ type store struct {
 	mu       sync.Mutex
 	budget   int64
 	used     int64
+	lowest   int64     // the least that has been used since the last reclaim
 	live     list.List // of *log, oldest first
 	finished list.List // the same, for finished ones that still have bytes
 
@@ -197,8 +198,10 @@ func (l *log) append(stream Stream, data []byte) {
 		*last, data = append(*last, data[:n]...), data[n:]
 	}
 	l.trim(min(l.held(), l.end-l.limit))
-	if s.used > s.budget {
+	// When held output alone fills the budget, a reclaim would otherwise visit every log at every append.
+	if s.used > max(s.budget, s.lowest+s.budget/32) {
 		s.reclaim()
+		s.lowest = s.used
 	}
 	l.grew.fire()
 }
@@ -206,6 +209,7 @@ func (l *log) append(stream Stream, data []byte) {
 func (l *log) charge(bytes int64) {
 	l.cost += bytes
 	l.store.used += bytes
+	l.store.lowest = min(l.store.lowest, l.store.used)
 }
 
 // trim drops the bytes before offset.

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"os"
 	"path"
+	"strconv"
 	"sync"
 
 	"github.com/agent-sandbox-go/abx/contract"
@@ -71,7 +72,12 @@ func workdir(asked, user string) (string, error) {
 func spawn(child *process.Child) (pid int, err error) {
 	before := oomKills()
 	child.OutOfMemory = func() bool { return oomKills() > before }
-	return child.Fork()
+	if pid, err = child.Fork(); err == nil {
+		// At the limit the kernel kills the largest process, which among many small commands
+		// would be the server. This puts every command ahead of it, where that is allowed.
+		_ = os.WriteFile("/proc/"+strconv.Itoa(pid)+"/oom_score_adj", []byte("1000"), 0)
+	}
+	return pid, err
 }
 
 // memoryEvents is the container's file of cgroup v2 or v1. It is nil under a runtime that shows neither.

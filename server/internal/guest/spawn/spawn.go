@@ -11,6 +11,7 @@ import (
 	"github.com/agent-sandbox-go/abx/server/internal/engine/process"
 	"github.com/agent-sandbox-go/abx/server/internal/guest/commandstage"
 	"github.com/agent-sandbox-go/abx/server/internal/layout"
+	"github.com/agent-sandbox-go/abx/server/internal/memory"
 	"github.com/agent-sandbox-go/abx/server/internal/oomcount"
 )
 
@@ -42,6 +43,14 @@ var Local = sync.OnceValue(func() *Sandbox {
 func adopt(fd int) *os.File {
 	unix.CloseOnExec(fd)
 	return os.NewFile(uintptr(fd), "cgroup")
+}
+
+// Memory returns what the server may allow itself.
+func (s *Sandbox) Memory() memory.Plan {
+	if s.oomEvents == nil { // The sandbox has no memory limit.
+		return memory.Shared()
+	}
+	return memory.Within(layout.ServerMemory)
 }
 
 // Spawn starts a command. The server itself stays outside the command's limits, and so

@@ -18,6 +18,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/agent-sandbox-go/abx/server/internal/layout"
 	"github.com/agent-sandbox-go/abx/server/internal/oomcount"
 )
 
@@ -32,7 +33,6 @@ const (
 	innerDir  = "commands"
 	serverDir = "server" // on v2, where a group with children holds no process
 
-	serverMemory  = 256 << 20
 	serverThreads = 256
 	cpuPeriod     = 100_000 // microseconds
 )
@@ -143,7 +143,7 @@ func (g *Group) settings() []setting {
 		memory, processes int64
 	}{
 		// The server may have a thread waiting for each command.
-		{"", g.limits.MemoryBytes + serverMemory, 2*g.limits.Processes + serverThreads},
+		{"", g.limits.MemoryBytes + layout.ServerMemory, 2*g.limits.Processes + serverThreads},
 		{innerDir + "/", g.limits.MemoryBytes, g.limits.Processes},
 	} {
 		memory := strconv.FormatInt(level.memory, 10)

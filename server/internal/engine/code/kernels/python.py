@@ -301,7 +301,7 @@ class WithIPython:
         shell.enable_matplotlib = lambda gui=None: (None, "inline")
         shell.ask_exit = sys.exit
         # IPython's exit() and quit() take no status, and it warns of any other way to exit.
-        type(shell.exiter).__call__ = lambda _self, code=None: leave(code)
+        type(shell.exiter).__call__ = staticmethod(leave)
         warnings.filterwarnings("ignore", message="To exit: use")
 
         def publish(data: Bundle, *_args: object, **_kwargs: object) -> None:
