@@ -48,6 +48,9 @@ func (s *Sandbox) SetNetwork(ctx context.Context, network Network) error {
 	if err != nil {
 		return err
 	}
+	if err := (Spec{Network: Network{HostPorts: network.HostPorts}}).Check(s.provider); err != nil {
+		return err
+	}
 	return updater.SetNetwork(ctx, s.handle.Info.ID, network)
 }
 

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"net"
 	"net/http"
 	"strconv"
@@ -9,7 +10,17 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/server/internal/layout"
 )
+
+// dialOwnServer finds the server of a local sandbox, which may have left its port to the workload.
+func dialOwnServer(ctx context.Context, network, address string) (net.Conn, error) {
+	var dialer net.Dialer
+	if conn, err := dialer.DialContext(ctx, "unix", layout.ServerSocket); err == nil {
+		return conn, nil
+	}
+	return dialer.DialContext(ctx, network, address)
+}
 
 func healthcheckCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "healthcheck", Short: "Exit with 0 if a server answers", Args: cobra.NoArgs}
@@ -19,9 +30,13 @@ func healthcheckCommand() *cobra.Command {
 	cmd.RunE = func(*cobra.Command, []string) error {
 		health, _ := contract.LookupEndpoint(contract.EndpointHealth)
 		address := net.JoinHostPort(*host, strconv.Itoa(int(*port)))
+		transport := &http.Transport{DisableKeepAlives: true} // and no proxy
+		if *host == loopbackHost && *port == defaultPort {
+			transport.DialContext = dialOwnServer
+		}
 		client := http.Client{
 			Timeout:       time.Duration(*timeout * float64(time.Second)),
-			Transport:     &http.Transport{DisableKeepAlives: true}, // and no proxy
+			Transport:     transport,
 			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		}
 		response, err := client.Get("http://" + address + health.Path)

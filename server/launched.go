@@ -28,7 +28,9 @@ func (s *Server) obeyLaunch(config *app.Config) (err error) {
 		return cmp.Or(d.GetEnv()[name], os.Getenv(name))
 	}
 	if sandbox := spawn.Local(); sandbox != nil {
-		config.Spawn, config.Memory = sandbox.Spawn, sandbox.Memory()
+		if err := s.adaptToLocal(sandbox, config); err != nil {
+			return err
+		}
 	} else if container.Injected() {
 		if err := container.Adapt(config); err != nil {
 			return err

@@ -65,7 +65,12 @@ func (s *Server) serve(cmd *cobra.Command, _ []string) (err error) {
 		go assembled.Envd.Warm()
 	}
 	log := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
-	listeners, err := listen(assembled, from, log)
+	var listeners []app.Listener
+	if s.leavesPortsToWorkload(assembled, from, startup) {
+		listeners, err = listenInPlaceOfPorts(assembled)
+	} else {
+		listeners, err = listen(assembled, from, log)
+	}
 	if err != nil {
 		return err
 	}

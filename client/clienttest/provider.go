@@ -22,6 +22,7 @@ func (fakeProvider) Features() []provider.Feature {
 	return []provider.Feature{
 		provider.FeatureImage, provider.FeaturePolicy, provider.FeatureLimits, provider.FeatureMounts,
 		provider.FeatureNoNetwork, provider.FeatureEgress, provider.FeatureSecrets,
+		provider.FeatureHostPorts, provider.FeatureAccounts, provider.FeatureNested,
 	}
 }
 

@@ -17,17 +17,21 @@
 package image
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/agent-sandbox-go/abx/client/internal/localstate"
+	"github.com/agent-sandbox-go/abx/client/internal/serverbin"
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/control"
@@ -36,6 +40,9 @@ import (
 func init() {
 	localstate.OpenImage = func(ctx context.Context, root localstate.Root, reference string, progress func(provider.Progress)) (*localstate.Image, error) {
 		return (&Cache{root}).open(ctx, reference, false, progress)
+	}
+	localstate.PullImage = func(ctx context.Context, root localstate.Root, reference string, progress func(provider.Progress)) (*localstate.Image, error) {
+		return (&Cache{root}).open(ctx, reference, true, progress)
 	}
 }
 
@@ -123,7 +130,33 @@ func discard(dir string) error {
 	if err := os.RemoveAll(filepath.Join(dir, control.ManifestFile)); err != nil {
 		return err
 	}
+	if err := removeOwnedCopies(dir); err != nil {
+		return err
+	}
 	return os.RemoveAll(dir)
+}
+
+// removeOwnedCopies has abx-server remove the copies that were made for sandboxes with real
+// accounts. Their files belong to subordinate ids, which an ordinary user cannot otherwise touch.
+func removeOwnedCopies(dir string) error {
+	entries, _ := os.ReadDir(dir) // removing the directory reports what is wrong with it
+	args := []string{control.SweepArg}
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), control.OwnedImagePrefix) {
+			args = append(args, filepath.Join(dir, entry.Name()))
+		}
+	}
+	if len(args) == 1 || os.Geteuid() == 0 {
+		return nil
+	}
+	server, err := serverbin.Find(os.Getenv("ABX_SERVER_BINARY"))
+	if err != nil {
+		return err
+	}
+	if output, err := exec.Command(server, args...).CombinedOutput(); err != nil {
+		return contract.ErrProvider.Errorf("remove %s: %w: %s", dir, err, bytes.TrimSpace(output))
+	}
+	return nil
 }
 
 func (c *Cache) ids() ([]string, error) {

@@ -78,6 +78,12 @@ func (c *Cache) fetch(ctx context.Context, from *source, progress func(provider.
 	id := hex.EncodeToString(sum[:])
 	for {
 		cached, err := c.root.HoldImage(id)
+		if err == nil && !hasOwners(cached.Dir()) {
+			if err := addOwners(ctx, cached.Dir(), image, from.isRemote, progress); err != nil {
+				localstate.Release(cached.Hold)
+				return nil, err
+			}
+		}
 		if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, localstate.ErrBusy) {
 			return cached, err
 		}
@@ -113,23 +119,12 @@ func install(ctx context.Context, dir *os.File, image v1.Image, isRemote bool, p
 	if config.OS != "" && config.OS != "linux" || config.Architecture != "" && config.Architecture != runtime.GOARCH {
 		return fmt.Errorf("it is built for %s/%s, and this machine is linux/%s", config.OS, config.Architecture, runtime.GOARCH)
 	}
-	layers, err := image.Layers()
+	tree, err := unpackLayers(ctx, treeDir, image, isRemote, progress)
 	if err != nil {
 		return err
 	}
-	if len(layers) != len(config.RootFS.DiffIDs) {
-		return errors.New("its configuration does not list its layers")
-	}
-	tree, err := newTree(treeDir)
-	if err != nil {
+	if err := tree.owners.write(dir.Name()); err != nil {
 		return err
-	}
-	defer tree.close()
-	for i, layer := range layers {
-		m := &meter{ctx: ctx, report: progress, Progress: provider.Progress{Step: fmt.Sprintf("unpacking layer %d of %d", i+1, len(layers))}}
-		if err := applyLayer(tree, layer, config.RootFS.DiffIDs[i], m, isRemote); err != nil {
-			return fmt.Errorf("layer %d: %w", i+1, err)
-		}
 	}
 	// After a power cut, a manifest must not vouch for files that never reached the disk.
 	if err := localstate.Flush(dir); err != nil {
@@ -137,9 +132,36 @@ func install(ctx context.Context, dir *os.File, image v1.Image, isRemote bool, p
 	}
 	return localstate.WriteJSON(manifestPath, localstate.Image{
 		Versioned: localstate.Versioned{Version: localstate.Version}, ID: filepath.Base(dir.Name()),
-		Env: config.Config.Env, Workdir: config.Config.WorkingDir, Labels: config.Config.Labels,
+		Env: config.Config.Env, User: config.Config.User, Workdir: config.Config.WorkingDir, Labels: config.Config.Labels,
 		SizeBytes: tree.bytes, PulledAt: time.Now().UTC(),
 	})
+}
+
+// unpackLayers applies an image's layers in a new directory. The tree that it returns is closed.
+func unpackLayers(ctx context.Context, dir string, image v1.Image, isRemote bool, progress func(provider.Progress)) (*tree, error) {
+	config, err := image.ConfigFile()
+	if err != nil {
+		return nil, err
+	}
+	layers, err := image.Layers()
+	if err != nil {
+		return nil, err
+	}
+	if len(layers) != len(config.RootFS.DiffIDs) {
+		return nil, errors.New("its configuration does not list its layers")
+	}
+	tree, err := newTree(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer tree.close()
+	for i, layer := range layers {
+		m := &meter{ctx: ctx, report: progress, Progress: provider.Progress{Step: fmt.Sprintf("unpacking layer %d of %d", i+1, len(layers))}}
+		if err := applyLayer(tree, layer, config.RootFS.DiffIDs[i], m, isRemote); err != nil {
+			return nil, fmt.Errorf("layer %d: %w", i+1, err)
+		}
+	}
+	return tree, nil
 }
 
 // applyLayer checks the layer against the configuration, since that is what the cache

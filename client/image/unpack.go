@@ -32,11 +32,13 @@ const (
 // an os.Root, so nothing in a layer can reach outside it.
 //
 // A sandbox has one id, so all files get that owner. Set-id bits and devices, which it
-// could not use, are left out, and directories stay open to their owner.
+// could not use, are left out, and directories stay open to their owner. The real owners and
+// modes are noted apart.
 type tree struct {
 	root           *os.Root
 	uid, gid       int
 	bytes, entries int64
+	owners         owners
 
 	// written holds the paths of the current layer, which its whiteouts do not affect.
 	written map[string]bool
@@ -46,7 +48,7 @@ type tree struct {
 }
 
 func newTree(dir string) (*tree, error) {
-	t := &tree{}
+	t := &tree{owners: owners{}}
 	t.uid, t.gid = localstate.Owner()
 	// An earlier attempt may have been killed halfway.
 	if err := os.RemoveAll(dir); err != nil {
@@ -127,12 +129,16 @@ func (t *tree) add(header *tar.Header, content io.Reader) error {
 		}
 	}
 	mode := header.FileInfo().Mode() & (fs.ModePerm | fs.ModeSticky)
+	if header.Typeflag == tar.TypeDir {
+		mode |= 0o700
+	}
+	t.owners.note(path.Join(dirPath, name), header, mode)
 	switch header.Typeflag {
 	case tar.TypeDir:
 		if keep {
-			return dir.Chmod(name, mode|0o700)
+			return dir.Chmod(name, mode)
 		}
-		return t.makeDir(dir, name, mode|0o700)
+		return t.makeDir(dir, name, mode)
 	case tar.TypeReg, tar.TypeGNUSparse:
 		t.bytes += header.Size
 		if err := t.writeFile(dir, name, mode, content); err != nil {
@@ -206,6 +212,7 @@ func (t *tree) resolve(name string) (string, error) {
 		info, err := t.root.Lstat(next)
 		switch {
 		case errors.Is(err, fs.ErrNotExist):
+			delete(t.owners, next)
 			resolved, err = next, t.makeDir(t.root, next, 0o755)
 		case err != nil:
 		case info.IsDir():

@@ -54,6 +54,9 @@ const (
 	FeatureSecrets   Feature = "secrets"    // Spec.Secrets
 	FeaturePause     Feature = "pause"      // Pauser
 	FeatureSnapshot  Feature = "snapshot"   // Spec.Snapshot, and Snapshotter
+	FeatureHostPorts Feature = "host-ports" // Network.HostPorts
+	FeatureAccounts  Feature = "accounts"   // Spec.Accounts
+	FeatureNested    Feature = "nested"     // Spec.Nested
 )
 
 // Pauser stops and continues a sandbox's processes. Both calls succeed if the

@@ -33,6 +33,14 @@ type Spec struct {
 	// Policy is a server policy document, in JSON or YAML.
 	Policy []byte
 
+	// Accounts gives the sandbox real, separate accounts: su, set-id programs, file
+	// owners and daemons that drop privileges all work, and root's files are root's.
+	// Without it a local sandbox has one id, which may write everywhere.
+	Accounts bool
+	// Nested lets the workload make namespaces of its own, as bubblewrap, Chromium's
+	// sandbox and rootless Podman do. That opens more of the kernel to it.
+	Nested bool
+
 	Resources Resources
 	Mounts    []Mount
 	Network   Network
@@ -65,10 +73,14 @@ type Network struct {
 	// Off leaves the sandbox only its own loopback.
 	Off bool
 	// Allow, if not empty, is all that can be reached: domains, "*.domain"
-	// for subdomains, addresses and CIDRs.
+	// for subdomains, addresses and CIDRs. With a port, as in "db.example.com:5432",
+	// an entry means that port alone.
 	Allow []string
 	// Deny, in the same forms, is refused. Where both match, the narrower entry wins.
 	Deny []string
+	// HostPorts are ports of the host's 127.0.0.1 that the sandbox reaches as its own
+	// localhost, whatever the fields above say.
+	HostPorts []int
 }
 
 // Secret is a value that a sandbox can use but not read. Its commands see a
@@ -105,6 +117,9 @@ func (s Spec) Check(p Provider) error {
 		{FeatureMounts, len(s.Mounts) > 0},
 		{FeatureNoNetwork, s.Network.Off},
 		{FeatureEgress, len(s.Network.Allow)+len(s.Network.Deny) > 0},
+		{FeatureHostPorts, len(s.Network.HostPorts) > 0},
+		{FeatureAccounts, s.Accounts},
+		{FeatureNested, s.Nested},
 		{FeatureSecrets, len(s.Secrets) > 0},
 	} {
 		if ask.asked && !slices.Contains(p.Features(), ask.feature) {

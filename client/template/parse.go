@@ -54,6 +54,7 @@ func Parse(file string, data []byte) (*Template, error) {
 		"env":          func(v value) { t.Env = t.readEnv(v) },
 		"user":         func(v value) { t.User = strings.TrimSpace(v.Text()) },
 		"workdir":      func(v value) { t.Workdir = readDirectory(v) },
+		"accounts":     func(v value) { t.Accounts = v.Bool() },
 		"cpu_count":    func(v value) { t.CPUs = readCPUs(v) },
 		"memory_mb":    func(v value) { t.MemoryMiB = readMemory(v) },
 		"resources":    func(v value) { cpus, memory = t.readResources(v) },

@@ -44,6 +44,8 @@ type Template struct {
 	Workdir   string            `json:"workdir,omitempty"`
 	CPUs      int               `json:"cpu_count,omitempty"`
 	MemoryMiB int               `json:"memory_mb,omitempty"`
+	// Accounts gives its sandboxes real, separate accounts.
+	Accounts bool `json:"accounts,omitempty"`
 	// Policy is the server block, as JSON.
 	Policy json.RawMessage `json:"server,omitempty"`
 	// StartCmd starts with the sandbox, which is ready when ReadyCmd succeeds.

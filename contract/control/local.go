@@ -40,6 +40,11 @@ func EndedEventsDir(sandboxDir string) string {
 const (
 	TreeDir      = "tree"
 	ManifestFile = "manifest.json"
+	// OwnersFile, in an image, holds a controlv1.ImageOwners.
+	OwnersFile = "owners"
+	// OwnedImagePrefix begins the name of a directory, in an image, with a copy of its files
+	// for sandboxes with real accounts. An ordinary user can remove it only with [SweepArg].
+	OwnedImagePrefix = "accounts-"
 )
 
 // EmbeddedEnv names the variable that holds the process id of a program that can be its

@@ -45,7 +45,9 @@ type Launch struct {
 	ListenerFd int32 `protobuf:"varint,8,opt,name=listener_fd,json=listenerFd,proto3" json:"listener_fd,omitempty"`
 	// The release of the client that wrote this, for the message of a server that
 	// cannot obey it.
-	Release       string `protobuf:"bytes,9,opt,name=release,proto3" json:"release,omitempty"`
+	Release string `protobuf:"bytes,9,opt,name=release,proto3" json:"release,omitempty"`
+	// The sandbox has real, separate accounts, and the server is its root.
+	Accounts      bool `protobuf:"varint,10,opt,name=accounts,proto3" json:"accounts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -141,6 +143,13 @@ func (x *Launch) GetRelease() string {
 		return x.Release
 	}
 	return ""
+}
+
+func (x *Launch) GetAccounts() bool {
+	if x != nil {
+		return x.Accounts
+	}
+	return false
 }
 
 // How a start went. A process that read its description from a socket answers
@@ -383,7 +392,7 @@ var File_abx_control_v1_control_proto protoreflect.FileDescriptor
 
 const file_abx_control_v1_control_proto_rawDesc = "" +
 	"\n" +
-	"\x1cabx/control/v1/control.proto\x12\x0eabx.control.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xdc\x02\n" +
+	"\x1cabx/control/v1/control.proto\x12\x0eabx.control.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf8\x02\n" +
 	"\x06Launch\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x14\n" +
 	"\x05token\x18\x02 \x01(\tR\x05token\x126\n" +
@@ -394,7 +403,9 @@ const file_abx_control_v1_control_proto_rawDesc = "" +
 	"\x06policy\x18\a \x01(\fR\x06policy\x12\x1f\n" +
 	"\vlistener_fd\x18\b \x01(\x05R\n" +
 	"listenerFd\x12\x18\n" +
-	"\arelease\x18\t \x01(\tR\arelease\x1a6\n" +
+	"\arelease\x18\t \x01(\tR\arelease\x12\x1a\n" +
+	"\baccounts\x18\n" +
+	" \x01(\bR\baccounts\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"x\n" +

@@ -90,7 +90,7 @@ type LocalLaunch struct {
 	Id     string  `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
 	// The sandbox's own directory, empty and locked.
 	Dir string `protobuf:"bytes,3,opt,name=dir,proto3" json:"dir,omitempty"`
-	// The ids on the host that the sandbox's one account maps to.
+	// The ids on the host that the sandbox's user maps to.
 	HostUid uint32 `protobuf:"varint,4,opt,name=host_uid,json=hostUid,proto3" json:"host_uid,omitempty"`
 	HostGid uint32 `protobuf:"varint,5,opt,name=host_gid,json=hostGid,proto3" json:"host_gid,omitempty"`
 	// The name of that account.
@@ -106,7 +106,11 @@ type LocalLaunch struct {
 	Secrets []*Secret `protobuf:"bytes,12,rep,name=secrets,proto3" json:"secrets,omitempty"`
 	Labels  *Labels   `protobuf:"bytes,13,opt,name=labels,proto3" json:"labels,omitempty"`
 	// Absent for no limits.
-	Limits        *Limits `protobuf:"bytes,14,opt,name=limits,proto3" json:"limits,omitempty"`
+	Limits *Limits `protobuf:"bytes,14,opt,name=limits,proto3" json:"limits,omitempty"`
+	// The workload may make namespaces of its own.
+	Nested bool `protobuf:"varint,15,opt,name=nested,proto3" json:"nested,omitempty"`
+	// Absent unless the account is one that the image has.
+	ImageAccount  *ImageAccount `protobuf:"bytes,16,opt,name=image_account,json=imageAccount,proto3" json:"image_account,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -239,6 +243,207 @@ func (x *LocalLaunch) GetLimits() *Limits {
 	return nil
 }
 
+func (x *LocalLaunch) GetNested() bool {
+	if x != nil {
+		return x.Nested
+	}
+	return false
+}
+
+func (x *LocalLaunch) GetImageAccount() *ImageAccount {
+	if x != nil {
+		return x.ImageAccount
+	}
+	return nil
+}
+
+// The ids and the home that an image gives to an account.
+type ImageAccount struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Uid           uint32                 `protobuf:"varint,1,opt,name=uid,proto3" json:"uid,omitempty"`
+	Gid           uint32                 `protobuf:"varint,2,opt,name=gid,proto3" json:"gid,omitempty"`
+	Home          string                 `protobuf:"bytes,3,opt,name=home,proto3" json:"home,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ImageAccount) Reset() {
+	*x = ImageAccount{}
+	mi := &file_abx_control_v1_local_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ImageAccount) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ImageAccount) ProtoMessage() {}
+
+func (x *ImageAccount) ProtoReflect() protoreflect.Message {
+	mi := &file_abx_control_v1_local_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ImageAccount.ProtoReflect.Descriptor instead.
+func (*ImageAccount) Descriptor() ([]byte, []int) {
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *ImageAccount) GetUid() uint32 {
+	if x != nil {
+		return x.Uid
+	}
+	return 0
+}
+
+func (x *ImageAccount) GetGid() uint32 {
+	if x != nil {
+		return x.Gid
+	}
+	return 0
+}
+
+func (x *ImageAccount) GetHome() string {
+	if x != nil {
+		return x.Home
+	}
+	return ""
+}
+
+// What an image's files lose when they are unpacked under one id. A file that
+// is not listed is root's, and has the mode that it was unpacked with.
+type ImageOwners struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The format's version.
+	Version       uint32       `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
+	Files         []*FileOwner `protobuf:"bytes,2,rep,name=files,proto3" json:"files,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ImageOwners) Reset() {
+	*x = ImageOwners{}
+	mi := &file_abx_control_v1_local_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ImageOwners) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ImageOwners) ProtoMessage() {}
+
+func (x *ImageOwners) ProtoReflect() protoreflect.Message {
+	mi := &file_abx_control_v1_local_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ImageOwners.ProtoReflect.Descriptor instead.
+func (*ImageOwners) Descriptor() ([]byte, []int) {
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *ImageOwners) GetVersion() uint32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *ImageOwners) GetFiles() []*FileOwner {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+// The owner and the mode of one file of an image.
+type FileOwner struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From the image's root, without a leading slash.
+	Path []byte `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	Uid  uint32 `protobuf:"varint,2,opt,name=uid,proto3" json:"uid,omitempty"`
+	Gid  uint32 `protobuf:"varint,3,opt,name=gid,proto3" json:"gid,omitempty"`
+	// With the set-id bits, as chmod takes it.
+	Mode          uint32 `protobuf:"varint,4,opt,name=mode,proto3" json:"mode,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FileOwner) Reset() {
+	*x = FileOwner{}
+	mi := &file_abx_control_v1_local_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FileOwner) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FileOwner) ProtoMessage() {}
+
+func (x *FileOwner) ProtoReflect() protoreflect.Message {
+	mi := &file_abx_control_v1_local_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FileOwner.ProtoReflect.Descriptor instead.
+func (*FileOwner) Descriptor() ([]byte, []int) {
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *FileOwner) GetPath() []byte {
+	if x != nil {
+		return x.Path
+	}
+	return nil
+}
+
+func (x *FileOwner) GetUid() uint32 {
+	if x != nil {
+		return x.Uid
+	}
+	return 0
+}
+
+func (x *FileOwner) GetGid() uint32 {
+	if x != nil {
+		return x.Gid
+	}
+	return 0
+}
+
+func (x *FileOwner) GetMode() uint32 {
+	if x != nil {
+		return x.Mode
+	}
+	return 0
+}
+
 // What a sandbox is listed by.
 type Labels struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -251,7 +456,7 @@ type Labels struct {
 
 func (x *Labels) Reset() {
 	*x = Labels{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[1]
+	mi := &file_abx_control_v1_local_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -263,7 +468,7 @@ func (x *Labels) String() string {
 func (*Labels) ProtoMessage() {}
 
 func (x *Labels) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[1]
+	mi := &file_abx_control_v1_local_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -276,7 +481,7 @@ func (x *Labels) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Labels.ProtoReflect.Descriptor instead.
 func (*Labels) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{1}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Labels) GetTemplate() string {
@@ -312,7 +517,7 @@ type Mount struct {
 
 func (x *Mount) Reset() {
 	*x = Mount{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[2]
+	mi := &file_abx_control_v1_local_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -324,7 +529,7 @@ func (x *Mount) String() string {
 func (*Mount) ProtoMessage() {}
 
 func (x *Mount) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[2]
+	mi := &file_abx_control_v1_local_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -337,7 +542,7 @@ func (x *Mount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mount.ProtoReflect.Descriptor instead.
 func (*Mount) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{2}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Mount) GetSource() string {
@@ -361,19 +566,21 @@ func (x *Mount) GetWritable() bool {
 	return false
 }
 
-// What the egress proxy lets through. Absent for the public internet.
+// What egress lets through. Absent for the public internet.
 type Network struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Off           bool                   `protobuf:"varint,1,opt,name=off,proto3" json:"off,omitempty"`
-	Allow         []string               `protobuf:"bytes,2,rep,name=allow,proto3" json:"allow,omitempty"`
-	Deny          []string               `protobuf:"bytes,3,rep,name=deny,proto3" json:"deny,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Off   bool                   `protobuf:"varint,1,opt,name=off,proto3" json:"off,omitempty"`
+	Allow []string               `protobuf:"bytes,2,rep,name=allow,proto3" json:"allow,omitempty"`
+	Deny  []string               `protobuf:"bytes,3,rep,name=deny,proto3" json:"deny,omitempty"`
+	// Ports of the host's 127.0.0.1 that are shown on the sandbox's.
+	HostPorts     []uint32 `protobuf:"varint,4,rep,packed,name=host_ports,json=hostPorts,proto3" json:"host_ports,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Network) Reset() {
 	*x = Network{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[3]
+	mi := &file_abx_control_v1_local_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -385,7 +592,7 @@ func (x *Network) String() string {
 func (*Network) ProtoMessage() {}
 
 func (x *Network) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[3]
+	mi := &file_abx_control_v1_local_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -398,7 +605,7 @@ func (x *Network) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Network.ProtoReflect.Descriptor instead.
 func (*Network) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{3}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Network) GetOff() bool {
@@ -422,6 +629,13 @@ func (x *Network) GetDeny() []string {
 	return nil
 }
 
+func (x *Network) GetHostPorts() []uint32 {
+	if x != nil {
+		return x.HostPorts
+	}
+	return nil
+}
+
 // A value that the egress proxy puts into requests to these hosts.
 type Secret struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -434,7 +648,7 @@ type Secret struct {
 
 func (x *Secret) Reset() {
 	*x = Secret{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[4]
+	mi := &file_abx_control_v1_local_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -446,7 +660,7 @@ func (x *Secret) String() string {
 func (*Secret) ProtoMessage() {}
 
 func (x *Secret) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[4]
+	mi := &file_abx_control_v1_local_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -459,7 +673,7 @@ func (x *Secret) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Secret.ProtoReflect.Descriptor instead.
 func (*Secret) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{4}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Secret) GetName() string {
@@ -489,13 +703,14 @@ type Limits struct {
 	Cpus          float64                `protobuf:"fixed64,1,opt,name=cpus,proto3" json:"cpus,omitempty"`
 	MemoryMib     int64                  `protobuf:"varint,2,opt,name=memory_mib,json=memoryMib,proto3" json:"memory_mib,omitempty"`
 	Processes     int64                  `protobuf:"varint,3,opt,name=processes,proto3" json:"processes,omitempty"`
+	DiskMib       int64                  `protobuf:"varint,4,opt,name=disk_mib,json=diskMib,proto3" json:"disk_mib,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[5]
+	mi := &file_abx_control_v1_local_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -507,7 +722,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[5]
+	mi := &file_abx_control_v1_local_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -520,7 +735,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{5}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Limits) GetCpus() float64 {
@@ -540,6 +755,13 @@ func (x *Limits) GetMemoryMib() int64 {
 func (x *Limits) GetProcesses() int64 {
 	if x != nil {
 		return x.Processes
+	}
+	return 0
+}
+
+func (x *Limits) GetDiskMib() int64 {
+	if x != nil {
+		return x.DiskMib
 	}
 	return 0
 }
@@ -566,7 +788,7 @@ type LocalRecord struct {
 
 func (x *LocalRecord) Reset() {
 	*x = LocalRecord{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[6]
+	mi := &file_abx_control_v1_local_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -578,7 +800,7 @@ func (x *LocalRecord) String() string {
 func (*LocalRecord) ProtoMessage() {}
 
 func (x *LocalRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[6]
+	mi := &file_abx_control_v1_local_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -591,7 +813,7 @@ func (x *LocalRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocalRecord.ProtoReflect.Descriptor instead.
 func (*LocalRecord) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{6}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *LocalRecord) GetVersion() uint32 {
@@ -673,7 +895,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[7]
+	mi := &file_abx_control_v1_local_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -685,7 +907,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[7]
+	mi := &file_abx_control_v1_local_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -698,7 +920,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{7}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Event) GetVersion() uint32 {
@@ -738,7 +960,7 @@ type DescribeRequest struct {
 
 func (x *DescribeRequest) Reset() {
 	*x = DescribeRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[8]
+	mi := &file_abx_control_v1_local_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -750,7 +972,7 @@ func (x *DescribeRequest) String() string {
 func (*DescribeRequest) ProtoMessage() {}
 
 func (x *DescribeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[8]
+	mi := &file_abx_control_v1_local_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -763,7 +985,7 @@ func (x *DescribeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeRequest.ProtoReflect.Descriptor instead.
 func (*DescribeRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{8}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{11}
 }
 
 // The reply of SupervisorService.Describe.
@@ -776,7 +998,7 @@ type DescribeResponse struct {
 
 func (x *DescribeResponse) Reset() {
 	*x = DescribeResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[9]
+	mi := &file_abx_control_v1_local_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -788,7 +1010,7 @@ func (x *DescribeResponse) String() string {
 func (*DescribeResponse) ProtoMessage() {}
 
 func (x *DescribeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[9]
+	mi := &file_abx_control_v1_local_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -801,7 +1023,7 @@ func (x *DescribeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeResponse.ProtoReflect.Descriptor instead.
 func (*DescribeResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{9}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *DescribeResponse) GetDescription() *LocalLaunch {
@@ -821,7 +1043,7 @@ type MoveDeadlineRequest struct {
 
 func (x *MoveDeadlineRequest) Reset() {
 	*x = MoveDeadlineRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[10]
+	mi := &file_abx_control_v1_local_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -833,7 +1055,7 @@ func (x *MoveDeadlineRequest) String() string {
 func (*MoveDeadlineRequest) ProtoMessage() {}
 
 func (x *MoveDeadlineRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[10]
+	mi := &file_abx_control_v1_local_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -846,7 +1068,7 @@ func (x *MoveDeadlineRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveDeadlineRequest.ProtoReflect.Descriptor instead.
 func (*MoveDeadlineRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{10}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *MoveDeadlineRequest) GetDeadline() *timestamppb.Timestamp {
@@ -865,7 +1087,7 @@ type MoveDeadlineResponse struct {
 
 func (x *MoveDeadlineResponse) Reset() {
 	*x = MoveDeadlineResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[11]
+	mi := &file_abx_control_v1_local_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -877,7 +1099,7 @@ func (x *MoveDeadlineResponse) String() string {
 func (*MoveDeadlineResponse) ProtoMessage() {}
 
 func (x *MoveDeadlineResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[11]
+	mi := &file_abx_control_v1_local_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -890,7 +1112,7 @@ func (x *MoveDeadlineResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveDeadlineResponse.ProtoReflect.Descriptor instead.
 func (*MoveDeadlineResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{11}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{14}
 }
 
 // The request to SupervisorService.SetNetwork.
@@ -903,7 +1125,7 @@ type SetNetworkRequest struct {
 
 func (x *SetNetworkRequest) Reset() {
 	*x = SetNetworkRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[12]
+	mi := &file_abx_control_v1_local_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -915,7 +1137,7 @@ func (x *SetNetworkRequest) String() string {
 func (*SetNetworkRequest) ProtoMessage() {}
 
 func (x *SetNetworkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[12]
+	mi := &file_abx_control_v1_local_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -928,7 +1150,7 @@ func (x *SetNetworkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetNetworkRequest.ProtoReflect.Descriptor instead.
 func (*SetNetworkRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{12}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *SetNetworkRequest) GetNetwork() *Network {
@@ -947,7 +1169,7 @@ type SetNetworkResponse struct {
 
 func (x *SetNetworkResponse) Reset() {
 	*x = SetNetworkResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[13]
+	mi := &file_abx_control_v1_local_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -959,7 +1181,7 @@ func (x *SetNetworkResponse) String() string {
 func (*SetNetworkResponse) ProtoMessage() {}
 
 func (x *SetNetworkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[13]
+	mi := &file_abx_control_v1_local_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -972,7 +1194,7 @@ func (x *SetNetworkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetNetworkResponse.ProtoReflect.Descriptor instead.
 func (*SetNetworkResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{13}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{16}
 }
 
 // The request to SupervisorService.SetPaused.
@@ -985,7 +1207,7 @@ type SetPausedRequest struct {
 
 func (x *SetPausedRequest) Reset() {
 	*x = SetPausedRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[14]
+	mi := &file_abx_control_v1_local_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -997,7 +1219,7 @@ func (x *SetPausedRequest) String() string {
 func (*SetPausedRequest) ProtoMessage() {}
 
 func (x *SetPausedRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[14]
+	mi := &file_abx_control_v1_local_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1010,7 +1232,7 @@ func (x *SetPausedRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetPausedRequest.ProtoReflect.Descriptor instead.
 func (*SetPausedRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{14}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *SetPausedRequest) GetPaused() bool {
@@ -1029,7 +1251,7 @@ type SetPausedResponse struct {
 
 func (x *SetPausedResponse) Reset() {
 	*x = SetPausedResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[15]
+	mi := &file_abx_control_v1_local_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1041,7 +1263,7 @@ func (x *SetPausedResponse) String() string {
 func (*SetPausedResponse) ProtoMessage() {}
 
 func (x *SetPausedResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[15]
+	mi := &file_abx_control_v1_local_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1054,7 +1276,7 @@ func (x *SetPausedResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetPausedResponse.ProtoReflect.Descriptor instead.
 func (*SetPausedResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{15}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{18}
 }
 
 // The request to SupervisorService.Save.
@@ -1068,7 +1290,7 @@ type SaveRequest struct {
 
 func (x *SaveRequest) Reset() {
 	*x = SaveRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[16]
+	mi := &file_abx_control_v1_local_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1080,7 +1302,7 @@ func (x *SaveRequest) String() string {
 func (*SaveRequest) ProtoMessage() {}
 
 func (x *SaveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[16]
+	mi := &file_abx_control_v1_local_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1093,7 +1315,7 @@ func (x *SaveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SaveRequest.ProtoReflect.Descriptor instead.
 func (*SaveRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{16}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *SaveRequest) GetDir() string {
@@ -1112,7 +1334,7 @@ type SaveResponse struct {
 
 func (x *SaveResponse) Reset() {
 	*x = SaveResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[17]
+	mi := &file_abx_control_v1_local_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1124,7 +1346,7 @@ func (x *SaveResponse) String() string {
 func (*SaveResponse) ProtoMessage() {}
 
 func (x *SaveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[17]
+	mi := &file_abx_control_v1_local_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1137,7 +1359,7 @@ func (x *SaveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SaveResponse.ProtoReflect.Descriptor instead.
 func (*SaveResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{17}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{20}
 }
 
 // The request to SupervisorService.Measure.
@@ -1149,7 +1371,7 @@ type MeasureRequest struct {
 
 func (x *MeasureRequest) Reset() {
 	*x = MeasureRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[18]
+	mi := &file_abx_control_v1_local_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1161,7 +1383,7 @@ func (x *MeasureRequest) String() string {
 func (*MeasureRequest) ProtoMessage() {}
 
 func (x *MeasureRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[18]
+	mi := &file_abx_control_v1_local_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1174,7 +1396,7 @@ func (x *MeasureRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MeasureRequest.ProtoReflect.Descriptor instead.
 func (*MeasureRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{18}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{21}
 }
 
 // The reply of SupervisorService.Measure.
@@ -1189,7 +1411,7 @@ type MeasureResponse struct {
 
 func (x *MeasureResponse) Reset() {
 	*x = MeasureResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[19]
+	mi := &file_abx_control_v1_local_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1201,7 +1423,7 @@ func (x *MeasureResponse) String() string {
 func (*MeasureResponse) ProtoMessage() {}
 
 func (x *MeasureResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[19]
+	mi := &file_abx_control_v1_local_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1214,7 +1436,7 @@ func (x *MeasureResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MeasureResponse.ProtoReflect.Descriptor instead.
 func (*MeasureResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{19}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *MeasureResponse) GetCpuSeconds() float64 {
@@ -1247,7 +1469,7 @@ type KillRequest struct {
 
 func (x *KillRequest) Reset() {
 	*x = KillRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[20]
+	mi := &file_abx_control_v1_local_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1259,7 +1481,7 @@ func (x *KillRequest) String() string {
 func (*KillRequest) ProtoMessage() {}
 
 func (x *KillRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[20]
+	mi := &file_abx_control_v1_local_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1272,7 +1494,7 @@ func (x *KillRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KillRequest.ProtoReflect.Descriptor instead.
 func (*KillRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{20}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{23}
 }
 
 // The reply of SupervisorService.Kill.
@@ -1284,7 +1506,7 @@ type KillResponse struct {
 
 func (x *KillResponse) Reset() {
 	*x = KillResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[21]
+	mi := &file_abx_control_v1_local_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1296,7 +1518,7 @@ func (x *KillResponse) String() string {
 func (*KillResponse) ProtoMessage() {}
 
 func (x *KillResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[21]
+	mi := &file_abx_control_v1_local_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1309,14 +1531,14 @@ func (x *KillResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KillResponse.ProtoReflect.Descriptor instead.
 func (*KillResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{21}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{24}
 }
 
 var File_abx_control_v1_local_proto protoreflect.FileDescriptor
 
 const file_abx_control_v1_local_proto_rawDesc = "" +
 	"\n" +
-	"\x1aabx/control/v1/local.proto\x12\x0eabx.control.v1\x1a\x1cabx/control/v1/control.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xfb\x03\n" +
+	"\x1aabx/control/v1/local.proto\x12\x0eabx.control.v1\x1a\x1cabx/control/v1/control.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd6\x04\n" +
 	"\vLocalLaunch\x12.\n" +
 	"\x06launch\x18\x01 \x01(\v2\x16.abx.control.v1.LaunchR\x06launch\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x10\n" +
@@ -1332,7 +1554,21 @@ const file_abx_control_v1_local_proto_rawDesc = "" +
 	"\anetwork\x18\v \x01(\v2\x17.abx.control.v1.NetworkR\anetwork\x120\n" +
 	"\asecrets\x18\f \x03(\v2\x16.abx.control.v1.SecretR\asecrets\x12.\n" +
 	"\x06labels\x18\r \x01(\v2\x16.abx.control.v1.LabelsR\x06labels\x12.\n" +
-	"\x06limits\x18\x0e \x01(\v2\x16.abx.control.v1.LimitsR\x06limits\"\xb9\x01\n" +
+	"\x06limits\x18\x0e \x01(\v2\x16.abx.control.v1.LimitsR\x06limits\x12\x16\n" +
+	"\x06nested\x18\x0f \x01(\bR\x06nested\x12A\n" +
+	"\rimage_account\x18\x10 \x01(\v2\x1c.abx.control.v1.ImageAccountR\fimageAccount\"F\n" +
+	"\fImageAccount\x12\x10\n" +
+	"\x03uid\x18\x01 \x01(\rR\x03uid\x12\x10\n" +
+	"\x03gid\x18\x02 \x01(\rR\x03gid\x12\x12\n" +
+	"\x04home\x18\x03 \x01(\tR\x04home\"X\n" +
+	"\vImageOwners\x12\x18\n" +
+	"\aversion\x18\x01 \x01(\rR\aversion\x12/\n" +
+	"\x05files\x18\x02 \x03(\v2\x19.abx.control.v1.FileOwnerR\x05files\"W\n" +
+	"\tFileOwner\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\fR\x04path\x12\x10\n" +
+	"\x03uid\x18\x02 \x01(\rR\x03uid\x12\x10\n" +
+	"\x03gid\x18\x03 \x01(\rR\x03gid\x12\x12\n" +
+	"\x04mode\x18\x04 \x01(\rR\x04mode\"\xb9\x01\n" +
 	"\x06Labels\x12\x1a\n" +
 	"\btemplate\x18\x01 \x01(\tR\btemplate\x12\x14\n" +
 	"\x05image\x18\x02 \x01(\tR\x05image\x12@\n" +
@@ -1343,20 +1579,23 @@ const file_abx_control_v1_local_proto_rawDesc = "" +
 	"\x05Mount\x12\x16\n" +
 	"\x06source\x18\x01 \x01(\tR\x06source\x12\x16\n" +
 	"\x06target\x18\x02 \x01(\tR\x06target\x12\x1a\n" +
-	"\bwritable\x18\x03 \x01(\bR\bwritable\"E\n" +
+	"\bwritable\x18\x03 \x01(\bR\bwritable\"d\n" +
 	"\aNetwork\x12\x10\n" +
 	"\x03off\x18\x01 \x01(\bR\x03off\x12\x14\n" +
 	"\x05allow\x18\x02 \x03(\tR\x05allow\x12\x12\n" +
-	"\x04deny\x18\x03 \x03(\tR\x04deny\"H\n" +
+	"\x04deny\x18\x03 \x03(\tR\x04deny\x12\x1d\n" +
+	"\n" +
+	"host_ports\x18\x04 \x03(\rR\thostPorts\"H\n" +
 	"\x06Secret\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\x12\x14\n" +
-	"\x05hosts\x18\x03 \x03(\tR\x05hosts\"Y\n" +
+	"\x05hosts\x18\x03 \x03(\tR\x05hosts\"t\n" +
 	"\x06Limits\x12\x12\n" +
 	"\x04cpus\x18\x01 \x01(\x01R\x04cpus\x12\x1d\n" +
 	"\n" +
 	"memory_mib\x18\x02 \x01(\x03R\tmemoryMib\x12\x1c\n" +
-	"\tprocesses\x18\x03 \x01(\x03R\tprocesses\"\xde\x02\n" +
+	"\tprocesses\x18\x03 \x01(\x03R\tprocesses\x12\x19\n" +
+	"\bdisk_mib\x18\x04 \x01(\x03R\adiskMib\"\xde\x02\n" +
 	"\vLocalRecord\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x14\n" +
 	"\x05token\x18\x02 \x01(\tR\x05token\x129\n" +
@@ -1426,71 +1665,76 @@ func file_abx_control_v1_local_proto_rawDescGZIP() []byte {
 }
 
 var file_abx_control_v1_local_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_abx_control_v1_local_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_abx_control_v1_local_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_abx_control_v1_local_proto_goTypes = []any{
 	(EventKind)(0),                // 0: abx.control.v1.EventKind
 	(*LocalLaunch)(nil),           // 1: abx.control.v1.LocalLaunch
-	(*Labels)(nil),                // 2: abx.control.v1.Labels
-	(*Mount)(nil),                 // 3: abx.control.v1.Mount
-	(*Network)(nil),               // 4: abx.control.v1.Network
-	(*Secret)(nil),                // 5: abx.control.v1.Secret
-	(*Limits)(nil),                // 6: abx.control.v1.Limits
-	(*LocalRecord)(nil),           // 7: abx.control.v1.LocalRecord
-	(*Event)(nil),                 // 8: abx.control.v1.Event
-	(*DescribeRequest)(nil),       // 9: abx.control.v1.DescribeRequest
-	(*DescribeResponse)(nil),      // 10: abx.control.v1.DescribeResponse
-	(*MoveDeadlineRequest)(nil),   // 11: abx.control.v1.MoveDeadlineRequest
-	(*MoveDeadlineResponse)(nil),  // 12: abx.control.v1.MoveDeadlineResponse
-	(*SetNetworkRequest)(nil),     // 13: abx.control.v1.SetNetworkRequest
-	(*SetNetworkResponse)(nil),    // 14: abx.control.v1.SetNetworkResponse
-	(*SetPausedRequest)(nil),      // 15: abx.control.v1.SetPausedRequest
-	(*SetPausedResponse)(nil),     // 16: abx.control.v1.SetPausedResponse
-	(*SaveRequest)(nil),           // 17: abx.control.v1.SaveRequest
-	(*SaveResponse)(nil),          // 18: abx.control.v1.SaveResponse
-	(*MeasureRequest)(nil),        // 19: abx.control.v1.MeasureRequest
-	(*MeasureResponse)(nil),       // 20: abx.control.v1.MeasureResponse
-	(*KillRequest)(nil),           // 21: abx.control.v1.KillRequest
-	(*KillResponse)(nil),          // 22: abx.control.v1.KillResponse
-	nil,                           // 23: abx.control.v1.Labels.MetadataEntry
-	(*Launch)(nil),                // 24: abx.control.v1.Launch
-	(*timestamppb.Timestamp)(nil), // 25: google.protobuf.Timestamp
+	(*ImageAccount)(nil),          // 2: abx.control.v1.ImageAccount
+	(*ImageOwners)(nil),           // 3: abx.control.v1.ImageOwners
+	(*FileOwner)(nil),             // 4: abx.control.v1.FileOwner
+	(*Labels)(nil),                // 5: abx.control.v1.Labels
+	(*Mount)(nil),                 // 6: abx.control.v1.Mount
+	(*Network)(nil),               // 7: abx.control.v1.Network
+	(*Secret)(nil),                // 8: abx.control.v1.Secret
+	(*Limits)(nil),                // 9: abx.control.v1.Limits
+	(*LocalRecord)(nil),           // 10: abx.control.v1.LocalRecord
+	(*Event)(nil),                 // 11: abx.control.v1.Event
+	(*DescribeRequest)(nil),       // 12: abx.control.v1.DescribeRequest
+	(*DescribeResponse)(nil),      // 13: abx.control.v1.DescribeResponse
+	(*MoveDeadlineRequest)(nil),   // 14: abx.control.v1.MoveDeadlineRequest
+	(*MoveDeadlineResponse)(nil),  // 15: abx.control.v1.MoveDeadlineResponse
+	(*SetNetworkRequest)(nil),     // 16: abx.control.v1.SetNetworkRequest
+	(*SetNetworkResponse)(nil),    // 17: abx.control.v1.SetNetworkResponse
+	(*SetPausedRequest)(nil),      // 18: abx.control.v1.SetPausedRequest
+	(*SetPausedResponse)(nil),     // 19: abx.control.v1.SetPausedResponse
+	(*SaveRequest)(nil),           // 20: abx.control.v1.SaveRequest
+	(*SaveResponse)(nil),          // 21: abx.control.v1.SaveResponse
+	(*MeasureRequest)(nil),        // 22: abx.control.v1.MeasureRequest
+	(*MeasureResponse)(nil),       // 23: abx.control.v1.MeasureResponse
+	(*KillRequest)(nil),           // 24: abx.control.v1.KillRequest
+	(*KillResponse)(nil),          // 25: abx.control.v1.KillResponse
+	nil,                           // 26: abx.control.v1.Labels.MetadataEntry
+	(*Launch)(nil),                // 27: abx.control.v1.Launch
+	(*timestamppb.Timestamp)(nil), // 28: google.protobuf.Timestamp
 }
 var file_abx_control_v1_local_proto_depIdxs = []int32{
-	24, // 0: abx.control.v1.LocalLaunch.launch:type_name -> abx.control.v1.Launch
-	3,  // 1: abx.control.v1.LocalLaunch.mounts:type_name -> abx.control.v1.Mount
-	4,  // 2: abx.control.v1.LocalLaunch.network:type_name -> abx.control.v1.Network
-	5,  // 3: abx.control.v1.LocalLaunch.secrets:type_name -> abx.control.v1.Secret
-	2,  // 4: abx.control.v1.LocalLaunch.labels:type_name -> abx.control.v1.Labels
-	6,  // 5: abx.control.v1.LocalLaunch.limits:type_name -> abx.control.v1.Limits
-	23, // 6: abx.control.v1.Labels.metadata:type_name -> abx.control.v1.Labels.MetadataEntry
-	25, // 7: abx.control.v1.LocalRecord.created_at:type_name -> google.protobuf.Timestamp
-	25, // 8: abx.control.v1.LocalRecord.deadline:type_name -> google.protobuf.Timestamp
-	2,  // 9: abx.control.v1.LocalRecord.labels:type_name -> abx.control.v1.Labels
-	6,  // 10: abx.control.v1.LocalRecord.limits:type_name -> abx.control.v1.Limits
-	25, // 11: abx.control.v1.Event.time:type_name -> google.protobuf.Timestamp
-	0,  // 12: abx.control.v1.Event.kind:type_name -> abx.control.v1.EventKind
-	1,  // 13: abx.control.v1.DescribeResponse.description:type_name -> abx.control.v1.LocalLaunch
-	25, // 14: abx.control.v1.MoveDeadlineRequest.deadline:type_name -> google.protobuf.Timestamp
-	4,  // 15: abx.control.v1.SetNetworkRequest.network:type_name -> abx.control.v1.Network
-	9,  // 16: abx.control.v1.SupervisorService.Describe:input_type -> abx.control.v1.DescribeRequest
-	11, // 17: abx.control.v1.SupervisorService.MoveDeadline:input_type -> abx.control.v1.MoveDeadlineRequest
-	13, // 18: abx.control.v1.SupervisorService.SetNetwork:input_type -> abx.control.v1.SetNetworkRequest
-	15, // 19: abx.control.v1.SupervisorService.SetPaused:input_type -> abx.control.v1.SetPausedRequest
-	17, // 20: abx.control.v1.SupervisorService.Save:input_type -> abx.control.v1.SaveRequest
-	19, // 21: abx.control.v1.SupervisorService.Measure:input_type -> abx.control.v1.MeasureRequest
-	21, // 22: abx.control.v1.SupervisorService.Kill:input_type -> abx.control.v1.KillRequest
-	10, // 23: abx.control.v1.SupervisorService.Describe:output_type -> abx.control.v1.DescribeResponse
-	12, // 24: abx.control.v1.SupervisorService.MoveDeadline:output_type -> abx.control.v1.MoveDeadlineResponse
-	14, // 25: abx.control.v1.SupervisorService.SetNetwork:output_type -> abx.control.v1.SetNetworkResponse
-	16, // 26: abx.control.v1.SupervisorService.SetPaused:output_type -> abx.control.v1.SetPausedResponse
-	18, // 27: abx.control.v1.SupervisorService.Save:output_type -> abx.control.v1.SaveResponse
-	20, // 28: abx.control.v1.SupervisorService.Measure:output_type -> abx.control.v1.MeasureResponse
-	22, // 29: abx.control.v1.SupervisorService.Kill:output_type -> abx.control.v1.KillResponse
-	23, // [23:30] is the sub-list for method output_type
-	16, // [16:23] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	27, // 0: abx.control.v1.LocalLaunch.launch:type_name -> abx.control.v1.Launch
+	6,  // 1: abx.control.v1.LocalLaunch.mounts:type_name -> abx.control.v1.Mount
+	7,  // 2: abx.control.v1.LocalLaunch.network:type_name -> abx.control.v1.Network
+	8,  // 3: abx.control.v1.LocalLaunch.secrets:type_name -> abx.control.v1.Secret
+	5,  // 4: abx.control.v1.LocalLaunch.labels:type_name -> abx.control.v1.Labels
+	9,  // 5: abx.control.v1.LocalLaunch.limits:type_name -> abx.control.v1.Limits
+	2,  // 6: abx.control.v1.LocalLaunch.image_account:type_name -> abx.control.v1.ImageAccount
+	4,  // 7: abx.control.v1.ImageOwners.files:type_name -> abx.control.v1.FileOwner
+	26, // 8: abx.control.v1.Labels.metadata:type_name -> abx.control.v1.Labels.MetadataEntry
+	28, // 9: abx.control.v1.LocalRecord.created_at:type_name -> google.protobuf.Timestamp
+	28, // 10: abx.control.v1.LocalRecord.deadline:type_name -> google.protobuf.Timestamp
+	5,  // 11: abx.control.v1.LocalRecord.labels:type_name -> abx.control.v1.Labels
+	9,  // 12: abx.control.v1.LocalRecord.limits:type_name -> abx.control.v1.Limits
+	28, // 13: abx.control.v1.Event.time:type_name -> google.protobuf.Timestamp
+	0,  // 14: abx.control.v1.Event.kind:type_name -> abx.control.v1.EventKind
+	1,  // 15: abx.control.v1.DescribeResponse.description:type_name -> abx.control.v1.LocalLaunch
+	28, // 16: abx.control.v1.MoveDeadlineRequest.deadline:type_name -> google.protobuf.Timestamp
+	7,  // 17: abx.control.v1.SetNetworkRequest.network:type_name -> abx.control.v1.Network
+	12, // 18: abx.control.v1.SupervisorService.Describe:input_type -> abx.control.v1.DescribeRequest
+	14, // 19: abx.control.v1.SupervisorService.MoveDeadline:input_type -> abx.control.v1.MoveDeadlineRequest
+	16, // 20: abx.control.v1.SupervisorService.SetNetwork:input_type -> abx.control.v1.SetNetworkRequest
+	18, // 21: abx.control.v1.SupervisorService.SetPaused:input_type -> abx.control.v1.SetPausedRequest
+	20, // 22: abx.control.v1.SupervisorService.Save:input_type -> abx.control.v1.SaveRequest
+	22, // 23: abx.control.v1.SupervisorService.Measure:input_type -> abx.control.v1.MeasureRequest
+	24, // 24: abx.control.v1.SupervisorService.Kill:input_type -> abx.control.v1.KillRequest
+	13, // 25: abx.control.v1.SupervisorService.Describe:output_type -> abx.control.v1.DescribeResponse
+	15, // 26: abx.control.v1.SupervisorService.MoveDeadline:output_type -> abx.control.v1.MoveDeadlineResponse
+	17, // 27: abx.control.v1.SupervisorService.SetNetwork:output_type -> abx.control.v1.SetNetworkResponse
+	19, // 28: abx.control.v1.SupervisorService.SetPaused:output_type -> abx.control.v1.SetPausedResponse
+	21, // 29: abx.control.v1.SupervisorService.Save:output_type -> abx.control.v1.SaveResponse
+	23, // 30: abx.control.v1.SupervisorService.Measure:output_type -> abx.control.v1.MeasureResponse
+	25, // 31: abx.control.v1.SupervisorService.Kill:output_type -> abx.control.v1.KillResponse
+	25, // [25:32] is the sub-list for method output_type
+	18, // [18:25] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_abx_control_v1_local_proto_init() }
@@ -1505,7 +1749,7 @@ func file_abx_control_v1_local_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_abx_control_v1_local_proto_rawDesc), len(file_abx_control_v1_local_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   23,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -94,6 +94,12 @@ func (p *Policy) setTokens(b *body, options Options) error {
 // HasTokens reports whether any token is configured.
 func (p *Policy) HasTokens() bool { return len(p.tokens) > 0 }
 
+// AdmitsOthers reports whether anyone can call who lacks [Options.OwnerToken].
+func (p *Policy) AdmitsOthers() bool {
+	isOthers := func(t token) bool { return t.identity.ID != ownerID }
+	return p.allowAnonymous || len(p.tokens) != 1 || slices.ContainsFunc(p.tokens, isOthers)
+}
+
 // Authenticate returns the identity of the first presented secret that is a
 // configured token, or the anonymous one where the policy admits that.
 func (p *Policy) Authenticate(presented ...string) (Identity, error) {

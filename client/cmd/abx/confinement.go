@@ -18,13 +18,16 @@ type confinementFlags struct{ mounts, secrets []string }
 func (f *confinementFlags) addTo(command *cobra.Command, spec *client.Spec) {
 	command.Flags().StringArrayVar(&f.mounts, "mount", nil, "show a host directory: `HOST:INSIDE`, read-only unless :rw follows")
 	command.Flags().StringArrayVar(&f.secrets, "secret", nil, "let the sandbox send your variable to these hosts without seeing it: `NAME=HOST,...`")
+	command.Flags().BoolVar(&spec.Accounts, "accounts", false, "give it real, separate accounts, for su and for daemons that drop privileges")
+	command.Flags().BoolVar(&spec.Nested, "nested", false, "let it make namespaces of its own, for bubblewrap, Chromium or Podman")
 	addNetworkFlags(command, &spec.Network)
 }
 
 func addNetworkFlags(command *cobra.Command, network *client.Network) {
 	command.Flags().BoolVar(&network.Off, "no-network", false, "reach nothing")
-	command.Flags().StringSliceVar(&network.Allow, "allow", nil, "reach only these `hosts`: domains, *.domain, addresses, CIDRs")
+	command.Flags().StringSliceVar(&network.Allow, "allow", nil, "reach only these `hosts`: domains, *.domain, addresses, CIDRs, each with or without :PORT")
 	command.Flags().StringSliceVar(&network.Deny, "deny", nil, "do not reach these `hosts`")
+	command.Flags().IntSliceVar(&network.HostPorts, "host-port", nil, "show this `port` of the host's loopback as the sandbox's localhost")
 	command.MarkFlagsMutuallyExclusive("no-network", "allow")
 }
 

@@ -146,6 +146,7 @@ func (a *app) examine(name string, create bool, spec client.Spec, try func(check
 	if !opens || !create {
 		return opens
 	}
+	var warnings []string
 	run := func(ctx context.Context) error {
 		c, err := client.New(client.Options{Provider: p, Settings: a.config.Get})
 		if err != nil {
@@ -154,6 +155,9 @@ func (a *app) examine(name string, create bool, spec client.Spec, try func(check
 		sb, err := c.Create(ctx, spec)
 		if err != nil {
 			return err
+		}
+		if info, err := sb.Info(ctx); err == nil && warnings == nil {
+			warnings = info.Warnings
 		}
 		if err := sb.Command(ctx, "true").Run(); err != nil {
 			_ = sb.Kill(ctx) // the command's error is the one to report
@@ -164,6 +168,15 @@ func (a *app) examine(name string, create bool, spec client.Spec, try func(check
 	if !try("create, run, kill", run) {
 		return false
 	}
+	for _, warning := range warnings {
+		try("this host", func(context.Context) error {
+			return contract.ErrFeatureNotSupported.Errorf("%s", warning).Suggest("Sandboxes work all the same.")
+		})
+	}
+	if spec.Accounts = true; spec.Check(p) == nil {
+		try("accounts", run)
+	}
+	spec.Accounts = false
 	if spec.Resources = (client.Resources{CPUs: 1, MemoryMiB: 256}); spec.Check(p) == nil {
 		try("CPU and memory limits", run)
 	}

@@ -99,6 +99,7 @@ func (a *app) showInfo(ctx context.Context, sb *client.Sandbox) error {
 		row("Ends", fmt.Sprintf("%s (in %v)", info.Deadline.Local().Format(time.DateTime), remaining(info))),
 		row("Metadata", joinPairs(info.Metadata)),
 		row("CPU limit", info.Resources.CPUs), row("Memory limit (MiB)", info.Resources.MemoryMiB), row("Process limit", info.Resources.Processes),
+		row("Disk limit (MiB)", info.Resources.DiskMiB),
 	}
 	if usage := info.Usage; usage != nil {
 		rows = append(rows, row("CPU time", fmt.Sprintf("%.2fs", usage.CPUSeconds)), row("Memory", byteSize(usage.MemoryBytes)), row("Disk", byteSize(usage.DiskBytes)))

@@ -15,6 +15,7 @@ type Image struct {
 	Versioned
 	ID        string            `json:"id"` // the digest of its configuration, in hex
 	Env       []string          `json:"env,omitempty"`
+	User      string            `json:"user,omitempty"`
 	Workdir   string            `json:"workdir,omitempty"`
 	Labels    map[string]string `json:"labels,omitempty"`
 	SizeBytes int64             `json:"size_bytes"`
@@ -55,4 +56,6 @@ func Pinned(imageDir string) bool {
 
 // OpenImage returns a held image, fetching it if need be. It is nil unless the program
 // imports package image, whose registry client the others need not link.
-var OpenImage func(ctx context.Context, root Root, reference string, progress func(provider.Progress)) (*Image, error)
+//
+// PullImage is the same, but asks the source even for an image that is in the cache.
+var OpenImage, PullImage func(ctx context.Context, root Root, reference string, progress func(provider.Progress)) (*Image, error)

@@ -63,6 +63,7 @@ func ApplyLabels(spec *provider.Spec, labels map[string]string) error {
 func Apply(spec *provider.Spec, t *template.Template) {
 	spec.Env = withDefaults(spec.Env, Env(t))
 	spec.User = cmp.Or(spec.User, t.User)
+	spec.Accounts = spec.Accounts || t.Accounts
 	spec.Workdir = cmp.Or(spec.Workdir, t.Workdir)
 	spec.Resources.CPUs = cmp.Or(spec.Resources.CPUs, float64(t.CPUs))
 	spec.Resources.MemoryMiB = cmp.Or(spec.Resources.MemoryMiB, int64(t.MemoryMiB))

@@ -217,3 +217,15 @@ func (v Value) Integer(least, most int) int {
 	}
 	return n
 }
+
+// Bool returns true or false, also from the words that older YAML takes for them.
+func (v Value) Bool() bool {
+	switch strings.ToLower(strings.TrimSpace(v.Scalar())) {
+	case "true", "yes", "on":
+		return true
+	case "false", "no", "off":
+		return false
+	}
+	v.Fail("must be true or false")
+	return false
+}

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/agent-sandbox-go/abx/client/internal/e2bapi"
 	"github.com/agent-sandbox-go/abx/client/provider"
@@ -32,11 +33,16 @@ func (c cloud) checkNetwork(ctx context.Context, network provider.Network) error
 			Suggest("Give only an allow list, which refuses all else, or only a deny list.")
 	}
 	named := slices.IndexFunc(network.Deny, func(entry string) bool { return !isAddressOrRange(entry) })
-	if named < 0 {
+	withPort := slices.IndexFunc(network.Allow, func(entry string) bool { return strings.Contains(entry, ":") && !isAddressOrRange(entry) })
+	if named < 0 && withPort < 0 {
 		return nil
 	}
 	if ours, err := c.isServe(ctx); ours || err != nil {
 		return err
+	}
+	if withPort >= 0 {
+		return contract.ErrFeatureNotSupported.Errorf("E2B's rules have no ports, as %q does", network.Allow[withPort]).
+			Suggest("Allow the host without a port.")
 	}
 	return contract.ErrFeatureNotSupported.Errorf("E2B can deny only addresses and CIDR ranges, and not %q", network.Deny[named]).
 		Suggest("Give an allow list of domains instead, which refuses all else.")

@@ -16,12 +16,12 @@ import (
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/client/provider/internal/launch"
 	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/contract/control"
 	"github.com/agent-sandbox-go/abx/contract/controlv1"
 )
 
 const (
-	defaultAccount = "user"
-	baseTemplate   = "base"
+	baseTemplate = "base"
 
 	// interpreterTemplate is the same system, since every sandbox has the interpreter service.
 	interpreterTemplate = "code-interpreter-v1"
@@ -32,6 +32,8 @@ const (
 type blueprint struct {
 	*controlv1.LocalLaunch
 	holds []*os.File
+	// imageUser is the USER of the image, or "".
+	imageUser string
 }
 
 func (b *blueprint) release() {
@@ -45,8 +47,11 @@ func (b *blueprint) release() {
 func (p *Provider) draw(ctx context.Context, b *blueprint, spec provider.Spec) (err error) {
 	uid, gid := localstate.Owner()
 	b.LocalLaunch = &controlv1.LocalLaunch{
-		HostUid: uint32(uid), HostGid: uint32(gid), Network: toNetwork(spec.Network), Hidden: p.hidden(),
+		HostUid: uint32(uid), HostGid: uint32(gid), Nested: spec.Nested, Hidden: p.hidden(),
 		Labels: &controlv1.Labels{Template: spec.Template, Image: spec.Image, Metadata: spec.Metadata},
+	}
+	if b.Network, err = toNetwork(spec.Network); err != nil {
+		return err
 	}
 	if b.Mounts, err = p.toMounts(spec.Mounts); err != nil {
 		return err
@@ -64,7 +69,45 @@ func (p *Provider) draw(ctx context.Context, b *blueprint, spec provider.Spec) (
 	if b.Launch, err = launch.Describe(spec); err != nil {
 		return err
 	}
-	return chooseAccount(b.LocalLaunch)
+	b.Launch.Accounts = spec.Accounts
+	if err := checkNesting(spec); err != nil {
+		return err
+	}
+	if err := p.ensureOwners(ctx, b, spec); err != nil {
+		return err
+	}
+	return chooseAccount(b.LocalLaunch, b.imageUser)
+}
+
+// checkNesting refuses the one combination in which a set-id file could reach the host. A sandbox
+// with a writable mount cannot make one, but by mounting an overlay it could copy one that it has.
+func checkNesting(spec provider.Spec) error {
+	writes := slices.ContainsFunc(spec.Mounts, func(m provider.Mount) bool { return m.Writable })
+	if spec.Nested && writes && (spec.Accounts || spec.Snapshot != "") {
+		return contract.ErrFeatureNotSupported.Errorf("a nested sandbox with accounts or from a snapshot could leave a set-id file in a writable mount").
+			Suggest("Mount it read-only and download the results, or leave out --nested.")
+	}
+	return nil
+}
+
+// ensureOwners fetches an image again if the sandbox needs its files' owners, and an earlier
+// release has unpacked it without them.
+func (p *Provider) ensureOwners(ctx context.Context, b *blueprint, spec provider.Spec) error {
+	if !spec.Accounts || spec.Image == "" {
+		return nil
+	}
+	if _, err := os.Lstat(filepath.Join(b.ImageDir, control.OwnersFile)); err == nil {
+		return nil
+	}
+	image, err := localstate.PullImage(ctx, p.root, spec.Image, spec.Progress)
+	if err != nil {
+		return err
+	}
+	b.holds = append(b.holds, image.Hold)
+	if image.Dir() != b.ImageDir {
+		return contract.ErrConflict.Errorf("%s had to be fetched again for its files' owners, and has changed since", spec.Image).Suggest("Create the sandbox again.")
+	}
+	return nil
 }
 
 // chooseBase holds the snapshot and the image, and fills in the defaults that they bring.
@@ -94,10 +137,12 @@ func (p *Provider) chooseBase(ctx context.Context, b *blueprint, spec *provider.
 			return err
 		}
 	}
+	b.imageUser = image.User
+	runsAsImageUser := image.User != "" && spec.User == ""
 	env := map[string]string{}
 	for _, entry := range image.Env {
 		// An image's HOME is that of the user it was built for.
-		if name, value, ok := strings.Cut(entry, "="); ok && name != "HOME" {
+		if name, value, ok := strings.Cut(entry, "="); ok && (name != "HOME" || runsAsImageUser) {
 			env[name] = value
 		}
 	}
@@ -106,25 +151,6 @@ func (p *Provider) chooseBase(ctx context.Context, b *blueprint, spec *provider.
 	if image.Workdir != "/" {
 		spec.Workdir = cmp.Or(spec.Workdir, image.Workdir)
 	}
-	return nil
-}
-
-// chooseAccount names the one account that a sandbox has beside root.
-func chooseAccount(d *controlv1.LocalLaunch) error {
-	user := cmp.Or(d.Launch.GetUser(), defaultAccount)
-	if !isName(user, "-.") || len(user) > 32 {
-		return contract.ErrInvalidArgument.Errorf("%q is not a user name", user).
-			Suggest("Give a name, not a number: a local sandbox has one account, which takes that name, and root.")
-	}
-	home := "/root"
-	if d.Account = cmp.Or(d.GetAccount(), defaultAccount); user != "root" {
-		d.Account, home = user, "/home/"+user
-	}
-	workdir := d.Launch.GetWorkdir()
-	if !path.IsAbs(workdir) {
-		workdir = path.Join(home, workdir)
-	}
-	d.Launch.User, d.Launch.Workdir = user, workdir
 	return nil
 }
 
@@ -152,8 +178,15 @@ func (p *Provider) actualRoot() string {
 	return cmp.Or(actual, string(p.root))
 }
 
-func toNetwork(network provider.Network) *controlv1.Network {
-	return &controlv1.Network{Off: network.Off, Allow: network.Allow, Deny: network.Deny}
+func toNetwork(network provider.Network) (*controlv1.Network, error) {
+	rules := &controlv1.Network{Off: network.Off, Allow: network.Allow, Deny: network.Deny}
+	for _, port := range network.HostPorts {
+		if port < 1 || port > math.MaxUint16 {
+			return nil, contract.ErrInvalidArgument.Errorf("the host port %d is not from 1 to 65535", port)
+		}
+		rules.HostPorts = append(rules.HostPorts, uint32(port))
+	}
+	return rules, nil
 }
 
 func toLimits(r provider.Resources) (*controlv1.Limits, error) {
@@ -163,14 +196,13 @@ func toLimits(r provider.Resources) (*controlv1.Limits, error) {
 	switch {
 	case r == provider.Resources{}:
 		return nil, nil
-	case r.DiskMiB != 0:
-		return nil, contract.ErrFeatureNotSupported.Errorf("the local provider cannot limit disk space").
-			Suggest("Leave it out, or put ABX_HOME on a file system of that size.")
+	case outside(float64(r.DiskMiB), 1, 1<<30):
+		return nil, contract.ErrInvalidArgument.Errorf("a disk of %d MiB is out of range", r.DiskMiB)
 	case outside(r.CPUs, 0.01, 4096), outside(float64(r.MemoryMiB), 4, 1<<30), outside(float64(r.Processes), 1, 1<<20):
 		return nil, contract.ErrInvalidArgument.Errorf("a limit is out of range: %g CPUs, %d MiB, %d processes", r.CPUs, r.MemoryMiB, r.Processes).
 			Suggest("Ask for 0.01 to 4096 CPUs, at least 4 MiB and 1 to 1048576 processes, or 0 for no limit.")
 	}
-	return &controlv1.Limits{Cpus: r.CPUs, MemoryMib: r.MemoryMiB, Processes: r.Processes}, nil
+	return &controlv1.Limits{Cpus: r.CPUs, MemoryMib: r.MemoryMiB, Processes: r.Processes, DiskMib: r.DiskMiB}, nil
 }
 
 func (p *Provider) toMounts(mounts []provider.Mount) ([]*controlv1.Mount, error) {

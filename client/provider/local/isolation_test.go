@@ -84,7 +84,8 @@ func TestServerIsOutOfReach(t *testing.T) {
 		sb.run("for signal in TERM INT HUP QUIT ABRT SEGV USR1 STOP KILL; do kill -s $signal 1; done", user)
 	}
 	sb.expect("abx-server healthcheck && echo alive", "alive")
-	sb.expect(`exec 3<>/dev/tcp/127.0.0.1/9000; printf 'GET /capabilities HTTP/1.0\r\n\r\n' >&3; head -1 <&3`, "HTTP/1.0 401 Unauthorized")
+	sb.need("curl")
+	sb.expect(`curl -s -o /dev/null -w '%{http_code}' --abstract-unix-socket abx-server http://localhost/capabilities`, "401")
 }
 
 func TestSandboxesAreApart(t *testing.T) {

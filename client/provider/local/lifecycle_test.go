@@ -196,7 +196,7 @@ func TestFailedCreateNamesItsCauseAndLeavesNothing(t *testing.T) {
 		{client.Spec{Workdir: "/usr/nope"}, contract.ErrSandboxCreation, "/usr/nope: read-only"},
 		{client.Spec{Env: map[string]string{"A": "\xff"}}, contract.ErrInvalidArgument, "UTF-8"},
 		{client.Spec{Env: map[string]string{"A": strings.Repeat("a", 9<<20)}}, contract.ErrInvalidArgument, "8 MiB"},
-		{client.Spec{Resources: client.Resources{DiskMiB: 1}}, contract.ErrFeatureNotSupported, "disk"},
+		{client.Spec{Resources: client.Resources{DiskMiB: 1 << 29}}, contract.ErrFeatureNotSupported, "disk"},
 		{client.Spec{Resources: client.Resources{MemoryMiB: 1}}, contract.ErrInvalidArgument, "1 MiB"},
 		{client.Spec{Network: client.Network{Allow: []string{"https://a.test"}}}, contract.ErrInvalidArgument, "https://a.test"},
 		{client.Spec{Secrets: []client.Secret{{Name: "KEY", Value: "v"}}}, contract.ErrInvalidArgument, "no host"},

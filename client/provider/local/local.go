@@ -81,11 +81,13 @@ func New(options Options) (*Provider, error) {
 // Name returns [Name].
 func (p *Provider) Name() string { return Name }
 
-// Features lists them all. Whether limits can be enforced shows when a sandbox asks for them.
+// Features lists them all. Whether this host can give limits, accounts and host ports
+// shows when a sandbox asks for them.
 func (p *Provider) Features() []provider.Feature {
 	return []provider.Feature{
 		provider.FeatureImage, provider.FeaturePolicy, provider.FeatureLimits, provider.FeatureMounts, provider.FeatureNoNetwork,
 		provider.FeatureEgress, provider.FeatureSecrets, provider.FeaturePause, provider.FeatureSnapshot,
+		provider.FeatureHostPorts, provider.FeatureAccounts, provider.FeatureNested,
 	}
 }
 
@@ -178,7 +180,7 @@ func describe(id string, record *controlv1.LocalRecord) provider.Info {
 	info := provider.Info{
 		ID: id, State: provider.StateRunning, Template: labels.GetTemplate(), Image: labels.GetImage(), Metadata: labels.GetMetadata(),
 		CreatedAt: record.GetCreatedAt().AsTime(), Deadline: record.GetDeadline().AsTime(), Warnings: record.GetWarnings(),
-		Resources: provider.Resources{CPUs: limits.GetCpus(), MemoryMiB: limits.GetMemoryMib(), Processes: limits.GetProcesses()},
+		Resources: provider.Resources{CPUs: limits.GetCpus(), MemoryMiB: limits.GetMemoryMib(), Processes: limits.GetProcesses(), DiskMiB: limits.GetDiskMib()},
 	}
 	if record.GetPaused() {
 		info.State = provider.StatePaused

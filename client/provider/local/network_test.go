@@ -72,7 +72,8 @@ func TestEgressRulesChangeWhileItRuns(t *testing.T) {
 
 	check(t, sb.SetNetwork(t.Context(), client.Network{Allow: []string{hostA}}))
 	sb.expect(a+"; "+a+" --proxytunnel", "hellohello")
-	sb.refuses(a+" --noproxy '*'", "connect")
+	sb.expect(a+" --noproxy '*'", "hello")
+	sb.refuses(b+" --noproxy '*'", "connect")
 	sb.refuses(b, "not on the sandbox's allow-list")
 	if err := sb.SetNetwork(t.Context(), client.Network{Allow: []string{"not a host"}}); !errors.Is(err, contract.ErrInvalidArgument) {
 		t.Errorf("a malformed rule: %v", err)

@@ -36,6 +36,16 @@ type manifest struct {
 	Account  string `json:"account"`
 	User     string `json:"user"`
 	Workdir  string `json:"workdir"`
+	// Accounts says that its files have real owners.
+	Accounts bool `json:"accounts,omitempty"`
+	// ImageAccount is set if Account is one that the image has.
+	ImageAccount *imageAccount `json:"image_account,omitempty"`
+}
+
+type imageAccount struct {
+	UID  uint32 `json:"uid"`
+	GID  uint32 `json:"gid"`
+	Home string `json:"home"`
 }
 
 func (p *Provider) snapshotDir(id string) string { return filepath.Join(p.root.Snapshots(), id) }
@@ -57,6 +67,10 @@ func (p *Provider) Snapshot(ctx context.Context, id string, metadata map[string]
 			Snapshot:  provider.Snapshot{ID: filepath.Base(dir), SandboxID: id, Metadata: metadata, CreatedAt: time.Now().UTC()},
 			Image:     source.GetLabels().GetImage(), Template: source.GetLabels().GetTemplate(),
 			Account: source.GetAccount(), User: source.GetLaunch().GetUser(), Workdir: source.GetLaunch().GetWorkdir(),
+		}
+		m.Accounts = source.GetLaunch().GetAccounts()
+		if own := source.GetImageAccount(); own != nil {
+			m.ImageAccount = &imageAccount{UID: own.GetUid(), GID: own.GetGid(), Home: own.GetHome()}
 		}
 		if imageDir := source.GetImageDir(); imageDir != "" {
 			m.ImageID = filepath.Base(imageDir)
@@ -158,6 +172,14 @@ func (p *Provider) fromSnapshot(b *blueprint, spec *provider.Spec) (*localstate.
 	}
 	b.SnapshotDir, b.Account, b.Labels.Image, b.Labels.Template = held.Name(), m.Account, m.Image, m.Template
 	spec.User, spec.Workdir = cmp.Or(spec.User, m.User), cmp.Or(spec.Workdir, m.Workdir)
+	if spec.Accounts && !m.Accounts {
+		return nil, contract.ErrInvalidArgument.Errorf("the snapshot %s:%s is of a sandbox without accounts, so its files have no owners", Name, m.ID).
+			Suggest("Leave out --accounts, or take the snapshot of a sandbox that was created with it.")
+	}
+	spec.Accounts = m.Accounts
+	if own := m.ImageAccount; own != nil {
+		b.ImageAccount = &controlv1.ImageAccount{Uid: own.UID, Gid: own.GID, Home: own.Home}
+	}
 	if m.ImageID == "" {
 		return nil, nil
 	}

@@ -83,7 +83,15 @@ func (p *Provider) Resume(ctx context.Context, id string) error {
 
 // SetNetwork replaces the sandbox's rules, and ends the connections that the new ones refuse.
 func (p *Provider) SetNetwork(ctx context.Context, id string, network provider.Network) error {
-	_, err := p.supervisor(id).SetNetwork(ctx, &controlv1.SetNetworkRequest{Network: toNetwork(network)})
+	rules, err := toNetwork(network)
+	if err != nil {
+		return err
+	}
+	// A supervisor of an earlier release would ignore host ports in silence. Its records have no padding.
+	if record, err := p.read(id); err == nil && len(record.GetPadding()) == 0 && len(network.HostPorts) > 0 {
+		return contract.ErrFeatureNotSupported.Errorf("the sandbox was started by an abx-server that has no host ports").Suggest("Create it again.")
+	}
+	_, err = p.supervisor(id).SetNetwork(ctx, &controlv1.SetNetworkRequest{Network: rules})
 	return p.callError(ctx, id, err)
 }
 

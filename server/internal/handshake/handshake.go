@@ -99,6 +99,17 @@ const (
 	ProcFile File = "proc"
 	// ProxyFile is the proxy's listening socket, on the sandbox's loopback.
 	ProxyFile File = "proxy"
+	// ChangesFile is the directory that takes what the sandbox writes.
+	ChangesFile File = "changes"
+	// WholeRootFile takes its place if that directory also holds a copy of the image.
+	WholeRootFile File = "whole root"
+
+	// The sockets through which the supervisor catches the sandbox's connections. They are
+	// missing if the kernel refused one, and [Report.NoCapture] then says why.
+	RouteFile     File = "route"
+	NetfilterFile File = "netfilter"
+	RawFile       File = "raw"
+	CaptureFile   File = "capture"
 )
 
 // Cause says why a builder failed, where that changes the error that the user gets.
@@ -122,14 +133,16 @@ func (f *Failure) Error() string { return f.Text }
 
 // Report is a message from the builder. It has either files or a failure.
 type Report struct {
-	Files   map[File]int
-	Failure *Failure
+	Files     map[File]int
+	NoCapture string
+	Failure   *Failure
 }
 
 // wireReport is a [Report] whose descriptors travel beside it, in the order of the names.
 type wireReport struct {
-	Names   []File
-	Failure *Failure
+	Names     []File
+	NoCapture string
+	Failure   *Failure
 }
 
 // SendPlan tells the builder what to build.
@@ -144,7 +157,7 @@ func ReceivePlan[Plan any](link *os.File) (*Plan, error) {
 
 // SendReport tells the supervisor how the building went.
 func SendReport(link *os.File, report Report) error {
-	message := wireReport{Failure: report.Failure}
+	message := wireReport{NoCapture: report.NoCapture, Failure: report.Failure}
 	var descriptors []int
 	for name, fd := range report.Files {
 		message.Names = append(message.Names, name)
@@ -163,7 +176,7 @@ func ReceiveReport(link *os.File) (Report, error) {
 	if len(descriptors) != len(message.Names) {
 		return Report{}, fmt.Errorf("%d of the builder's %d descriptors arrived", len(descriptors), len(message.Names))
 	}
-	report := Report{Files: map[File]int{}, Failure: message.Failure}
+	report := Report{Files: map[File]int{}, NoCapture: message.NoCapture, Failure: message.Failure}
 	for i, name := range message.Names {
 		report.Files[name] = descriptors[i]
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/control"
+	"github.com/agent-sandbox-go/abx/server/internal/layout"
 	"github.com/agent-sandbox-go/abx/server/internal/relay"
 )
 
@@ -68,6 +69,13 @@ func dialLoopback(ctx context.Context, port string) (net.Conn, error) {
 	if err != nil {
 		if conn, err6 := dialer.DialContext(ctx, "tcp", "[::1]:"+port); err6 == nil {
 			return conn, nil
+		}
+		// The server of a local sandbox leaves its ports to the workload, and answers for them
+		// only while that does not listen there.
+		if socket := map[string]string{"9000": layout.ServerSocket, "9001": layout.TerminalSocket}[port]; socket != "" {
+			if conn, ownErr := dialer.DialContext(ctx, "unix", socket); ownErr == nil {
+				return conn, nil
+			}
 		}
 	}
 	return conn, err

@@ -12,6 +12,7 @@ import (
 
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/control"
+	"github.com/agent-sandbox-go/abx/server/internal/guest/spawn"
 	"github.com/agent-sandbox-go/abx/server/internal/handshake"
 )
 
@@ -51,6 +52,12 @@ func (d *Description) exec(program string) error {
 	}
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
+	// The image's program is no more trusted than any other of the sandbox's root.
+	if d.GetAccounts() && spawn.IsLocal() {
+		if err := spawn.BoundThisThread(); err != nil {
+			return err
+		}
+	}
 	starter := -1
 	if d.starter != nil {
 		starter = int(d.starter.Fd())
@@ -75,7 +82,11 @@ func keepAcrossExec(fd int) error {
 	return err
 }
 
+// WasHandedOver reports whether this program is an image's own server.
+func (d *Description) WasHandedOver() bool { return d.handedOver }
+
 func (d *Description) takeOver(descriptors string) error {
+	d.handedOver = true
 	var fd, starter int
 	if _, err := fmt.Sscanf(descriptors, "%d,%d", &fd, &starter); err != nil {
 		return err

@@ -20,7 +20,8 @@ import (
 // Description is a provider's order to this server.
 type Description struct {
 	*controlv1.Launch
-	starter *os.File // waits for the outcome, or is nil
+	starter    *os.File // waits for the outcome, or is nil
+	handedOver bool
 }
 
 // Take reads the description and leaves nothing of it for children to inherit. It

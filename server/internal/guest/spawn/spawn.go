@@ -19,7 +19,13 @@ import (
 type Sandbox struct {
 	cgroups   []*os.File
 	oomEvents *os.File
+	// forker is nil unless the sandbox has real accounts.
+	forker boundedThread
 }
+
+// IsLocal reports whether this server is in a local sandbox. Unlike [Local], it leaves all as it
+// is for a program that is executed next, and it works only before that has been called.
+func IsLocal() bool { return os.Getenv(layout.ConfinementEnv) != "" }
 
 // Local returns the sandbox around this server, or nil if it is not a local one. The server
 // calls it before it starts any child, since the first call takes the sandbox's variable and
@@ -53,13 +59,20 @@ func (s *Sandbox) Memory() memory.Plan {
 	return memory.Within(layout.ServerMemory)
 }
 
+// UseAccounts makes [Sandbox.Spawn] start each command as a real account.
+func (s *Sandbox) UseAccounts() (err error) {
+	s.forker, err = newBoundedThread()
+	return err
+}
+
 // Spawn starts a command. The server itself stays outside the command's limits, and so
 // survives a workload that reaches them.
 func (s *Sandbox) Spawn(child *process.Child) (pid int, err error) {
-	asRoot := child.Account.Foreign()
+	// With one id, root is that same id, seen through another user namespace.
+	asRoot := child.Account.Foreign() && s.forker == nil
 	if asRoot && child.Account.UID != 0 {
-		return 0, contract.ErrFeatureNotSupported.Errorf("a local sandbox cannot run a command as %s", child.Account.Name).
-			Suggest("Use the sandbox's own user or root. To name that user, create the sandbox with Spec.User.")
+		return 0, contract.ErrFeatureNotSupported.Errorf("this sandbox has no accounts but its own user and root, so it cannot run a command as %s", child.Account.Name).
+			Suggest("Create it with --accounts (Spec.Accounts) for real, separate accounts, or with --user to name its one user.")
 	}
 	if asRoot || len(s.cgroups) > 0 {
 		// Report here what exec would have, since the stage can only print it.
@@ -70,5 +83,9 @@ func (s *Sandbox) Spawn(child *process.Child) (pid int, err error) {
 	}
 	before := oomcount.Read(s.oomEvents)
 	child.OutOfMemory = func() bool { return oomcount.Read(s.oomEvents) > before }
-	return child.Fork()
+	if s.forker == nil {
+		return child.Fork()
+	}
+	s.forker.run(func() { pid, err = child.Fork() })
+	return pid, err
 }

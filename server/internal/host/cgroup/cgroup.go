@@ -18,6 +18,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/agent-sandbox-go/abx/server/internal/layout"
 	"github.com/agent-sandbox-go/abx/server/internal/oomcount"
 )
@@ -44,6 +46,10 @@ type Group struct {
 	outer   map[string]string // by controller
 }
 
+// allControllers are in the order of [Group.Dirs]. On v1 a sandbox gets a group in each even if
+// it has no such limit, because Java ignores all limits unless it finds them all.
+var allControllers = []string{"cpu", "memory", "pids", "freezer", "cpuacct", "cpuset"}
+
 // Plan finds where a group of this name will be, without making it.
 func Plan(ctx context.Context, name string, limits Limits) (*Group, error) {
 	controllers := limits.controllers()
@@ -52,21 +58,24 @@ func Plan(ctx context.Context, name string, limits Limits) (*Group, error) {
 		return nil, err
 	}
 	g := &Group{limits: limits, outer: map[string]string{}, unified: own[controllers[0]] == ""}
+	needed := append(slices.Clone(controllers), "freezer")
 	if g.unified {
 		parent, err := delegated(ctx, name, controllers)
 		if err != nil {
 			return nil, err
 		}
-		for _, controller := range append(controllers, "freezer") {
+		for _, controller := range needed {
 			g.outer[controller] = filepath.Join(parent, name)
 		}
 		return g, nil
 	}
-	for _, controller := range append(controllers, "freezer") {
-		if own[controller] == "" {
+	for _, controller := range allControllers {
+		switch isNeeded := slices.Contains(needed, controller); {
+		case isNeeded && own[controller] == "":
 			return nil, fmt.Errorf("the %s controller is not mounted", controller)
+		case isNeeded || unix.Access(own[controller], unix.W_OK) == nil:
+			g.outer[controller] = filepath.Join(own[controller], name)
 		}
-		g.outer[controller] = filepath.Join(own[controller], name)
 	}
 	return g, nil
 }
@@ -86,7 +95,7 @@ func (l Limits) controllers() []string {
 }
 
 // Dirs returns what [Remove] needs.
-func (g *Group) Dirs() []string { return g.dirs("cpu", "memory", "pids", "freezer") }
+func (g *Group) Dirs() []string { return g.dirs(allControllers...) }
 
 func (g *Group) dirs(controllers ...string) []string {
 	var dirs []string
@@ -98,21 +107,61 @@ func (g *Group) dirs(controllers ...string) []string {
 	return dirs
 }
 
-// Make creates the group and sets its limits.
+// innerDirs returns the hierarchies in which commands have a group apart from the server's.
+// On v1 a limit on CPU alone needs none, which spares each command the entering of one.
+func (g *Group) innerDirs() []string {
+	limited := g.limits.controllers()
+	if !g.unified {
+		limited = slices.DeleteFunc(limited, func(controller string) bool { return controller == "cpu" })
+	}
+	return g.dirs(limited...)
+}
+
+// Make creates the group, as yet without limits.
 func (g *Group) Make() error {
-	for _, dir := range g.Dirs() {
-		if err := os.MkdirAll(filepath.Join(dir, innerDir), 0o755); err != nil {
-			return err
-		}
+	dirs := g.Dirs()
+	for _, dir := range g.innerDirs() {
+		dirs = append(dirs, filepath.Join(dir, innerDir))
 		if g.unified {
-			if err := os.Mkdir(filepath.Join(dir, serverDir), 0o755); err != nil {
-				return err
-			}
-			if err := enable(dir, g.limits.controllers()); err != nil {
-				return err
-			}
+			dirs = append(dirs, filepath.Join(dir, serverDir))
 		}
 	}
+	for _, dir := range dirs {
+		if err := os.MkdirAll(dir, 0o755); err != nil {
+			return err
+		}
+		// Whatever the umask, the sandbox must be able to read its limits.
+		if err := os.Chmod(dir, 0o755); err != nil {
+			return err
+		}
+	}
+	if g.unified {
+		return enable(dirs[0], g.limits.controllers())
+	}
+	return g.inheritCPUSet()
+}
+
+// inheritCPUSet is needed since a new v1 cpuset has no processors, and admits no process.
+func (g *Group) inheritCPUSet() error {
+	dir := g.outer["cpuset"]
+	if dir == "" {
+		return nil
+	}
+	for _, name := range []string{"cpuset.cpus", "cpuset.mems"} {
+		value, err := os.ReadFile(filepath.Join(dir, "..", name))
+		if err != nil {
+			return err
+		}
+		if err := write(dir, name, string(value)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Limit sets the limits. It comes after the sandbox is built, whose first process passes
+// through the commands' group and must not be caught by a small limit there.
+func (g *Group) Limit() error {
 	for _, s := range g.settings() {
 		err := write(g.outer[s.controller], s.file, s.value)
 		// The files that bound swap are missing where the kernel does not account for it.
@@ -133,7 +182,10 @@ func (g *Group) settings() []setting {
 	if g.limits.CPUs > 0 {
 		quota := strconv.Itoa(int(g.limits.CPUs * cpuPeriod))
 		if g.unified {
-			all = append(all, setting{controller: "cpu", file: "cpu.max", value: quota + " " + strconv.Itoa(cpuPeriod)})
+			// The inner one is for programs to read, since they do not see the outer.
+			for _, file := range []string{"cpu.max", innerDir + "/cpu.max"} {
+				all = append(all, setting{controller: "cpu", file: file, value: quota + " " + strconv.Itoa(cpuPeriod)})
+			}
 		} else {
 			all = append(all, setting{controller: "cpu", file: "cpu.cfs_quota_us", value: quota})
 		}
@@ -163,38 +215,60 @@ func (g *Group) settings() []setting {
 	return all
 }
 
-// AdmitServer puts the sandbox's first process in the outer group.
-func (g *Group) AdmitServer(pid int) error {
-	for _, dir := range g.Dirs() {
-		if g.unified {
-			dir = filepath.Join(dir, serverDir)
-		}
-		if err := write(dir, "cgroup.procs", strconv.Itoa(pid)); err != nil {
-			return err
-		}
-	}
-	return nil
+// Files are the ways into a group. A thread enters by writing "0" to each file of a list.
+type Files struct {
+	// Server leads to the outer group, and Commands from there to the inner.
+	Server, Commands []*os.File
+	// OOMEvents counts out-of-memory kills in the inner group. It is nil without a memory limit.
+	OOMEvents *os.File
 }
 
-// Open returns the files by which a command enters the inner group, and the one that
-// counts out-of-memory kills there, which is nil without a memory limit.
-func (g *Group) Open() (entrances []*os.File, oomEvents *os.File, err error) {
-	// A command has one thread that matters, and moving a thread takes no machine-wide lock.
-	entrance, events := "tasks", "memory.oom_control"
+// Open returns the group's files. The caller closes them, even after an error.
+func (g *Group) Open() (files Files, err error) {
+	// Only one thread matters, the one that will call exec. On v1 it can move alone, which
+	// takes no machine-wide lock.
+	entrance, serverEntrance, events := "tasks", "tasks", "memory.oom_control"
 	if g.unified {
-		entrance, events = "cgroup.procs", "memory.events"
+		entrance, serverEntrance, events = "cgroup.procs", serverDir+"/cgroup.procs", "memory.events"
 	}
-	for _, dir := range g.dirs("memory", "pids") {
-		file, err := os.OpenFile(filepath.Join(dir, innerDir, entrance), os.O_WRONLY, 0)
+	if files.Server, err = openEach(g.Dirs(), serverEntrance); err != nil {
+		return files, err
+	}
+	if files.Commands, err = openEach(g.innerDirs(), filepath.Join(innerDir, entrance)); err != nil {
+		return files, err
+	}
+	if g.limits.MemoryBytes > 0 {
+		files.OOMEvents, err = os.Open(filepath.Join(g.outer["memory"], innerDir, events))
+	}
+	return files, err
+}
+
+func openEach(dirs []string, name string) (files []*os.File, err error) {
+	for _, dir := range dirs {
+		file, err := os.OpenFile(filepath.Join(dir, name), os.O_WRONLY, 0)
 		if err != nil {
-			return nil, nil, err
+			return files, err
 		}
-		entrances = append(entrances, file)
+		files = append(files, file)
 	}
-	if dir := g.outer["memory"]; dir != "" {
-		oomEvents, err = os.Open(filepath.Join(dir, innerDir, events))
+	return files, nil
+}
+
+// Views returns the groups that commands are in, by the name that each has under
+// /sys/fs/cgroup. On v1 that is its controllers, such as "cpu,cpuacct". On v2 it is "".
+func (g *Group) Views() map[string]string {
+	views := map[string]string{}
+	for _, dir := range g.Dirs() {
+		var names []string
+		if !g.unified {
+			names = slices.DeleteFunc(slices.Clone(allControllers), func(controller string) bool { return g.outer[controller] != dir })
+		}
+		if slices.Contains(g.innerDirs(), dir) {
+			dir = filepath.Join(dir, innerDir)
+		}
+		views[strings.Join(names, ",")] = dir
 	}
-	return entrances, oomEvents, err
+	return views
 }
 
 // ServerRanOutOfMemory reports whether the kernel has killed the server for want of memory.

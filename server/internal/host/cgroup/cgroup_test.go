@@ -28,7 +28,7 @@ func TestUnifiedSettings(t *testing.T) {
 		got = append(got, s.file+"="+s.value)
 	}
 	want := []string{
-		"cpu.max=50000 100000", "memory.max=335544320", "memory.swap.max=0", "pids.max=276",
+		"cpu.max=50000 100000", "commands/cpu.max=50000 100000", "memory.max=335544320", "memory.swap.max=0", "pids.max=276",
 		"commands/memory.max=67108864", "commands/memory.swap.max=0", "commands/pids.max=10",
 	}
 	if !slices.Equal(got, want) {

@@ -3,7 +3,6 @@ package cgroup
 import (
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"os/user"
@@ -40,8 +39,8 @@ func enterScope(ctx context.Context, name string) (dir string, err error) {
 	return dir, err
 }
 
-// anchor is the pipe that keeps a process in the login session for as long as this one lives.
-var anchor io.Closer
+// anchor is the process, if any, that keeps the login session in being.
+var anchor *exec.Cmd
 
 // OutliveLogin does what the host allows so that this process, and the sandbox beneath it,
 // go on after its user logs out. Where they will not, it returns a warning. willEnterScope says
@@ -77,12 +76,25 @@ func OutliveLogin(ctx context.Context, name string, lifetime time.Duration, will
 	return ""
 }
 
-func leaveAnchor() (err error) {
+func leaveAnchor() error {
 	holder := stage.Hold()
-	if anchor, err = holder.StdinPipe(); err != nil {
+	// The pipe closes if this process dies, and the holder then ends too.
+	if _, err := holder.StdinPipe(); err != nil {
 		return err
 	}
-	return holder.Start()
+	if err := holder.Start(); err != nil {
+		return err
+	}
+	anchor = holder
+	return nil
+}
+
+// ReleaseLogin ends what [OutliveLogin] has left in the login session.
+func ReleaseLogin() {
+	if anchor != nil {
+		_ = anchor.Process.Kill()
+		_ = anchor.Wait()
+	}
 }
 
 // userLingers reports whether the user's instance of systemd runs even with no session.

@@ -31,6 +31,9 @@ type closeHook struct {
 	closed func()
 }
 
+// Wrapped lets a relay move bytes within the kernel. See [relay.Wrapper].
+func (c *closeHook) Wrapped() net.Conn { return c.Conn }
+
 func (c *closeHook) Close() error {
 	defer c.closed()
 	return c.Conn.Close()

@@ -12,8 +12,10 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"strconv"
 	"time"
 
+	"github.com/agent-sandbox-go/abx/server/internal/layout"
 	"github.com/agent-sandbox-go/abx/server/internal/publicnet"
 )
 
@@ -21,14 +23,23 @@ const dialTimeout = 30 * time.Second
 
 // World is what lies outside the proxy. Tests replace it.
 type World struct {
-	Lookup func(ctx context.Context, name string) ([]netip.Addr, error)
-	Dial   func(ctx context.Context, address string) (net.Conn, error)
+	Lookup  func(ctx context.Context, name string) ([]netip.Addr, error)
+	Records Records
+	Dial    func(ctx context.Context, address string) (net.Conn, error)
 	// OwnAddrs returns this machine's addresses.
 	OwnAddrs func() ([]net.Addr, error)
 	// Upstream returns the proxy through which this machine reaches a URL, or nil.
 	Upstream func(*http.Request) (*url.URL, error)
 	// TLS verifies servers. Nil trusts this machine's roots.
 	TLS *tls.Config
+	// Refused, if not nil, is told of each connection or lookup that the rules refuse.
+	Refused func(what string)
+}
+
+func (w World) record(what string) {
+	if w.Refused != nil {
+		w.Refused(what)
+	}
 }
 
 // Host is the world of this machine, with the proxy that its environment names.
@@ -40,49 +51,29 @@ func Host() World {
 		Dial: func(ctx context.Context, address string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "tcp", address)
 		},
+		Records:  net.DefaultResolver,
 		OwnAddrs: net.InterfaceAddrs,
 		Upstream: http.ProxyFromEnvironment,
 	}
 }
 
-// destination is a host and the address that was checked for it. The address is not
-// valid if only an upstream proxy can resolve the name.
-type destination struct {
-	host string
-	addr netip.Addr
-	own  bool
-}
-
-func (r *Rules) check(d destination) error {
-	if err := r.checkHost(d.host); err != nil {
-		return err
-	}
-	if d.addr.IsValid() {
-		return r.checkAddr(d.host, d.addr, d.own)
-	}
-	if len(r.allow) > 0 && !r.allow.matchName(d.host).found() {
-		return &refusal{d.host, notListed}
-	}
-	return nil
-}
-
 // resolve returns the addresses of a host that the rules allow. An upstream proxy picks
 // the address itself, so for it all of them must be allowed.
-func (p *Proxy) resolve(ctx context.Context, host string, viaUpstream bool) ([]destination, error) {
+func (p *Proxy) resolve(ctx context.Context, host string, port uint16, viaUpstream bool) ([]destination, error) {
 	rules := p.currentRules()
-	if err := rules.checkHost(host); err != nil {
+	if err := rules.checkLookup(host, port); err != nil {
 		return nil, err
 	}
-	literal, isAddr := publicnet.ParseAddr(host)
-	addrs := []netip.Addr{literal}
-	if !isAddr {
-		var err error
-		if addrs, err = p.world.Lookup(ctx, host); err != nil || len(addrs) == 0 {
-			if viaUpstream {
-				return []destination{{host: host}}, rules.check(destination{host: host})
-			}
-			return nil, cmp.Or(rules.check(destination{host: host}), err, fmt.Errorf("%s has no address", host))
+	addrs, lookupErr := p.lookUp(ctx, host)
+	if lookupErr != nil {
+		unresolved := destination{host: host, port: port}
+		if err := rules.check(unresolved); err != nil {
+			return nil, err
 		}
+		if viaUpstream {
+			return []destination{unresolved}, nil
+		}
+		return nil, lookupErr
 	}
 	own, err := p.world.OwnAddrs()
 	if err != nil {
@@ -91,7 +82,7 @@ func (p *Proxy) resolve(ctx context.Context, host string, viaUpstream bool) ([]d
 	var allowed []destination
 	var refused error
 	for _, addr := range addrs {
-		d := destination{host: host, addr: addr.Unmap().WithZone("")}
+		d := destination{host: host, port: port, addr: addr.Unmap().WithZone("")}
 		d.own = publicnet.IsAmong(d.addr, own)
 		if err := rules.check(d); err != nil {
 			refused = err
@@ -105,35 +96,83 @@ func (p *Proxy) resolve(ctx context.Context, host string, viaUpstream bool) ([]d
 	return allowed, nil
 }
 
-// dial connects to an address that it has just checked, so that a name cannot change
-// its meaning in between. scheme chooses the upstream proxy.
+// lookUp returns at least one address, or an error.
+func (p *Proxy) lookUp(ctx context.Context, host string) ([]netip.Addr, error) {
+	if literal, isAddr := publicnet.ParseAddr(host); isAddr {
+		return []netip.Addr{literal}, nil
+	}
+	addrs, err := p.world.Lookup(ctx, host)
+	if err == nil && len(addrs) == 0 {
+		err = fmt.Errorf("%s has no address", host)
+	}
+	return addrs, err
+}
+
+// dial is dialHost for the HOST:PORT of a request to the proxy. It records a refusal.
 func (p *Proxy) dial(ctx context.Context, scheme, address string) (net.Conn, error) {
+	host, port, err := splitAddress(address)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := p.dialHost(ctx, scheme, host, port)
+	p.recordRefusal(err, port)
+	return conn, err
+}
+
+func splitAddress(address string) (host string, port uint16, err error) {
+	host, portText, err := net.SplitHostPort(address)
+	if err != nil {
+		return "", 0, err
+	}
+	number, err := strconv.ParseUint(portText, 10, 16)
+	if err != nil {
+		return "", 0, errBadPort
+	}
+	return publicnet.Canonical(host), uint16(number), nil
+}
+
+// requestAddress returns the HOST:PORT of a URL that may leave its port out.
+func requestAddress(target *url.URL, defaultPort string) string {
+	return net.JoinHostPort(target.Hostname(), cmp.Or(target.Port(), defaultPort))
+}
+
+var errBadPort = errors.New("the port is not a number from 1 to 65535")
+
+// dialHost connects to an address that it has just checked, so that a name cannot change
+// its meaning in between. scheme chooses the upstream proxy.
+func (p *Proxy) dialHost(ctx context.Context, scheme, host string, port uint16) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	host, port, err := net.SplitHostPort(address)
+	if p.currentRules().isHostPort(host, port) {
+		return p.dialFirst(ctx, []destination{{host: host, port: port, addr: layout.Localhost}})
+	}
+	upstream, err := p.upstreamFor(scheme, joinHostPort(host, port))
 	if err != nil {
 		return nil, err
 	}
-	upstream, err := p.world.Upstream(&http.Request{URL: &url.URL{Scheme: scheme, Host: address}})
-	if err != nil {
-		return nil, errors.New("the host's proxy variables are malformed")
+	if port == anyPort {
+		return nil, errBadPort
 	}
-	destinations, err := p.resolve(ctx, publicnet.Canonical(host), upstream != nil)
+	destinations, err := p.resolve(ctx, host, port, upstream != nil)
 	if err != nil {
 		return nil, err
 	}
-	if upstream != nil {
-		conn, err := p.dialThrough(ctx, upstream, net.JoinHostPort(destinations[0].host, port))
-		if err != nil {
-			return nil, fmt.Errorf("the host's proxy: %w", err)
-		}
-		return p.track(conn, destinations[0])
+	if upstream == nil {
+		return p.dialFirst(ctx, destinations)
 	}
+	conn, err := p.dialThrough(ctx, upstream, joinHostPort(host, port))
+	if err != nil {
+		return nil, fmt.Errorf("the host's proxy: %w", err)
+	}
+	return p.track(conn, destinations[0])
+}
+
+// dialFirst returns a connection to the first of the checked destinations that answers.
+func (p *Proxy) dialFirst(ctx context.Context, destinations []destination) (conn net.Conn, err error) {
 	for i, d := range destinations {
 		// Each address gets a share of the time, so that a dead one does not hide the rest.
 		attempt, cancel := context.WithTimeout(ctx, max(dialTimeout/time.Duration(len(destinations)-i), 2*time.Second))
-		var conn net.Conn
-		conn, err = p.world.Dial(attempt, net.JoinHostPort(d.addr.String(), port))
+		conn, err = p.world.Dial(attempt, joinHostPort(d.addr.String(), d.port))
 		cancel()
 		if err == nil {
 			return p.track(conn, d)

@@ -1,5 +1,8 @@
-// Package egress is the HTTP proxy that is a local sandbox's only way out. It runs in
-// the supervisor, decides where the sandbox may connect, and puts secrets into requests.
+// Package egress is a local sandbox's only way out. It runs in the supervisor, decides where
+// the sandbox may connect, answers its DNS queries, and puts secrets into its requests.
+//
+// A connection arrives in one of two ways: as a request to the HTTP proxy, or already caught
+// with the address that it was made to. The same rules judge both, as they are dialled.
 package egress
 
 import (
@@ -15,7 +18,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/agent-sandbox-go/abx/server/internal/publicnet"
 	"github.com/agent-sandbox-go/abx/server/internal/relay"
 )
 
@@ -34,6 +36,8 @@ type Proxy struct {
 	// HTTP to that proxy as it is, because many refuse to CONNECT to port 80.
 	direct, secure, chained *http.Transport
 
+	book addressBook
+
 	mu    sync.Mutex
 	rules *Rules
 	open  map[net.Conn]destination
@@ -46,7 +50,12 @@ func New(world World, rules *Rules, secrets *Secrets) *Proxy {
 	p.secure = p.newTransport(func(ctx context.Context, address string) (net.Conn, error) { return p.dial(ctx, "https", address) })
 	p.chained = p.newTransport(world.Dial)
 	p.chained.Proxy = func(r *http.Request) (*url.URL, error) {
-		if _, err := p.resolve(r.Context(), publicnet.Canonical(r.URL.Hostname()), true); err != nil {
+		host, port, err := splitAddress(requestAddress(r.URL, "80"))
+		if err != nil || port == anyPort {
+			return nil, errBadPort
+		}
+		if _, err := p.resolve(r.Context(), host, port, true); err != nil {
+			p.recordRefusal(err, port)
 			return nil, err
 		}
 		return world.Upstream(r)
@@ -99,7 +108,7 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case r.Method == http.MethodConnect:
 		p.tunnel(w, r)
 	case r.URL.Scheme == "https": // as busybox wget asks, leaving TLS to its proxy
-		p.forwardSecurely(w, r, p.secure, r.URL.Host)
+		p.forwardSecurely(w, r, p.secure, requestAddress(r.URL, "443"))
 	case r.URL.Scheme == "http":
 		transport := p.direct
 		if upstream, _ := p.world.Upstream(r); upstream != nil { // an error shows when dialling
@@ -165,10 +174,6 @@ func (p *Proxy) tunnel(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	_, _ = io.WriteString(conn, "HTTP/1.1 200 Connection established\r\n\r\n") // if not, reading fails too
-	inside, outside := relay.End{Conn: conn, Ahead: buffered.Reader}, relay.End{Conn: remote}
-	if host := publicnet.Canonical(r.URL.Hostname()); len(p.secrets.boundTo(host)) > 0 && opensWithTLS(inside, &outside) {
-		p.intercept(&readAhead{halfCloser{conn}, buffered.Reader}, remote, host, r.Host)
-		return
-	}
-	relay.Join(inside, outside)
+	host, port, _ := splitAddress(r.Host)                                      // it has just been dialled
+	p.carry(relay.End{Conn: conn, Ahead: buffered.Reader}, remote, host, port)
 }

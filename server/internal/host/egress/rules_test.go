@@ -112,6 +112,25 @@ func TestRules(t *testing.T) {
 		{allow: "example.test", deny: "0.0.0.0/0", host: "example.test", dials: "203.0.113.1"},
 		{allow: "10.1.0.0/16", deny: "*", host: "corp.test", dials: "10.1.2.3"},
 		{allow: "10.0.0.0/8", deny: "10.1.2.0/24", host: "corp.test", refusal: "deny-list"},
+
+		// Each of these dials port 443.
+		{allow: "example.test:443", host: "example.test", dials: "203.0.113.1"},
+		{allow: "Example.Test.:443", host: "example.test", dials: "203.0.113.1"},
+		{allow: "example.test:5432", host: "example.test", refusal: "not on the sandbox's allow-list"},
+		{allow: "*.example.test:22 *:443", host: "example.test", dials: "203.0.113.1"},
+		{allow: "*:22", host: "203.0.113.1", refusal: "allow-list"},
+		{allow: "10.1.0.0/16:443", host: "10.1.2.3", dials: "10.1.2.3"},
+		{allow: "corp.test 10.1.2.3:22", host: "corp.test", refusal: "private"},
+		{allow: "[fd00::1]:443", host: "fd00::1", dials: "fd00::1"},
+		{allow: "[fd00::/8]:22", host: "fd00::1", refusal: "allow-list"},
+		{deny: "example.test:22", host: "example.test", dials: "203.0.113.1"},
+		{deny: "example.test:443", host: "example.test", refusal: `deny-list has "example.test:443"`},
+		{allow: "example.test", deny: "example.test:443", host: "example.test", refusal: "deny-list"},
+		{allow: "example.test", deny: "*:443", host: "example.test", refusal: `deny-list has "*:443"`},
+		{allow: "example.test", deny: "203.0.113.0/24:443", host: "example.test", refusal: "deny-list"},
+		{allow: "example.test:443", deny: "*:443", host: "example.test", dials: "203.0.113.1"},
+		{allow: "example.test:443", deny: "example.test", host: "example.test", dials: "203.0.113.1"},
+		{allow: "*:443", deny: "example.test", host: "example.test", refusal: "deny-list"},
 	} {
 		paper := newPaperWorld()
 		_, err := New(paper.world(), mustRules(t, test.allow, test.deny), nil).dial(t.Context(), "https", net.JoinHostPort(test.host, "443"))
@@ -126,7 +145,7 @@ func TestRules(t *testing.T) {
 }
 
 func TestUnlistedNameIsNotLookedUp(t *testing.T) {
-	for _, rules := range []*Rules{{off: true}, mustRules(t, "example.test", "")} {
+	for _, rules := range []*Rules{{off: true}, mustRules(t, "example.test", ""), mustRules(t, "corp.test 10.1.2.3", "")} {
 		paper := newPaperWorld()
 		if _, err := New(paper.world(), rules, nil).dial(t.Context(), "https", "stolen-data.attacker.test:443"); err == nil || paper.lookups != nil {
 			t.Errorf("looked up %v: %v", paper.lookups, err)
@@ -146,12 +165,12 @@ func TestRulesHoldBeforeAnUpstreamProxy(t *testing.T) {
 }
 
 func TestMalformedRules(t *testing.T) {
-	for _, entry := range []string{"", "https://example.test", "example.test:443", "example.test/path", "10.0.0.0/33", "a.*.test", "10.0.0"} {
+	for _, entry := range []string{"", "https://example.test", "example.test:0", "example.test:", "example.test:https", "example.test:65536", "example.test:80-90", ":443", "[::1]", "[::1]:", "example.test/path", "10.0.0.0/33", "a.*.test", "10.0.0"} {
 		if _, err := NewRules(false, []string{entry}, nil); !errors.Is(err, contract.ErrInvalidArgument) {
 			t.Errorf("%q: %v", entry, err)
 		}
 	}
-	if rules, err := NewRules(false, []string{" Example.Test\r"}, nil); err != nil || rules.checkHost("example.test") != nil {
+	if rules, err := NewRules(false, []string{" Example.Test\r"}, nil); err != nil || rules.checkLookup("example.test", 443) != nil {
 		t.Errorf("an entry with stray spaces and capitals: %v", err)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -68,11 +69,21 @@ func NewSecrets(given []*controlv1.Secret) (*Secrets, error) {
 // Certificate returns, in PEM, the authority that the sandbox must trust.
 func (s *Secrets) Certificate() []byte { return s.authority.pem }
 
-func (s *Secrets) boundTo(host string) []secret {
+// boundTo returns the secrets that may go to a port of a host, or with anyPort to some port.
+func (s *Secrets) boundTo(host string, port uint16) (bound []secret) {
 	if s == nil {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(s.all), func(one secret) bool { return !one.hosts.matchHost(host).found() })
+	for _, one := range s.all {
+		hosts := one.hosts
+		if port != anyPort {
+			hosts = hosts.forPort(port)
+		}
+		if hosts.matchHost(host).found() {
+			bound = append(bound, one)
+		}
+	}
+	return bound
 }
 
 // opensWithTLS waits for either side to speak, since in SSH and SMTP the server is first.
@@ -93,8 +104,10 @@ func opensWithTLS(inside relay.End, outside *relay.End) bool {
 	return err == nil && first[0] == handshakeRecord
 }
 
-// intercept plays the host to the sandbox, and forwards each request over TLS of its own.
-func (p *Proxy) intercept(conn, remote net.Conn, host, address string) {
+// intercept plays the host to the sandbox, and forwards each request over TLS of its own. It
+// returns when the sandbox's connection has closed.
+func (p *Proxy) intercept(conn, remote net.Conn, host string, port uint16) {
+	address := joinHostPort(host, port)
 	var remoteTaken atomic.Bool
 	transport := p.newTransport(func(ctx context.Context, _ string) (net.Conn, error) {
 		if !remoteTaken.Swap(true) {
@@ -102,26 +115,30 @@ func (p *Proxy) intercept(conn, remote net.Conn, host, address string) {
 		}
 		return p.dial(ctx, "https", address)
 	})
-	conn = &closeHook{halfCloser{conn}, func() {
-		remote.Close()
-		transport.CloseIdleConnections()
-	}}
+	closed := make(chan struct{})
+	conn = &closeHook{halfCloser{conn}, sync.OnceFunc(func() { close(closed) })}
 	server := newServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { p.forwardSecurely(w, r, transport, address) }))
 	server.TLSConfig = &tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 		return p.secrets.authority.issue(host)
 	}}
 	_ = server.ServeTLS(&oneConn{conn: conn}, "", "") // returns at once, leaving the connection served
+	<-closed
+	remote.Close()
+	transport.CloseIdleConnections()
 }
 
 func (p *Proxy) forwardSecurely(w http.ResponseWriter, r *http.Request, transport *http.Transport, address string) {
-	target := url.URL{Host: address}
-	host := publicnet.Canonical(target.Hostname())
+	host, port, err := splitAddress(address)
+	if err != nil {
+		fail(w, err)
+		return
+	}
 	// On a shared front end, another Host would take the secret to another customer.
 	if named := (&url.URL{Host: r.Host}).Hostname(); publicnet.Canonical(named) != host {
 		fail(w, &refusal{named, "the connection was made to " + host})
 		return
 	}
-	bound := p.secrets.boundTo(host)
+	bound := p.secrets.boundTo(host, port)
 	var hide []string
 	forwarder(transport, func(r *httputil.ProxyRequest) {
 		r.Out.URL.Scheme, r.Out.URL.Host = "https", address

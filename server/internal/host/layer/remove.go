@@ -1,11 +1,16 @@
 package layer
 
 import (
+	"context"
 	"crypto/rand"
 	"errors"
 	"io/fs"
+	"os"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/agent-sandbox-go/abx/server/internal/host/idmap"
 )
 
 // hoistDepth bounds the descriptors that a removal holds.
@@ -16,6 +21,49 @@ const maxPasses = 1000
 
 // Remove removes a tree in which no workload runs any more, whatever its modes and its depth.
 func Remove(dir string) error {
+	ids, err := idmap.ReadNote(dir)
+	if err != nil {
+		return err
+	}
+	// The note goes last, so that another attempt can still find it.
+	if ids.HasAccounts() {
+		if err := removeSubdirs(ids, dir); err != nil {
+			return err
+		}
+	}
+	return removeOwn(dir)
+}
+
+// removeSubdirs removes the trees in dir, which may hold files of subordinate ids.
+func removeSubdirs(ids idmap.Map, dir string) error {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		tree := filepath.Join(dir, entry.Name())
+		if !entry.IsDir() || unix.Rmdir(tree) == nil {
+			continue
+		}
+		if !ids.Shifted() { // root needs no help
+			if _, err := emptyJob.run(context.Background(), ids, tree); err != nil {
+				return &fs.PathError{Op: "remove", Path: tree, Err: err}
+			}
+			if unix.Rmdir(tree) == nil {
+				continue
+			}
+		}
+		if err := removeOwn(tree); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+var emptyJob = job{"__abx-empty", func(files []int) (int64, error) { return 0, empty(files[0]) }}
+
+// removeOwn removes a tree whose directories this process may change the modes of.
+func removeOwn(dir string) error {
 	// When a supervisor is killed during set-up, the sandbox's first process goes on making
 	// entries until it notices. Each pass that fails means that it has made one more.
 	err := removeOnce(dir)
@@ -29,17 +77,24 @@ func removeOnce(dir string) error {
 	top, err := openDir(unix.AT_FDCWD, dir)
 	if err == nil {
 		defer unix.Close(top)
-		r := remover{top: top, hoisted: true}
-		for err == nil && r.hoisted {
-			r.hoisted = false
-			err = r.empty(top, 0)
-		}
+		err = empty(top)
 	}
 	if err == nil {
 		err = unix.Rmdir(dir)
 	}
 	if err != nil && !errors.Is(err, unix.ENOENT) {
 		return &fs.PathError{Op: "remove", Path: dir, Err: err}
+	}
+	return nil
+}
+
+func empty(top int) error {
+	r := remover{top: top, hoisted: true}
+	for r.hoisted {
+		r.hoisted = false
+		if err := r.empty(top, 0); err != nil {
+			return err
+		}
 	}
 	return nil
 }

@@ -1,12 +1,16 @@
 package layer
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path"
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/agent-sandbox-go/abx/server/internal/host/idmap"
 )
 
 const (
@@ -15,9 +19,80 @@ const (
 	none         = -1 // in place of a directory's descriptor
 )
 
+// Save makes the directory target a layer that has, over image, the effect of changes
+// lying over below. below and image may be "". It copies changes, and shares the files of below.
+func Save(ctx context.Context, ids idmap.Map, target, changes, below, image string) error {
+	if err := makeTarget(ids, target); err != nil {
+		return err
+	}
+	j := saveJob
+	if ids.HasAccounts() {
+		j = saveWithOwnersJob
+	}
+	_, err := j.run(ctx, ids, target, changes, below, image)
+	return err
+}
+
+// SaveWhole is [Save] for a sandbox whose root is a whole tree, and not changes over an image.
+func SaveWhole(ctx context.Context, ids idmap.Map, target, root, image string) error {
+	if err := Save(ctx, ids, target, root, "", ""); err != nil {
+		return err
+	}
+	_, err := maskJob.run(ctx, ids, target, image)
+	return err
+}
+
+// Copy copies all that is in the directory from into the directory to, in this process.
+func Copy(to, from int, keepOwners bool) error {
+	s := saver{keepsOwners: keepOwners}
+	return s.save(place{to: to, changes: from, below: none, image: none})
+}
+
+func makeTarget(ids idmap.Map, target string) error {
+	if err := os.Mkdir(target, 0o755); err != nil {
+		return err
+	}
+	return os.Chown(target, ids.Users.Host, ids.Groups.Host)
+}
+
+var (
+	saveJob           = job{"__abx-save", saver{}.work}
+	saveWithOwnersJob = job{"__abx-save-owners", saver{keepsOwners: true}.work}
+	maskJob           = job{"__abx-mask", func(files []int) (int64, error) { return 0, mask(files[0], files[1]) }}
+)
+
+func (s saver) work(files []int) (int64, error) {
+	return 0, s.save(place{to: files[0], changes: files[1], below: files[2], image: files[3]})
+}
+
+// mask makes a layer hide all of the image, which may be none.
+func mask(layer, image int) error {
+	if image == none {
+		return nil
+	}
+	return eachEntry(image, func(name string, _ *unix.Stat_t) error {
+		dir, err := openDir(layer, name)
+		switch {
+		case errors.Is(err, unix.ENOENT):
+			return unix.Mknodat(layer, name, unix.S_IFCHR, 0) // a whiteout
+		case errors.Is(err, unix.ENOTDIR): // a file hides what is below it by itself
+			return nil
+		case err != nil:
+			return err
+		}
+		defer unix.Close(dir)
+		return unix.Fsetxattr(dir, opaqueAttr, []byte("y"), 0)
+	})
+}
+
 // saver merges a sandbox's changes with the layer below them, so that a snapshot is one
 // layer however long its ancestry, and depends on no other snapshot.
 type saver struct {
+	// keepsOwners is for a sandbox with real accounts. In any other, all files have one owner.
+	keepsOwners bool
+	// adjust, if not nil, may change the owner and the mode that a file is saved with.
+	adjust func(path string, stat *unix.Stat_t)
+
 	target int
 	// copied is where each file that has several names went first, by inode.
 	copied map[uint64]string
@@ -30,9 +105,9 @@ type place struct {
 	depth                     int
 }
 
-func save(root place) error {
-	unix.Umask(0)
-	s := saver{target: root.to, copied: map[uint64]string{}}
+func (s *saver) save(root place) error {
+	defer unix.Umask(unix.Umask(0))
+	s.target, s.copied, root.path = root.to, map[uint64]string{}, "."
 	return s.fill(root)
 }
 
@@ -51,6 +126,9 @@ func (s *saver) fill(at place) error {
 				return nil
 			}
 			hidden[name] = true
+			if s.adjust != nil {
+				s.adjust(path.Join(at.path, name), stat)
+			}
 			if isDir(stat) {
 				return s.saveDir(at, from, name, stat)
 			}
@@ -106,7 +184,7 @@ func (s *saver) saveDir(parent place, from int, name string, stat *unix.Stat_t) 
 	if from == parent.changes {
 		source = at.changes
 	}
-	if err := copyMetadata(at.to, source, stat); err != nil {
+	if err := s.copyMetadata(at.to, source, stat); err != nil {
 		return parent.failed(name, err)
 	}
 	return parent.failed(name, copyTimes(parent.to, name, stat))
@@ -154,7 +232,7 @@ func (s *saver) copy(to, from int, name string, stat *unix.Stat_t, at string) er
 	var err error
 	switch stat.Mode & unix.S_IFMT {
 	case unix.S_IFREG:
-		err = copyFile(to, from, name, stat)
+		err = s.copyFile(to, from, name, stat)
 	case unix.S_IFLNK:
 		link := make([]byte, unix.PathMax)
 		var n int
@@ -171,10 +249,15 @@ func (s *saver) copy(to, from int, name string, stat *unix.Stat_t, at string) er
 	if err != nil {
 		return err
 	}
+	if s.keepsOwners && stat.Mode&unix.S_IFMT != unix.S_IFREG {
+		if err := unix.Fchownat(to, name, int(stat.Uid), int(stat.Gid), unix.AT_SYMLINK_NOFOLLOW); err != nil {
+			return err
+		}
+	}
 	return copyTimes(to, name, stat)
 }
 
-func copyFile(toDir, fromDir int, name string, stat *unix.Stat_t) error {
+func (s *saver) copyFile(toDir, fromDir int, name string, stat *unix.Stat_t) error {
 	from, err := unix.Openat(fromDir, name, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return err
@@ -185,14 +268,20 @@ func copyFile(toDir, fromDir int, name string, stat *unix.Stat_t) error {
 		return err
 	}
 	if err = copyData(to, from, stat.Size); err == nil {
-		err = copyMetadata(to, from, stat)
+		err = s.copyMetadata(to, from, stat)
 	}
 	return errors.Join(err, unix.Close(to))
 }
 
-// copyMetadata gives an open file or directory the attributes and the mode of another.
-func copyMetadata(to, from int, stat *unix.Stat_t) error {
-	if err := copyAttrs(to, from); err != nil {
+// copyMetadata gives an open file or directory the owner, attributes and mode of another.
+func (s *saver) copyMetadata(to, from int, stat *unix.Stat_t) error {
+	// The owner comes first, since changing it clears set-id bits and capabilities.
+	if s.keepsOwners {
+		if err := unix.Fchown(to, int(stat.Uid), int(stat.Gid)); err != nil {
+			return err
+		}
+	}
+	if err := s.copyAttrs(to, from); err != nil {
 		return err
 	}
 	return unix.Fchmod(to, stat.Mode&0o7777)
@@ -212,18 +301,33 @@ func copyData(to, from int, size int64) error {
 		if offset, err = unix.Seek(from, start, unix.SEEK_HOLE); err != nil {
 			return err
 		}
-		for written := start; start < offset; {
-			n, err := unix.CopyFileRange(from, &start, to, &written, int(min(offset-start, 1<<30)), 0)
-			if err != nil || n == 0 {
+		if err := copyRange(to, from, start, offset); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func copyRange(to, from int, start, end int64) error {
+	for start < end {
+		length, position := int(min(end-start, 1<<30)), start
+		n, err := unix.CopyFileRange(from, &start, to, &position, length, 0)
+		// It works only within one kind of file system, and a limited disk is a tmpfs.
+		if errors.Is(err, unix.EXDEV) {
+			if _, err := unix.Seek(to, start, unix.SEEK_SET); err != nil {
 				return err
 			}
+			n, err = unix.Sendfile(to, from, &start, length)
+		}
+		if err != nil || n == 0 {
+			return err
 		}
 	}
 	return nil
 }
 
 // copyAttrs copies the workload's extended attributes, and none of overlayfs's own.
-func copyAttrs(to, from int) error {
+func (s *saver) copyAttrs(to, from int) error {
 	size, err := unix.Flistxattr(from, nil)
 	if err != nil || size == 0 {
 		return nil //nolint:nilerr // The file system has none.
@@ -233,7 +337,9 @@ func copyAttrs(to, from int) error {
 		return err
 	}
 	for name := range strings.SplitSeq(string(names[:size]), "\x00") {
-		if !strings.HasPrefix(name, "user.") || strings.HasPrefix(name, overlayAttrs) {
+		isUsers := strings.HasPrefix(name, "user.") && !strings.HasPrefix(name, overlayAttrs)
+		grantsRights := name == "security.capability" || strings.HasPrefix(name, "system.posix_acl_")
+		if !isUsers && (!s.keepsOwners || !grantsRights) {
 			continue
 		}
 		n, err := unix.Fgetxattr(from, name, value)

@@ -6,7 +6,9 @@ package machine
 
 import (
 	"context"
+	"errors"
 	"net"
+	"net/netip"
 	"os"
 
 	"github.com/agent-sandbox-go/abx/contract/controlv1"
@@ -35,6 +37,8 @@ type Config struct {
 	RuntimeFiles map[string][]byte
 	// Egress is the machine's only way out.
 	Egress Egress
+	// HostPorts are the ports of the machine's localhost whose connections go to Egress.
+	HostPorts []uint16
 	// Warn tells the sandbox's user of something that works less well on this host. It may be
 	// called only until Start returns.
 	Warn func(warning string)
@@ -44,12 +48,26 @@ type Config struct {
 
 // Egress judges and carries what a machine sends out.
 type Egress interface {
-	// Serve answers, as an HTTP proxy, the connections that programs make to [ProxyPort].
+	// Serve answers, as an HTTP proxy, the connections that programs make to layout.ProxyPort.
 	Serve(listener net.Listener) error
+	// Open judges and dials a TCP connection that a program has made to an address.
+	Open(ctx context.Context, to netip.AddrPort) (Outbound, error)
+	// Resolve answers a DNS query that came over UDP, or returns nil.
+	Resolve(ctx context.Context, query []byte) []byte
+	// RefuseDatagram records any other UDP, none of which is carried.
+	RefuseDatagram(to netip.AddrPort)
 }
 
-// ProxyPort is the port of the sandbox's loopback that HTTP_PROXY names.
-const ProxyPort = 3128
+// ErrStaysInside is what [Egress.Open] returns for a loopback address that leads to nothing
+// of the host's. The connection is then for whatever listens there in the sandbox.
+var ErrStaysInside = errors.New("the address is the sandbox's own")
+
+// Outbound is the outer half of a connection. Exactly one of its methods must be called.
+type Outbound interface {
+	// Carry joins it to the program's half, and returns when both are closed.
+	Carry(inside net.Conn)
+	Close()
+}
 
 // Machine is a running sandbox. Pause and Resume are called in turn, never at once. Any
 // other method may be called at any time, so a slow one must not hold up the rest.
@@ -59,6 +77,8 @@ type Machine interface {
 	Resume() error
 	// Save writes a snapshot into dir. The machine is paused, or has been killed.
 	Save(ctx context.Context, dir string) error
+	// SetHostPorts replaces [Config.HostPorts].
+	SetHostPorts(ports []uint16) error
 	Usage(ctx context.Context) (*controlv1.MeasureResponse, error)
 	// Kill ends every process, paused or not, and leaves the files.
 	Kill()

@@ -7,13 +7,41 @@ import (
 	"path/filepath"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/contract/controlv1"
 	"github.com/agent-sandbox-go/abx/server/internal/host/cgroup"
 	"github.com/agent-sandbox-go/abx/server/internal/host/namespaces/builder"
 )
 
-// limit makes the sandbox's cgroups, and adds to files those that its server needs.
-func (s *sandbox) limit(ctx context.Context, files *builder.Files) (err error) {
+func (s *sandbox) needsCgroups() bool {
+	limits := s.description.GetLimits()
+	return limits.GetCpus() > 0 || limits.GetMemoryMib() > 0 || limits.GetProcesses() > 0
+}
+
+// checkDiskLimit refuses a disk that could use up the memory in which its files are kept.
+func checkDiskLimit(limits *controlv1.Limits) error {
+	if limits.GetDiskMib() == 0 {
+		return nil
+	}
+	var host unix.Sysinfo_t
+	if err := unix.Sysinfo(&host); err != nil {
+		return err
+	}
+	room, whose := int64(host.Totalram)*int64(host.Unit)>>20/2, "half of this machine's memory"
+	if limits.GetMemoryMib() > 0 && limits.GetMemoryMib() < room {
+		room, whose = limits.GetMemoryMib(), "the sandbox's memory limit"
+	}
+	if limits.GetDiskMib() > room {
+		return contract.ErrFeatureNotSupported.Errorf("a local sandbox keeps a limited disk in memory, and %d MiB is more than %s, %d MiB", limits.GetDiskMib(), whose, room).
+			Suggest("Ask for a smaller disk. Or leave the limit out, and put ABX_HOME on a file system of that size.")
+	}
+	return nil
+}
+
+// makeCgroups makes the sandbox's cgroups, and adds their entrances to files.
+func (s *sandbox) makeCgroups(ctx context.Context, files *builder.Files) (err error) {
 	asked := s.description.GetLimits()
 	limits := cgroup.Limits{CPUs: asked.GetCpus(), MemoryBytes: asked.GetMemoryMib() << 20, Processes: asked.GetProcesses()}
 	if s.group, err = cgroup.Plan(ctx, s.unitName(), limits); err != nil {
@@ -26,7 +54,8 @@ func (s *sandbox) limit(ctx context.Context, files *builder.Files) (err error) {
 	if err := s.group.Make(); err != nil {
 		return err
 	}
-	files.Cgroups, files.OOMEvents, err = s.group.Open()
+	opened, err := s.group.Open()
+	files.ServerCgroups, files.CommandCgroups, files.OOMEvents = opened.Server, opened.Commands, opened.OOMEvents
 	return err
 }
 

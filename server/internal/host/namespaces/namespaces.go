@@ -12,10 +12,11 @@ import (
 
 	"github.com/agent-sandbox-go/abx/contract/control"
 	"github.com/agent-sandbox-go/abx/contract/controlv1"
+	"github.com/agent-sandbox-go/abx/server/internal/host/capture"
 	"github.com/agent-sandbox-go/abx/server/internal/host/cgroup"
+	"github.com/agent-sandbox-go/abx/server/internal/host/idmap"
 	"github.com/agent-sandbox-go/abx/server/internal/host/layer"
 	"github.com/agent-sandbox-go/abx/server/internal/host/machine"
-	"github.com/agent-sandbox-go/abx/server/internal/host/namespaces/builder"
 )
 
 // cgroupsFile lists a sandbox's cgroups, a line each. It is written before they are made.
@@ -37,6 +38,16 @@ func (Driver) Remove(dir string) error {
 // sandbox is a running machine.
 type sandbox struct {
 	description *controlv1.LocalLaunch
+	ids         idmap.Map
+	// image is the tree of the image that the sandbox runs on, or "".
+	image string
+	// changes is the directory that takes the sandbox's writes. If isWhole, it holds all its files.
+	changes string
+	isWhole bool
+	// capture is nil where the kernel lacks what it needs, and noCapture then says what.
+	capture   *capture.Capture
+	noCapture error
+
 	// init is the first process. When it dies, the kernel kills all the others.
 	init  *os.Process
 	procs procFS
@@ -53,6 +64,7 @@ var _ machine.Machine = (*sandbox)(nil)
 // watch waits for the first process, and works out why it ended.
 func (s *sandbox) watch() {
 	defer close(s.exited)
+	defer cgroup.ReleaseLogin()
 	state, err := s.init.Wait()
 	if err != nil {
 		s.reason = fmt.Sprintf("its server was lost (%v)", err)
@@ -93,8 +105,13 @@ func (s *sandbox) Resume() error {
 }
 
 func (s *sandbox) Save(ctx context.Context, dir string) error {
-	d := s.description
-	return layer.Save(ctx, s.owner(), treeIn(dir), s.changes(), treeIn(d.GetSnapshotDir()), treeIn(d.GetImageDir()))
+	if err := s.ids.WriteNote(dir); err != nil {
+		return err
+	}
+	if s.isWhole {
+		return layer.SaveWhole(ctx, s.ids, treeIn(dir), s.changes, s.image)
+	}
+	return layer.Save(ctx, s.ids, treeIn(dir), s.changes, treeIn(s.description.GetSnapshotDir()), s.image)
 }
 
 func (s *sandbox) Usage(ctx context.Context) (*controlv1.MeasureResponse, error) {
@@ -107,15 +124,9 @@ func (s *sandbox) Usage(ctx context.Context) (*controlv1.MeasureResponse, error)
 		usage.CpuSeconds += p.cpuSeconds
 		usage.MemoryBytes += s.procs.memory(p.pid)
 	}
-	usage.DiskBytes, err = layer.Size(ctx, s.owner(), s.changes())
+	usage.DiskBytes, err = layer.Size(ctx, s.ids, s.changes)
 	return usage, err
 }
-
-func (s *sandbox) owner() layer.Owner {
-	return layer.Owner{UID: int(s.description.GetHostUid()), GID: int(s.description.GetHostGid())}
-}
-
-func (s *sandbox) changes() string { return filepath.Join(s.description.GetDir(), builder.ChangesDir) }
 
 // treeIn returns the files of an image or a snapshot, or "" if there is none.
 func treeIn(dir string) string {

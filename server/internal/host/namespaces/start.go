@@ -4,20 +4,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"path/filepath"
-	"strconv"
 	"time"
 
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/control"
-	"github.com/agent-sandbox-go/abx/contract/controlv1"
 	"github.com/agent-sandbox-go/abx/server/internal/handshake"
 	"github.com/agent-sandbox-go/abx/server/internal/host/cgroup"
+	"github.com/agent-sandbox-go/abx/server/internal/host/idmap"
 	"github.com/agent-sandbox-go/abx/server/internal/host/machine"
 	"github.com/agent-sandbox-go/abx/server/internal/host/namespaces/builder"
 	"github.com/agent-sandbox-go/abx/server/internal/layout"
+	"github.com/agent-sandbox-go/abx/server/internal/stage"
 )
 
 const allowNamespaces = "Let this user create user namespaces. On Ubuntu 24.04 and later, give abx-server an AppArmor profile with " +
@@ -37,9 +36,17 @@ func (Driver) Start(ctx context.Context, config machine.Config) (machine.Machine
 	built, err := s.build(ctx, config, &files)
 	files.Close() // or the death of the server would go unnoticed
 	if err != nil {
+		cgroup.ReleaseLogin()
 		return nil, explain(err)
 	}
 	s.init, s.procs = built.Init, procFS(built.Files[handshake.ProcFile])
+	changes, isWhole := built.Files[handshake.WholeRootFile]
+	if s.isWhole = isWhole; isWhole {
+		config.Warn("This kernel is older than 6.6, so to limit the disk the sandbox keeps a copy of its whole image in memory.")
+	} else {
+		changes = built.Files[handshake.ChangesFile]
+	}
+	s.changes = stage.FDPath(changes)
 	go s.watch()
 
 	if err := s.bringUp(config, built, starter); err != nil {
@@ -56,34 +63,41 @@ func (s *sandbox) build(ctx context.Context, config machine.Config, files *build
 	if files.Listener, err = config.Listener.File(); err != nil {
 		return nil, err
 	}
+	if err := checkDiskLimit(s.description.GetLimits()); err != nil {
+		return nil, err
+	}
 	// This comes first, since it may move the supervisor to another cgroup.
 	lifetime := time.Until(s.description.GetLaunch().GetDeadline().AsTime())
-	if warning := cgroup.OutliveLogin(ctx, s.unitName(), lifetime, s.description.GetLimits() != nil); warning != "" {
+	if warning := cgroup.OutliveLogin(ctx, s.unitName(), lifetime, s.needsCgroups()); warning != "" {
 		config.Warn(warning)
 	}
-	admit := func(int) error { return nil }
-	if s.description.GetLimits() != nil {
-		if err := s.limit(ctx, files); err != nil {
+	if err := s.chooseIDs(ctx); err != nil {
+		return nil, err
+	}
+	plan := s.newPlan(config)
+	if s.needsCgroups() {
+		if err := s.makeCgroups(ctx, files); err != nil {
 			return nil, unenforceable(err)
 		}
-		admit = func(pid int) error { return unenforceable(s.group.AdmitServer(pid)) }
+		plan.CgroupViews = s.group.Views()
 	}
-	return builder.Start(newPlan(config), *files, admit)
+	return builder.Start(plan, *files)
 }
 
-// bringUp connects the sandbox to egress, and gives its server its orders.
+// bringUp limits the sandbox, connects it to egress, and only then gives its server its orders.
+// The server's Go runtime is starting meanwhile.
 func (s *sandbox) bringUp(config machine.Config, built *builder.Built, starter *os.File) error {
-	proxy, err := adoptListener(built.Files[handshake.ProxyFile])
-	if err != nil {
+	if s.group != nil {
+		if err := s.group.Limit(); err != nil {
+			return unenforceable(err)
+		}
+	}
+	if err := s.connect(config, built.Report); err != nil {
 		return err
 	}
-	go func() { _ = config.Egress.Serve(proxy) }()
-
 	launch := config.Launch
 	launch.ListenerFd = layout.ListenerFD
-	if _, set := launch.GetEnv()["PATH"]; set {
-		launch.Env["PATH"] = searchPath(config.Description)
-	}
+	s.completeEnv(launch.GetEnv())
 	outcome, err := handshake.Order(starter, launch)
 	if err != nil || outcome.GetReady() {
 		return err
@@ -95,47 +109,11 @@ func (s *sandbox) bringUp(config machine.Config, built *builder.Built, starter *
 	return fmt.Errorf("its server ended before it was ready: %.2000s", log)
 }
 
-func adoptListener(fd int) (net.Listener, error) {
-	file := os.NewFile(uintptr(fd), "listener")
-	defer file.Close()
-	return net.FileListener(file)
-}
-
-func newPlan(config machine.Config) builder.Plan {
-	d := config.Description
-	plan := builder.Plan{
-		Dir: d.GetDir(), HostSystem: d.GetImageDir() == "", Hidden: d.GetHidden(),
-		HostUID: int(d.GetHostUid()), HostGID: int(d.GetHostGid()),
-		Hostname: d.GetId(), Account: d.GetAccount(), WorkDir: d.GetLaunch().GetWorkdir(),
-		RuntimeFiles: config.RuntimeFiles, ProxyPort: machine.ProxyPort,
-		Args: []string{"serve"},
-		// The sandbox's own variables are for its commands. GODEBUG and the like must not steer the server.
-		Env: []string{
-			control.LaunchEnv + "=" + control.FromSocket + strconv.Itoa(layout.StarterFD),
-			"PATH=" + searchPath(d), "HOME=/home/" + d.GetAccount(), "USER=" + d.GetAccount(), "LANG=C.UTF-8",
-		},
-	}
-	for _, m := range d.GetMounts() {
-		plan.Mounts = append(plan.Mounts, builder.Mount{Source: m.GetSource(), Target: m.GetTarget(), Writable: m.GetWritable()})
-	}
-	for _, dir := range []string{d.GetSnapshotDir(), d.GetImageDir()} {
-		if dir != "" {
-			plan.Layers = append(plan.Layers, treeIn(dir))
-		}
-	}
-	return plan
-}
-
-func searchPath(d *controlv1.LocalLaunch) string {
-	path, set := d.GetLaunch().GetEnv()["PATH"]
-	if !set {
-		path = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/go/bin:/home/" + d.GetAccount() + "/.local/bin"
-	}
-	return path + ":" + layout.BinDir
-}
-
 // explain gives a builder's failure its code and its cure.
 func explain(err error) error {
+	if lack, ok := errors.AsType[*idmap.Unavailable](err); ok {
+		return contract.ErrFeatureNotSupported.Errorf("this machine cannot give a sandbox real accounts: %w", err).Suggest(lack.Cure)
+	}
 	failure, ok := errors.AsType[*handshake.Failure](err)
 	switch {
 	case ok && failure.Cause == handshake.Refused:

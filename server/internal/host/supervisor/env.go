@@ -6,14 +6,15 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/agent-sandbox-go/abx/server/internal/host/machine"
 	"github.com/agent-sandbox-go/abx/server/internal/layout"
 )
 
-func proxyEnv() map[string]string {
-	proxy := "http://127.0.0.1:" + strconv.Itoa(machine.ProxyPort)
+func proxyEnv(hostname string) map[string]string {
+	proxy := "http://127.0.0.1:" + strconv.Itoa(layout.ProxyPort)
+	// These all mean the sandbox itself, which the proxy outside would take for the host.
+	own := strings.Join([]string{"localhost", "127.0.0.1", "::1", "0.0.0.0", ".localhost", hostname, layout.HostnameAddr.String(), layout.OwnAddr.String()}, ",")
 	env := map[string]string{"NODE_USE_ENV_PROXY": "1"}
-	for name, value := range map[string]string{"HTTP_PROXY": proxy, "HTTPS_PROXY": proxy, "NO_PROXY": "localhost,127.0.0.1,::1"} {
+	for name, value := range map[string]string{"HTTP_PROXY": proxy, "HTTPS_PROXY": proxy, "NO_PROXY": own} {
 		env[name], env[strings.ToLower(name)] = value, value
 	}
 	return env

@@ -3,6 +3,7 @@ package supervisor
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -69,6 +70,11 @@ func (s *supervisor) SetNetwork(ctx context.Context, in *controlv1.SetNetworkReq
 		}
 		s.networkMu.Lock()
 		defer s.networkMu.Unlock()
+		if !slices.Equal(in.GetNetwork().GetHostPorts(), s.network.GetHostPorts()) {
+			if err := s.machine.SetHostPorts(rules.HostPorts()); err != nil {
+				return err
+			}
+		}
 		s.network = in.GetNetwork()
 		s.egress.SetRules(rules)
 		return nil

@@ -84,11 +84,16 @@ func (s *supervisor) configure() (machine.Config, error) {
 	if err != nil {
 		return machine.Config{}, err
 	}
-	s.egress = egress.New(egress.Host(), rules, secrets)
+	world := egress.Host()
+	world.Refused = func(what string) { s.events.Add(controlv1.EventKind_EVENT_KIND_REFUSED, what) }
+	s.egress = egress.New(world, rules, secrets)
 
-	config := machine.Config{Description: s.description, Launch: proto.CloneOf(s.description.GetLaunch()), Egress: s.egress, Log: os.Stderr}
+	config := machine.Config{
+		Description: s.description, Launch: proto.CloneOf(s.description.GetLaunch()),
+		Egress: s.egress, HostPorts: rules.HostPorts(), Log: os.Stderr,
+	}
 	config.Launch.Deadline = nil // the supervisor keeps it
-	env := proxyEnv()
+	env := proxyEnv(s.description.GetId())
 	if secrets != nil {
 		var trustEnv map[string]string
 		config.RuntimeFiles, trustEnv = trust(secrets.Certificate())
@@ -103,5 +108,5 @@ func (s *supervisor) configure() (machine.Config, error) {
 }
 
 func newRules(network *controlv1.Network) (*egress.Rules, error) {
-	return egress.NewRules(network.GetOff(), network.GetAllow(), network.GetDeny())
+	return egress.NewRules(network.GetOff(), network.GetAllow(), network.GetDeny(), network.GetHostPorts()...)
 }

@@ -67,6 +67,7 @@ func (inProcessDriver) Start(_ context.Context, config machine.Config) (machine.
 
 func (*inProcess) Pause(context.Context) error { return nil }
 func (*inProcess) Resume() error               { return nil }
+func (*inProcess) SetHostPorts([]uint16) error { return nil }
 func (m *inProcess) Kill()                     { m.server.Close() }
 
 func (m *inProcess) Wait() string {

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"maps"
+	"net"
 	"net/http"
 	"slices"
 	"strings"
@@ -80,6 +81,9 @@ func (s *Service) networkOf(rules e2bapi.Network) (provider.Network, error) {
 
 func isAddress(entry string) bool {
 	entry = strings.TrimSpace(entry)
+	if host, _, err := net.SplitHostPort(entry); err == nil {
+		entry = host
+	}
 	return strings.ContainsAny(entry, ":/") || strings.Trim(entry, "0123456789.") == ""
 }
 

@@ -1,15 +1,16 @@
 package builder
 
 import (
-	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/agent-sandbox-go/abx/server/internal/layout"
 )
 
 // systemDirs hold the host's programs and libraries.
@@ -57,38 +58,63 @@ func (r *rootFS) writeEtc() error {
 	if err := r.writeIdentity(); err != nil {
 		return err
 	}
+	if r.IDs.HasAccounts() {
+		return nil
+	}
 	return configureApt()
 }
 
+// generatedEtc is what a sandbox without an image has in /etc, beside its identity.
+var generatedEtc = map[string]string{
+	"nsswitch.conf": "passwd: files\ngroup: files\nshadow: files\nhosts: files dns\n",
+	// The system's directories are read-only, so pip installs into the home by itself. Debian's
+	// would refuse to, for the sake of a system that is here thrown away.
+	"pip.conf": "[global]\nbreak-system-packages = true\n",
+}
+
+// generatedPAM lets root become any account, as su and runuser ask, and nobody else.
+const generatedPAM = "auth sufficient pam_rootok.so\nauth required pam_deny.so\naccount required pam_permit.so\nsession required pam_permit.so\n"
+
+// generateEtc makes /etc read-only, unless there are real accounts for root to manage in it.
 func (r *rootFS) generateEtc() error {
-	if err := mountTmpfs("/etc", "mode=755"); err != nil {
+	files := maps.Clone(generatedEtc)
+	if r.IDs.HasAccounts() {
+		files["pam.d/other"] = generatedPAM
+		if err := os.MkdirAll("/etc/pam.d", 0o755); err != nil {
+			return err
+		}
+	} else if err := mountTmpfs("/etc", "mode=755"); err != nil {
 		return err
 	}
 	if err := r.writeIdentity(); err != nil {
 		return err
 	}
-	if err := os.WriteFile("/etc/nsswitch.conf", []byte("passwd: files\ngroup: files\nhosts: files\n"), 0o644); err != nil {
-		return err
+	for name, content := range files {
+		if _, err := os.Lstat("/etc/" + name); err == nil {
+			continue // it came with a snapshot, and may have been changed
+		}
+		if err := os.WriteFile("/etc/"+name, []byte(content), 0o644); err != nil {
+			return err
+		}
 	}
 	if err := attach(append(r.etc, piece{target: "/etc/mtab", link: "/proc/mounts"})...); err != nil {
 		return err
 	}
+	if r.IDs.HasAccounts() {
+		return nil
+	}
 	return seal("/etc")
 }
 
+// writeIdentity writes what differs from one sandbox to the next: its account, name and resolver.
 func (r *rootFS) writeIdentity() error {
-	shell := "/bin/bash"
-	if _, err := os.Stat(shell); err != nil {
-		shell = "/bin/sh"
+	if err := r.writeAccounts(); err != nil {
+		return err
 	}
-	users := withAccount(readSmall("/etc/passwd"), r.Account,
-		fmt.Sprintf("%s:x:%d:%d::/home/%[1]s:%[4]s\n", r.Account, ID, ID, shell),
-		"root:x:0:0::/root:"+shell+"\nnobody:x:65534:65534::/nonexistent:/bin/false\n")
-	groups := withAccount(readSmall("/etc/group"), r.Account,
-		fmt.Sprintf("%s:x:%d:\n", r.Account, ID), "root:x:0:\nnogroup:x:65534:\n")
 	for path, content := range map[string]string{
-		"/etc/passwd": users, "/etc/group": groups,
-		"/etc/hostname": r.Hostname + "\n", "/etc/hosts": withHostname(readSmall("/etc/hosts"), r.Hostname),
+		"/etc/hostname":    r.Hostname + "\n",
+		"/etc/hosts":       withHostname(readSmall("/etc/hosts"), r.Hostname),
+		"/etc/resolv.conf": "nameserver " + layout.ResolverAddr.String() + "\n",
 	} {
 		if err := replaceFile(path, content); err != nil {
 			return err
@@ -97,20 +123,9 @@ func (r *rootFS) writeIdentity() error {
 	return nil
 }
 
-// withAccount returns a passwd or group table in which entry alone has the name and ID.
-func withAccount(table, name, entry, fallback string) string {
-	if table == "" {
-		table = fallback
-	}
-	return withoutLines(table, func(line string) bool {
-		fields := strings.Split(line, ":")
-		return fields[0] == name || len(fields) > 2 && fields[2] == strconv.Itoa(ID)
-	}) + entry
-}
-
 // withHostname keeps the names that a snapshot's source has added to its hosts table.
 func withHostname(table, hostname string) string {
-	const ownAddress = "127.0.1.1 "
+	ownAddress := layout.HostnameAddr.String() + " "
 	if !strings.Contains(table, "localhost") {
 		table = "127.0.0.1 localhost\n::1 localhost\n" + table
 	}

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agent-sandbox-go/abx/server/internal/host/idmap"
 	"github.com/agent-sandbox-go/abx/server/internal/layout"
 	"github.com/agent-sandbox-go/abx/server/internal/stage"
 )
@@ -27,14 +28,25 @@ func cloneTrees(o *order) (map[string]*os.File, error) {
 			return trees, err
 		}
 		trees[m.Target] = os.NewFile(uintptr(fd), m.Source)
-		if err := mapOwner(fd, o.HostUID, o.HostGID); err != nil {
+		if err := mapOwner(fd, o.IDs); err != nil {
 			return trees, fmt.Errorf("map the owner of %s into the sandbox (as root, its file system must allow ID-mapped mounts): %w", m.Source, err)
 		}
 	}
 	return trees, nil
 }
 
-func mapOwner(tree, uid, gid int) error {
+// onDisk maps a directory's owner to the sandbox's user. Any other accounts of the sandbox
+// keep their ids, as they do when an ordinary user creates it.
+func onDisk(owner uint32, ids idmap.Range) []syscall.SysProcIDMap {
+	lines := []syscall.SysProcIDMap{{ContainerID: int(owner), HostID: ids.Host, Size: 1}}
+	ownerIsSubordinate := int(owner) >= ids.Subordinate && int(owner) < ids.Subordinate+idmap.Count
+	if ids.Subordinate != 0 && !ownerIsSubordinate {
+		lines = append(lines, syscall.SysProcIDMap{ContainerID: ids.Subordinate, HostID: ids.Subordinate, Size: idmap.Count})
+	}
+	return lines
+}
+
+func mapOwner(tree int, ids idmap.Map) error {
 	var owner unix.Stat_t
 	if err := unix.Fstat(tree, &owner); err != nil {
 		return err
@@ -44,8 +56,8 @@ func mapOwner(tree, uid, gid int) error {
 	holder := stage.Hold()
 	holder.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags:  unix.CLONE_NEWUSER,
-		UidMappings: []syscall.SysProcIDMap{{ContainerID: int(owner.Uid), HostID: uid, Size: 1}},
-		GidMappings: []syscall.SysProcIDMap{{ContainerID: int(owner.Gid), HostID: gid, Size: 1}},
+		UidMappings: onDisk(owner.Uid, ids.Users),
+		GidMappings: onDisk(owner.Gid, ids.Groups),
 	}
 	if _, err := holder.StdinPipe(); err != nil {
 		return err

@@ -54,7 +54,7 @@ func becomeSandbox(link *os.File) error {
 	if err != nil {
 		return err
 	}
-	if err := takeIdentity(o.Shifted); err != nil {
+	if err := o.takeIdentity(); err != nil {
 		return err
 	}
 	// The sandbox must die with the supervisor. A change of ids clears this setting, so it is
@@ -66,21 +66,25 @@ func becomeSandbox(link *os.File) error {
 	if err != nil {
 		return err
 	}
-	if err := setUpNetwork(o.Hostname); err != nil {
+	report := handshake.Report{Files: map[handshake.File]int{handshake.ProcFile: proc}}
+	if root.isWhole {
+		report.Files[handshake.WholeRootFile] = root.changes
+	} else {
+		report.Files[handshake.ChangesFile] = root.changes
+	}
+	if err := setUpNetwork(o.Hostname, &report); err != nil {
 		return err
 	}
-	proxy, err := listenLoopback(o.ProxyPort)
-	if err != nil {
+	if err := o.enterCgroups(); err != nil {
 		return err
 	}
-	handed := map[handshake.File]int{handshake.ProcFile: proc, handshake.ProxyFile: proxy}
-	if err := handshake.SendReport(link, handshake.Report{Files: handed}); err != nil {
+	if err := handshake.SendReport(link, report); err != nil {
 		return err
 	}
 	if err := closeHostFiles(o.Inherited); err != nil {
 		return err
 	}
-	if err := restrict(o.filter()); err != nil {
+	if err := o.restrict(); err != nil {
 		return err
 	}
 	err = syscall.Exec(layout.ServerPath, append([]string{layout.ServerName}, o.Args...), o.Env)
@@ -91,13 +95,17 @@ func becomeSandbox(link *os.File) error {
 }
 
 // takeIdentity changes from the creator's ids, which were needed to reach the host's paths,
-// to the sandbox's. Raw calls change only this thread, which is the one that survives exec.
-// The kernel drops capabilities only on a change from uid 0, so they stay.
-func takeIdentity(shifted bool) error {
-	if !shifted {
+// to the server's: root in a sandbox with real accounts, and otherwise the one id. Raw calls
+// change only this thread, which is the one that survives exec. The kernel drops capabilities
+// only on a change from uid 0, so they stay.
+func (o *order) takeIdentity() error {
+	uid, gid := uintptr(o.IDs.Users.Inside), uintptr(o.IDs.Groups.Inside)
+	if o.IDs.HasAccounts() {
+		uid, gid = 0, 0
+	} else if !o.Shifted {
 		return nil
 	}
-	for _, call := range [][4]uintptr{{unix.SYS_SETGROUPS}, {unix.SYS_SETRESGID, ID, ID, ID}, {unix.SYS_SETRESUID, ID, ID, ID}} {
+	for _, call := range [][4]uintptr{{unix.SYS_SETGROUPS}, {unix.SYS_SETRESGID, gid, gid, gid}, {unix.SYS_SETRESUID, uid, uid, uid}} {
 		if _, _, errno := unix.RawSyscall(call[0], call[1], call[2], call[3]); errno != 0 {
 			return fmt.Errorf("take the sandbox's ids: %w", errno)
 		}
@@ -114,35 +122,4 @@ func closeHostFiles(inherited int) error {
 		err = unix.CloseRange(uint(firstExtraFD+inherited), ^uint(0), unix.CLOSE_RANGE_CLOEXEC)
 	}
 	return os.NewSyscallError("close the host's files", err)
-}
-
-func setUpNetwork(hostname string) error {
-	if err := unix.Sethostname([]byte(hostname)); err != nil {
-		return os.NewSyscallError("sethostname", err)
-	}
-	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return os.NewSyscallError("socket", err)
-	}
-	loopback, err := unix.NewIfreq("lo")
-	if err != nil {
-		return err
-	}
-	loopback.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK | unix.IFF_RUNNING)
-	if err := unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, loopback); err != nil {
-		return fmt.Errorf("bring up the loopback interface: %w", err)
-	}
-	// The setting belongs to this network namespace. It lets a web server have port 80.
-	return os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("0"), 0)
-}
-
-func listenLoopback(port int) (int, error) {
-	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err == nil {
-		err = unix.Bind(socket, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}, Port: port})
-	}
-	if err == nil {
-		err = unix.Listen(socket, unix.SOMAXCONN)
-	}
-	return socket, os.NewSyscallError("listen for the proxy", err)
 }

@@ -9,10 +9,11 @@
 // the initialisers of all that it imports.
 package builder
 
-import "slices"
+import (
+	"slices"
 
-// ID is the uid and gid of the sandbox's one account.
-const ID = 1000
+	"github.com/agent-sandbox-go/abx/server/internal/host/idmap"
+)
 
 // Plan describes one sandbox. Host paths are absolute.
 type Plan struct {
@@ -26,21 +27,31 @@ type Plan struct {
 	// Hidden are host directories to cover if they lie in a system directory.
 	Hidden []string
 	Mounts []Mount
-	// HostUID and HostGID are what ID maps to. Only root may name ids other than its own.
-	HostUID, HostGID int
+	// IDs map the sandbox's accounts to the host's ids.
+	IDs idmap.Map
+	// Nested lets the workload make namespaces of its own.
+	Nested bool
+	// DiskBytes, unless 0, limits what the sandbox can write.
+	DiskBytes int64
+	// CgroupViews are host directories to show under /sys/fs/cgroup, by their names there.
+	CgroupViews map[string]string
 
 	Hostname string
-	// Account is the name of ID. Its home is /home/Account.
-	Account string
+	Account  Account
 	// WorkDir is made if it is missing.
 	WorkDir string
 	// RuntimeFiles are written to layout.RuntimeDir, by name.
 	RuntimeFiles map[string][]byte
-	// ProxyPort is a loopback port inside whose listener is handed out.
-	ProxyPort int
 
 	// Args and Env are the server's, Args without the program's name.
 	Args, Env []string
+}
+
+// Account is who runs the sandbox's commands, unless they ask for another.
+type Account struct {
+	Name     string
+	UID, GID int
+	Home     string
 }
 
 // Mount shows a host directory or file inside.
@@ -54,6 +65,7 @@ const (
 	ChangesDir = "changes"
 	workDir    = "work"
 	rootDir    = "root"
+	diskDir    = "disk" // where the tmpfs of a limited disk is mounted
 )
 
 func (p *Plan) writesToHost() bool {
@@ -70,6 +82,10 @@ type order struct {
 	Trees map[string]int
 	// Inherited is the number of descriptors, from 3, that the server keeps.
 	Inherited int
+	// ServerCgroups are descriptors of the files by which the server enters its cgroups.
+	// CommandCgroups counts those for commands, from layout.FirstCgroupFD on.
+	ServerCgroups  []int
+	CommandCgroups int
 	// Shifted means that the sandbox's id is not its creator's.
 	Shifted bool
 }

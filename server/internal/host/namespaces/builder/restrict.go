@@ -4,32 +4,51 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/agent-sandbox-go/abx/server/internal/seccomp"
 )
 
+// serverCapabilities are those of the server in a sandbox with real accounts. They count only
+// in its user namespace. All but the last two are root's, and are Docker's default set without
+// raw sockets and device files. The server gives up those two before it starts any command.
+var serverCapabilities = []uintptr{
+	unix.CAP_CHOWN, unix.CAP_DAC_OVERRIDE, unix.CAP_FOWNER, unix.CAP_FSETID, unix.CAP_KILL, unix.CAP_SETGID, unix.CAP_SETUID,
+	unix.CAP_SETPCAP, unix.CAP_SETFCAP, unix.CAP_NET_BIND_SERVICE, unix.CAP_SYS_CHROOT, unix.CAP_AUDIT_WRITE,
+	unix.CAP_SYS_PTRACE, unix.CAP_SYS_ADMIN,
+}
+
 // restrict gives up the privileges that set-up needed, for this thread and all that it executes.
-func restrict(filter seccomp.Filter) error {
-	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+func (o *order) restrict() error {
+	var kept []uintptr
+	if o.IDs.HasAccounts() {
+		kept = serverCapabilities // and set-id programs work, so no_new_privs stays off
+	} else if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 		return os.NewSyscallError("prctl", err)
 	}
-	if err := enterLandlock(); err != nil {
+	// Without no_new_privs these two need CAP_SYS_ADMIN, so they come before the capabilities go.
+	if err := enterLandlock(o.Nested); err != nil {
 		return refused(`Landlock, which needs Linux 5.19 and "landlock" in the boot parameter lsm=`, err)
 	}
-	if err := dropCapabilities(); err != nil {
-		return fmt.Errorf("drop capabilities: %w", err)
-	}
-	if err := filter.Install(); err != nil {
+	if err := o.filter().Install(); err != nil {
 		return refused("the seccomp filter", err)
+	}
+	if err := dropCapabilities(kept); err != nil {
+		return fmt.Errorf("drop capabilities: %w", err)
 	}
 	return nil
 }
 
-func dropCapabilities() error {
+// dropCapabilities drops all the others for good, by taking them out of the bounding set.
+func dropCapabilities(kept []uintptr) error {
+	var sets [2]unix.CapUserData // none is inheritable, which also empties the ambient set
 	for capability := uintptr(0); ; capability++ {
+		if slices.Contains(kept, capability) {
+			sets[capability/32].Permitted |= 1 << (capability % 32)
+			sets[capability/32].Effective |= 1 << (capability % 32)
+			continue
+		}
 		err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0)
 		if errors.Is(err, unix.EINVAL) { // past the last one
 			break
@@ -38,14 +57,15 @@ func dropCapabilities() error {
 			return err
 		}
 	}
-	var none [2]unix.CapUserData
-	return unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0])
+	return unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
 }
 
 // enterLandlock is a second fence behind the namespaces. It allows files only beneath
 // the new root, so a descriptor that led to the host would open nothing there. It also
 // forbids mounting and, on newer kernels, signals and abstract sockets that lead out.
-func enterLandlock() error {
+//
+// A sandbox that may nest has to mount, so it gets only that last part.
+func enterLandlock(nested bool) error {
 	abi, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION)
 	if errno != 0 {
 		return errno
@@ -58,22 +78,38 @@ func enterLandlock() error {
 	if abi >= 6 {
 		attr.Scoped = unix.LANDLOCK_SCOPE_SIGNAL | unix.LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET
 	}
+	if nested {
+		if attr.Scoped == 0 {
+			return nil
+		}
+		attr.Handled_access_fs = 0
+	}
 	ruleset, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, uintptr(unsafe.Pointer(&attr)), unsafe.Sizeof(attr), 0)
 	if errno != 0 {
 		return errno
 	}
+	if !nested {
+		if err := allowBeneathRoot(ruleset, attr.Handled_access_fs); err != nil {
+			return err
+		}
+	}
+	if _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_RESTRICT_SELF, ruleset, 0, 0); errno != 0 {
+		return errno
+	}
+	return nil
+}
+
+// allowBeneathRoot grants the rights, but for making device files, everywhere under the root.
+func allowBeneathRoot(ruleset uintptr, rights uint64) error {
 	root, err := unix.Open("/", unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return err
 	}
 	rule := unix.LandlockPathBeneathAttr{
-		Allowed_access: attr.Handled_access_fs &^ (unix.LANDLOCK_ACCESS_FS_MAKE_CHAR | unix.LANDLOCK_ACCESS_FS_MAKE_BLOCK),
+		Allowed_access: rights &^ (unix.LANDLOCK_ACCESS_FS_MAKE_CHAR | unix.LANDLOCK_ACCESS_FS_MAKE_BLOCK),
 		Parent_fd:      int32(root),
 	}
 	if _, _, errno := unix.Syscall6(unix.SYS_LANDLOCK_ADD_RULE, ruleset, unix.LANDLOCK_RULE_PATH_BENEATH, uintptr(unsafe.Pointer(&rule)), 0, 0, 0); errno != 0 {
-		return errno
-	}
-	if _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_RESTRICT_SELF, ruleset, 0, 0); errno != 0 {
 		return errno
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -27,10 +28,12 @@ const (
 // has planted can lead nowhere but into the sandbox.
 type rootFS struct {
 	*order
-	mountPoint, changes, work int
-	layers                    []int
-	system, etc               []piece
-	devices, runtime, mounts  []piece
+	mountPoint, diskPoint, changes, work int
+	layers                               []int
+	system, etc                          []piece
+	devices, runtime, mounts             []piece
+	// isWhole says that changes holds a copy of the layers too, and there is no overlay.
+	isWhole bool
 }
 
 // piece is a cloned mount or a symbolic link, and its place inside.
@@ -57,6 +60,9 @@ func gather(o *order) (*rootFS, error) {
 	r.mountPoint = open(filepath.Join(o.Dir, rootDir))
 	r.changes = open(filepath.Join(o.Dir, ChangesDir))
 	r.work = open(filepath.Join(o.Dir, workDir))
+	if o.DiskBytes > 0 {
+		r.diskPoint = open(filepath.Join(o.Dir, diskDir))
+	}
 	for _, dir := range o.Layers {
 		r.layers = append(r.layers, open(dir))
 	}
@@ -83,9 +89,10 @@ func gather(o *order) (*rootFS, error) {
 		etc, err := r.takePresent(o.SharedEtc, os.Stat)
 		r.etc, errs = etc, append(errs, err)
 	}
-	var err error
-	r.system, err = r.takePresent(system, os.Lstat)
-	return r, errors.Join(append(errs, err)...)
+	present, presentErr := r.takePresent(system, os.Lstat)
+	views, viewsErr := r.takeCgroupViews()
+	r.system = append(present, views...)
+	return r, errors.Join(append(errs, presentErr, viewsErr)...)
 }
 
 func (r *rootFS) take(source, target string, attrs uint64) (piece, error) {
@@ -143,13 +150,17 @@ func (r *rootFS) enter() (int, error) {
 		return 0, refused("to mount /proc", err)
 	}
 	// /proc comes last: until then no planted link can lead through it to a descriptor.
-	for _, step := range []func() error{r.switchRoot, r.makeHomes, r.mountSystem, r.writeEtc, r.mountDev, r.mountRuntime, r.mountShared} {
+	for _, step := range []func() error{r.claimRoot, r.limitDisk, r.switchRoot, r.makeHomes, r.mountSystem, r.writeEtc, r.mountDev, r.mountRuntime, r.mountShared} {
 		if err := step(); err != nil {
 			return 0, err
 		}
 	}
 	if err := attach(piece{target: "/proc", tree: proc, isDir: true}); err != nil {
 		return 0, err
+	}
+	// The kernel gives a nested sandbox a /proc of its own only if no part of this one is covered.
+	if r.Nested {
+		return proc, nil
 	}
 	// Cover /proc/keys, which lists the keys of the host user whose id the sandbox shares.
 	if err := unix.Mount(os.DevNull, "/proc/keys", "", unix.MS_BIND, ""); err != nil && !errors.Is(err, unix.ENOENT) {
@@ -172,20 +183,32 @@ func newProc() (int, error) {
 	return unix.Fsmount(context, unix.FSMOUNT_CLOEXEC, writable|unix.MOUNT_ATTR_NOEXEC)
 }
 
+// claimRoot gives the top directory to root, where that is an account of its own.
+func (r *rootFS) claimRoot() error {
+	if !r.IDs.HasAccounts() {
+		return nil
+	}
+	return pathError("chown", "/", unix.Fchownat(r.changes, "", 0, 0, unix.AT_EMPTY_PATH))
+}
+
 func (r *rootFS) switchRoot() error {
 	root, err := r.newRoot()
 	if err != nil {
 		return err
 	}
-	if err := pivotTo(root, r.mountPoint); err != nil {
+	attrs := uint64(writable)
+	if r.IDs.HasAccounts() {
+		attrs &^= unix.MOUNT_ATTR_NOSUID // this is the one mount on which set-id programs work
+	}
+	if err := pivotTo(root, r.mountPoint, attrs); err != nil {
 		return refused("to switch the root", err)
 	}
 	return nil
 }
 
 // pivotTo makes a detached mount the root, and lets go of the old one.
-func pivotTo(root, mountPoint int) error {
-	if err := unix.MountSetattr(root, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: writable}); err != nil {
+func pivotTo(root, mountPoint int, attrs uint64) error {
+	if err := unix.MountSetattr(root, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: attrs}); err != nil {
 		return err
 	}
 	if err := unix.MoveMount(root, "", mountPoint, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH); err != nil {
@@ -245,7 +268,7 @@ func (r *rootFS) newOverlay() (int, error) {
 }
 
 func (r *rootFS) makeHomes() error {
-	if err := os.MkdirAll("/home/"+r.Account, 0o755); err != nil {
+	if err := r.makeOwnDir(r.Account.Home); err != nil {
 		return err
 	}
 	if err := os.MkdirAll("/root", 0o700); err != nil {
@@ -311,6 +334,9 @@ func (r *rootFS) mountDev() error {
 		return err
 	}
 	options := "newinstance,ptmxmode=666,mode=620,max=256"
+	if r.IDs.HasAccounts() {
+		options += ",gid=" + strconv.Itoa(ttyGroup)
+	}
 	if err := unix.Mount("devpts", "/dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, options); err != nil {
 		return pathError("mount", "/dev/pts", err)
 	}
@@ -336,7 +362,7 @@ func (r *rootFS) mountShared() error {
 	if err := attach(r.mounts...); err != nil {
 		return err
 	}
-	if err := os.MkdirAll(r.WorkDir, 0o755); err != nil {
+	if err := r.makeOwnDir(r.WorkDir); err != nil {
 		return err
 	}
 	return makeMountPoint("/proc")

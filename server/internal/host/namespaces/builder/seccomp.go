@@ -37,7 +37,7 @@ var kernelRules = []seccomp.Rule{
 }
 
 // otherNamespaces leaves out the user namespace, which is how a command becomes root.
-const otherNamespaces = namespaces &^ unix.CLONE_NEWUSER
+const otherNamespaces = namespaces&^unix.CLONE_NEWUSER | unix.CLONE_NEWCGROUP
 
 // namespaceRules keep the workload from mounting, and from making or entering namespaces.
 var namespaceRules = []seccomp.Rule{
@@ -49,6 +49,9 @@ var namespaceRules = []seccomp.Rule{
 	{Then: denied, Calls: []uint32{unix.SYS_CLONE}, When: []seccomp.Condition{seccomp.HasAnyBit(0, otherNamespaces)}},
 	{Then: denied, Calls: []uint32{unix.SYS_UNSHARE}, When: []seccomp.Condition{seccomp.HasAnyBit(0, otherNamespaces|unix.CLONE_NEWTIME)}},
 }
+
+// noKeyringsRule is for container runtimes, which go on without keyrings only if they seem absent.
+var noKeyringsRule = seccomp.Rule{Then: seccomp.Fail(unix.ENOSYS), Calls: []uint32{unix.SYS_KEYCTL}}
 
 // setIDRules keep a sandbox with a writable mount from leaving a set-id file on the host.
 // A filter cannot see paths, so they hold for every file.
@@ -75,8 +78,12 @@ var fileCapabilityRule = seccomp.Rule{
 
 func (o *order) filter() seccomp.Filter {
 	filter := seccomp.Filter{NewestCall: newestReviewedCall}
+	if o.Nested {
+		filter.Rules = append(filter.Rules, noKeyringsRule)
+	} else {
+		filter.Rules = append(filter.Rules, namespaceRules...)
+	}
 	filter.Rules = append(filter.Rules, kernelRules...)
-	filter.Rules = append(filter.Rules, namespaceRules...)
 	if o.writesToHost() {
 		filter.Rules = append(filter.Rules, setIDRules()...)
 		if o.Shifted {

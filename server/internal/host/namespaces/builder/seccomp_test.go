@@ -17,6 +17,7 @@ const (
 	plain = iota
 	writableMount
 	rootsWritableMount
+	nested
 	kinds
 )
 
@@ -24,6 +25,7 @@ var orders = [kinds]order{
 	plain:              {},
 	writableMount:      {Plan: Plan{Mounts: []Mount{{Writable: true}}}},
 	rootsWritableMount: {Plan: Plan{Mounts: []Mount{{Writable: true}}}, Shifted: true},
+	nested:             {Plan: Plan{Nested: true}},
 }
 
 // outcomes has a call's error in each kind of sandbox, or 0 where the call is allowed.
@@ -42,7 +44,7 @@ func withWritableMount(errno unix.Errno) outcomes {
 
 var (
 	forbidden   = always(unix.EPERM)
-	namespacing = always(unix.EPERM)
+	namespacing = outcomes{plain: unix.EPERM, writableMount: unix.EPERM, rootsWritableMount: unix.EPERM}
 )
 
 type args [4]uintptr
@@ -60,7 +62,7 @@ var probes = append([]probe{
 	{"a newer call", newestReviewedCall + 1, args{}, always(unix.ENOSYS)},
 
 	{"open_by_handle_at", unix.SYS_OPEN_BY_HANDLE_AT, args{}, forbidden},
-	{"keyctl", unix.SYS_KEYCTL, args{}, forbidden},
+	{"keyctl", unix.SYS_KEYCTL, args{}, outcomes{unix.EPERM, unix.EPERM, unix.EPERM, nested: unix.ENOSYS}},
 	{"add_key", unix.SYS_ADD_KEY, args{}, forbidden},
 	{"request_key", unix.SYS_REQUEST_KEY, args{}, forbidden},
 	{"bpf", unix.SYS_BPF, args{}, forbidden},

@@ -1,0 +1,123 @@
+package local
+
+import (
+	"cmp"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"github.com/moby/sys/user"
+
+	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/contract/control"
+	"github.com/agent-sandbox-go/abx/contract/controlv1"
+)
+
+const (
+	defaultAccount = "user"
+	// maxAccountID is the highest id in a sandbox with real accounts.
+	maxAccountID  = 65535
+	maxTableBytes = 4 << 20
+)
+
+// chooseAccount settles who runs the commands, and where they start. imageUser is the image's
+// USER, which counts if the spec names nobody.
+func chooseAccount(d *controlv1.LocalLaunch, imageUser string) error {
+	name := d.GetLaunch().GetUser()
+	if name == "" && imageUser != "" {
+		var err error
+		if name, d.ImageAccount, err = findImageUser(d, imageUser); err != nil {
+			return err
+		}
+	}
+	name = cmp.Or(name, defaultAccount)
+	if !isName(name, "-.") || len(name) > 32 {
+		return contract.ErrInvalidArgument.Errorf("%q is not a user name", name).
+			Suggest("Give a name, not a number. The sandbox gets an account of that name if it has none.")
+	}
+	// A snapshot has brought its own account, which goes if the spec names another.
+	if name != "root" && d.GetAccount() != "" && d.GetAccount() != name {
+		d.ImageAccount = nil
+	}
+	// With real accounts, one that the image has keeps its ids. With one id there is no need.
+	if name != "root" && d.GetImageAccount() == nil && d.GetLaunch().GetAccounts() {
+		_, d.ImageAccount, _ = findImageUser(d, name) // or else it is added
+	}
+	if own := d.GetImageAccount(); d.GetLaunch().GetAccounts() && max(own.GetUid(), own.GetGid()) > maxAccountID {
+		return contract.ErrFeatureNotSupported.Errorf("the user %s has an id above %d, the highest in a sandbox with accounts", name, maxAccountID).
+			Suggest("Name another user.")
+	}
+
+	home := "/root"
+	d.Account = cmp.Or(d.GetAccount(), defaultAccount)
+	if name != "root" {
+		d.Account, home = name, cmp.Or(d.GetImageAccount().GetHome(), "/home/"+name)
+	}
+	workdir := d.Launch.GetWorkdir()
+	if !path.IsAbs(workdir) {
+		workdir = path.Join(home, workdir)
+	}
+	d.Launch.User, d.Launch.Workdir = name, workdir
+	return nil
+}
+
+// findImageUser looks a user up as Docker does: by name or number, with a group after a colon.
+// For root it returns no account. A number that has no name gets the default one.
+func findImageUser(d *controlv1.LocalLaunch, spec string) (string, *controlv1.ImageAccount, error) {
+	users := readTable(d, "etc/passwd")
+	found, err := user.GetExecUser(spec, nil, strings.NewReader(users), strings.NewReader(readTable(d, "etc/group")))
+	who, _, _ := strings.Cut(spec, ":")
+	switch {
+	case who == "root" || err == nil && found.Uid == 0:
+		return "root", nil, nil
+	case err != nil:
+		return "", nil, contract.ErrInvalidArgument.Errorf("the image's USER %q is not in its /etc/passwd or /etc/group", spec).
+			Suggest("Name a user in the spec, as --user does, or mend the image.")
+	}
+	name := who
+	if !isName(name, "-.") {
+		name = defaultAccount
+		if entries, _ := user.ParsePasswdFilter(strings.NewReader(users), func(u user.User) bool { return u.Uid == found.Uid }); len(entries) > 0 {
+			name = entries[0].Name
+		}
+	}
+	home := found.Home
+	if !path.IsAbs(home) {
+		home = "/home/" + name
+	}
+	return name, &controlv1.ImageAccount{Uid: uint32(found.Uid), Gid: uint32(found.Gid), Home: home}, nil
+}
+
+// readTable returns a file of the snapshot or else of the image, or "". It follows no link out of them.
+func readTable(d *controlv1.LocalLaunch, name string) string {
+	for _, dir := range []string{d.GetSnapshotDir(), d.GetImageDir()} {
+		if dir == "" {
+			continue
+		}
+		if content, err := readRegular(filepath.Join(dir, control.TreeDir), name); err == nil {
+			return content
+		}
+	}
+	return ""
+}
+
+func readRegular(tree, name string) (string, error) {
+	root, err := os.OpenRoot(tree)
+	if err != nil {
+		return "", err
+	}
+	defer root.Close()
+	// A snapshot may hold a FIFO there, and opening that would wait for ever.
+	if info, err := root.Stat(name); err != nil || !info.Mode().IsRegular() {
+		return "", cmp.Or(err, os.ErrInvalid)
+	}
+	file, err := root.Open(name)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	content, err := io.ReadAll(io.LimitReader(file, maxTableBytes))
+	return string(content), err
+}

@@ -1,0 +1,32 @@
+package layout
+
+import "net/netip"
+
+// The addresses of a sandbox's network. They lie in 198.18.0.0/15, which is set aside for
+// benchmarks, so no real network that a sandbox might need has them.
+var (
+	// OwnAddr is the sandbox's own, and the source of all that it sends out.
+	OwnAddr = netip.AddrFrom4([4]byte{198, 18, 0, 1})
+	// ResolverAddr is the name server in /etc/resolv.conf.
+	ResolverAddr = netip.AddrFrom4([4]byte{198, 18, 0, 53})
+	// HostnameAddr is what the sandbox's host name resolves to.
+	HostnameAddr = netip.AddrFrom4([4]byte{127, 0, 1, 1})
+	// Localhost is where the ports below, and the host's ports, are.
+	Localhost = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+)
+
+// The ports that abx takes inside a sandbox. They lie above the range from which Linux
+// gives out ports, and no common program uses them.
+const (
+	// ProxyPort is the one that HTTP_PROXY names.
+	ProxyPort = 61128
+	// CapturePort is where the connections that programs make to the outside really arrive.
+	CapturePort = 61129
+)
+
+// The abstract Unix sockets on which the server listens when it leaves its TCP ports to the
+// workload. They belong to the sandbox's network namespace.
+const (
+	ServerSocket   = "@abx-server"
+	TerminalSocket = "@abx-terminal"
+)
