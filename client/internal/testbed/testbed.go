@@ -20,7 +20,7 @@ const (
 
 // Main runs a package's tests with ABX_SERVER_BINARY set to a fresh build of
 // abx-server, and ABX_HOME to an empty directory. Call it from TestMain.
-func Main(m *testing.M) {
+func Main(m interface{ Run() int }) {
 	if os.Getenv(preparedEnv) != "" {
 		os.Exit(m.Run())
 	}
@@ -32,7 +32,7 @@ func Main(m *testing.M) {
 	os.Exit(code)
 }
 
-func run(m *testing.M) (int, error) {
+func run(m interface{ Run() int }) (int, error) {
 	dir, err := os.MkdirTemp("", "abx-test")
 	if err != nil {
 		return 0, err

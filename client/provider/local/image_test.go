@@ -34,6 +34,9 @@ import (
 // debianEnv names a tar of a Debian root with apt, pip and git.
 const debianEnv = "ABX_TEST_DEBIAN"
 
+// packagesEnv names an apt repository with PostgreSQL, nginx, Redis, OpenSSH and sudo for that root.
+const packagesEnv = "ABX_TEST_PACKAGES"
+
 // publish puts an image of one layer in a registry of the test's own.
 func publish(t testing.TB, layer []byte, config v1.Config) string {
 	server := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0)), registry.WithBlobHandler(registry.NewDiskBlobHandler(t.TempDir()))))

@@ -26,7 +26,9 @@ const (
 	roleEnv = "ABX_TEST_ROLE"
 	// secondRunEnv is set in the run as an ordinary user that root starts.
 	secondRunEnv = "ABX_TEST_SECOND_RUN"
-	nobody       = 65534
+	// secondRunPatternEnv narrows that run as -run does.
+	secondRunPatternEnv = "ABX_TEST_SECOND_RUN_PATTERN"
+	nobody              = 65534
 )
 
 var roles = map[string]func(ctx context.Context) error{}
@@ -39,7 +41,7 @@ func TestMain(m *testing.M) {
 		}
 		return
 	}
-	testbed.Main(m)
+	testbed.Main(inOwnWorld{m})
 }
 
 // The provider takes other paths for root, so root runs every test a second time as nobody.
@@ -49,7 +51,7 @@ func TestAsOrdinaryUser(t *testing.T) {
 	}
 	dir, err := os.MkdirTemp("", "abx-user")
 	check(t, err)
-	defer os.RemoveAll(dir)
+	t.Cleanup(func() { os.RemoveAll(dir) })
 	self, err := os.Executable()
 	check(t, err)
 	content, err := os.ReadFile(self)
@@ -57,17 +59,24 @@ func TestAsOrdinaryUser(t *testing.T) {
 	check(t, os.WriteFile(dir+"/tests", content, 0o755))
 	check(t, os.Chown(dir+"/tests", nobody, nobody))
 	check(t, os.Chown(dir, nobody, nobody))
-	cmd := exec.CommandContext(t.Context(), dir+"/tests", "-test.v", "-test.timeout=5m", "-test.skip="+flag.Lookup("test.skip").Value.String())
+	cmd := exec.CommandContext(t.Context(), dir+"/tests", "-test.v", "-test.timeout=15m", "-test.run="+os.Getenv(secondRunPatternEnv), "-test.short="+fmt.Sprint(testing.Short()), "-test.skip="+flag.Lookup("test.skip").Value.String())
 	cmd.Dir, cmd.SysProcAttr = dir, &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
 	cmd.Env = []string{
 		"PATH=/usr/bin:/bin", "HOME=" + dir, "TMPDIR=" + dir, "CI=" + os.Getenv("CI"),
-		secondRunEnv + "=1", "TESTBED_PREPARED=1", "ABX_SERVER_BINARY=" + serverBinary(),
+		secondRunEnv + "=1", worldEnv + "=" + os.Getenv(worldEnv), "TESTBED_PREPARED=1", "ABX_SERVER_BINARY=" + serverBinary(),
+	}
+	// An ordinary user cannot read root's cache, so the files of Debian are handed over.
+	for _, name := range []string{debianEnv, packagesEnv} {
+		if path := os.Getenv(name); path != "" && os.Getenv(worldEnv) != "" {
+			cmd.Env = append(cmd.Env, name+"="+showAt(t, path, filepath.Join(dir, name)))
+		}
 	}
 	output, err := cmd.CombinedOutput()
 	if err == nil && strings.Contains(string(output), "--- SKIP: TestHostIsOutOfReach") {
 		testbed.Missing(t, "ordinary users cannot run local sandboxes on this machine:\n%s", output)
 	}
-	if err != nil || !strings.Contains(string(output), "--- PASS: TestHostIsOutOfReach") {
+	ranAll := strings.Contains(string(output), "--- PASS: TestHostIsOutOfReach")
+	if err != nil || !ranAll && os.Getenv(secondRunPatternEnv) == "" {
 		t.Fatalf("%v\n%s", err, output)
 	}
 }
