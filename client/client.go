@@ -145,7 +145,7 @@ func (c *Client) Connect(ctx context.Context, id string) (*Sandbox, error) {
 	}
 	handle, err := p.Connect(ctx, bare)
 	if err != nil {
-		return nil, err
+		return nil, withEndReason(ctx, p, bare, err)
 	}
 	return c.sandbox(p, handle)
 }

@@ -65,11 +65,24 @@ func (s *Sandbox) check(ctx context.Context) error {
 	info, err := s.describe(ctx)
 	switch {
 	case errors.Is(err, contract.ErrSandboxNotFound):
-		return err
+		return withEndReason(ctx, s.provider, s.handle.Info.ID, err)
 	case err == nil && info.State == provider.StatePaused:
 		return transport.ErrPaused
 	}
 	return nil
+}
+
+// withEndReason adds to the error for a missing sandbox why it has ended, if its provider knows.
+func withEndReason(ctx context.Context, p provider.Provider, bareID string, err error) error {
+	reporter, canTell := p.(provider.EndReporter)
+	if !canTell || !errors.Is(err, contract.ErrSandboxNotFound) {
+		return err
+	}
+	reason, _ := reporter.EndReason(ctx, bareID) // without one, err still says that the sandbox is gone
+	if reason == "" {
+		return err
+	}
+	return contract.ErrSandboxNotFound.Errorf("the sandbox %s has ended: %s", qualify(p, bareID), reason)
 }
 
 func (s *Sandbox) describe(ctx context.Context) (Info, error) {

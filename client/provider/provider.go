@@ -86,6 +86,12 @@ type NetworkUpdater interface {
 	SetNetwork(ctx context.Context, id string, network Network) error
 }
 
+// EndReporter can tell why a sandbox has ended, where its errors do not say so by themselves.
+type EndReporter interface {
+	// EndReason returns a phrase such as "it ran out of memory", or "" if that is not known.
+	EndReason(ctx context.Context, id string) (string, error)
+}
+
 // Meter measures what a sandbox uses.
 type Meter interface {
 	Usage(ctx context.Context, id string) (Usage, error)
