@@ -122,6 +122,42 @@ linters:
             - {pkg: github.com/agent-sandbox-go/abx/server/internal/face, desc: an engine knows no face}
             - {pkg: github.com/agent-sandbox-go/abx/server/internal/admission, desc: admission comes before an engine}
             - {pkg: github.com/labstack/echo, desc: an engine knows nothing of HTTP}
+        # The layers of the agent engine, lowest first. docs/architecture.md lists them.
+        agent-base:
+          files:
+            - "**/engine/agent/driver/**"
+            - "**/engine/agent/scrub/**"
+            - "**/engine/agent/shape/**"
+          deny:
+            - {pkg: "github.com/agent-sandbox-go/abx/server/internal/engine/agent", desc: the lowest packages import no other part of the agent engine}
+        agent-store:
+          files:
+            - "**/engine/agent/store/**"
+          deny:
+            - {pkg: "github.com/agent-sandbox-go/abx/server/internal/engine/agent$", desc: agent imports its parts}
+            - {pkg: "github.com/agent-sandbox-go/abx/server/internal/engine/agent/delivery", desc: the store knows nothing of what it holds}
+            - {pkg: "github.com/agent-sandbox-go/abx/server/internal/engine/agent/sessions", desc: the store knows nothing of what it holds}
+            - {pkg: "github.com/agent-sandbox-go/abx/server/internal/engine/agent/turns", desc: the store knows nothing of what it holds}
+        agent-delivery:
+          files:
+            - "**/engine/agent/delivery/**"
+          deny:
+            - {pkg: "github.com/agent-sandbox-go/abx/server/internal/engine/agent$", desc: agent imports its parts}
+            - {pkg: "github.com/agent-sandbox-go/abx/server/internal/engine/agent/sessions", desc: delivery is told of events through an Announcer}
+            - {pkg: "github.com/agent-sandbox-go/abx/server/internal/engine/agent/turns", desc: delivery knows nothing of turns}
+        agent-sessions:
+          files:
+            - "**/engine/agent/sessions/**"
+          deny:
+            - {pkg: "github.com/agent-sandbox-go/abx/server/internal/engine/agent$", desc: agent imports its parts}
+            - {pkg: "github.com/agent-sandbox-go/abx/server/internal/engine/agent/delivery", desc: sessions reaches webhooks through an Announcer}
+            - {pkg: "github.com/agent-sandbox-go/abx/server/internal/engine/agent/turns", desc: turns imports sessions}
+        agent-turns:
+          files:
+            - "**/engine/agent/turns/**"
+          deny:
+            - {pkg: "github.com/agent-sandbox-go/abx/server/internal/engine/agent$", desc: agent imports its parts}
+            - {pkg: "github.com/agent-sandbox-go/abx/server/internal/engine/agent/delivery", desc: turns only append to the log}
   exclusions:
     presets: [std-error-handling]
 issues:

@@ -1,33 +1,27 @@
-// Package agent keeps the sessions, responses and other objects of the agents group, and
-// runs their turns.
+// Package agent carries out the calls of the agents group. It checks requests, keeps the objects
+// that are only stored (agents, vaults, environments and uploads), and joins the parts that have
+// state of their own:
 //
-// Each session has one append-only log of events. An event is committed before anyone
-// sees it, and in the same transaction the tables that derive from it are brought up to
-// date: turns, items, artifacts, subagents, and the deliveries that webhooks are owed.
-// Streams read the log itself. A response is a turn of a session that is not listed.
-//
-// Everything is stored under its owner's name, so no lookup can find another's.
+//   - [store] owns the database.
+//   - [sessions] keeps each session's log of events, and owns the streams that read it.
+//   - [turns] owns the turns that are queued or running.
+//   - [delivery] owns the goroutines that call webhooks.
 package agent
 
 import (
 	"context"
-	"crypto/cipher"
-	"errors"
-	"net/http"
 	"os"
 	"sync"
-	"time"
-
-	"go.etcd.io/bbolt"
 
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/account"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/delivery"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/driver"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/sessions"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/store"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/turns"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/process"
 )
-
-// streamGrace is how long streams have to send their last events when the engine closes.
-const streamGrace = 500 * time.Millisecond
 
 // Config is what an Engine works with. Its settings are variables of Processes.
 type Config struct {
@@ -47,80 +41,93 @@ type Config struct {
 // Engine is safe for concurrent use.
 type Engine struct {
 	config Config
+	// life ends at Close, which stops the work of every part.
+	life context.Context
+	stop context.CancelCauseFunc
 
-	// The fields of this group are set when the engine opens.
+	versions versionCache
+
+	// opening serializes open and Close. The fields below are set by open, and do not change once it has succeeded.
 	opening  sync.Mutex
-	db       *bbolt.DB
 	settings settings
 	runner   driver.Runner
-	cipher   func() cipher.AEAD
-	webhooks http.RoundTripper
-	slots    chan struct{}
-
-	life    context.Context
-	stop    context.CancelCauseFunc
-	closed  chan struct{} // after the last event
-	workers sync.WaitGroup
-	readers sync.WaitGroup
-
-	// mu keeps the queues in step with the log, so it is held across a transaction.
-	mu     sync.Mutex
-	queues map[string][]*job
-
-	watching sync.Mutex
-	changed  map[string]chan struct{}
-	streams  map[string]int
-
-	posting  sync.Mutex
-	couriers map[string]chan struct{}
-
-	probing  sync.Mutex
-	versions map[string]probedVersion
+	db       *store.Store
+	logs     *sessions.Logs
+	queue    *turns.Queue
+	couriers *delivery.Couriers
 }
+
+// Stream follows a session's log. It must be closed.
+type Stream[T any] = sessions.Stream[T]
 
 // New returns an Engine. It opens no file and starts nothing before its first use.
 func New(config Config) *Engine {
-	e := &Engine{config: config, closed: make(chan struct{})}
+	e := &Engine{config: config}
 	e.life, e.stop = context.WithCancelCause(context.Background())
 	return e
 }
 
-// Resume settles what an earlier server left unfinished, if there was one, without
-// waiting for a call. A failure is met again by the first call.
+// Resume opens the store now, if an earlier server left one, so that its unfinished turns are failed and its
+// webhooks delivered without waiting for a call. An error is dropped here, since the first call will meet it again.
 func (e *Engine) Resume() {
 	if s, err := readSettings(e.config.Processes.Env().Get); err == nil && s.persist {
-		if _, err := os.Stat(s.storePath()); err == nil {
+		if _, err := os.Stat(store.Path(s.stateDir)); err == nil {
 			_ = e.open()
 		}
 	}
 }
 
-var errStopping = contract.ErrConnection.Errorf("the server is stopping").Suggest("Call again when it is back.")
-
+// open reads the settings, opens the store and builds the parts, unless that is done.
 func (e *Engine) open() (err error) {
 	e.opening.Lock()
 	defer e.opening.Unlock()
 	if e.life.Err() != nil {
-		return errStopping
+		return store.ErrStopping
 	}
 	if e.db != nil {
 		return nil
 	}
-	if e.settings, err = readSettings(e.config.Processes.Env().Get); err != nil {
+	e.settings, err = readSettings(e.config.Processes.Env().Get)
+	if err != nil {
 		return err
 	}
 	e.runner = e.settings.runner
-	e.runner.Processes, e.runner.Account = e.config.Processes, e.config.Account
-	e.slots, e.webhooks = make(chan struct{}, e.settings.maxTurns), webhookTransport(e.settings.allowPrivate)
-	e.queues, e.changed, e.streams = map[string][]*job{}, map[string]chan struct{}{}, map[string]int{}
-	e.couriers, e.versions = map[string]chan struct{}{}, map[string]probedVersion{}
-	if err := e.openStore(); err != nil {
+	e.runner.Processes = e.config.Processes
+	e.runner.Account = e.config.Account
+
+	db, err := store.Open(store.Options{Dir: e.settings.stateDir, Temporary: !e.settings.persist, Passphrase: e.config.Passphrase})
+	if err != nil {
+		return contract.ErrConfig.Errorf("%v", err).Suggest("Give this server a directory of its own in " + settingPrefix + "STATE_DIR.")
+	}
+	e.couriers = delivery.New(e.life, db, e.settings.allowPrivate)
+	e.logs = sessions.New(e.life, db, e.couriers, e.settings.maxEvents)
+	e.queue = turns.New(e.life, turns.Config{Store: db, Logs: e.logs, Runner: &e.runner, MaxRunning: e.settings.maxTurns, Capture: e.capture})
+	if err := e.recover(db); err != nil {
+		db.Close()
 		return err
 	}
-	if err := e.recover(); err != nil {
-		e.db.Close()
-		e.db = nil
+	e.db = db
+	return nil
+}
+
+// recover deals with what an earlier server left unfinished.
+func (e *Engine) recover(db *store.Store) error {
+	owners, err := db.Owners()
+	if err != nil {
 		return err
+	}
+	for _, owner := range owners {
+		err := db.Update(owner, func(t *store.Tx) error {
+			for l := range e.logs.All(t) {
+				turns.Recover(l)
+			}
+			e.logs.ForgetUnstored(t)
+			e.couriers.Resume(t)
+			return nil
+		})
+		if err != nil {
+			return err
+		}
 	}
 	return nil
 }
@@ -129,42 +136,27 @@ func (e *Engine) open() (err error) {
 func (e *Engine) Close() {
 	e.opening.Lock()
 	defer e.opening.Unlock()
-	// Nothing joins the groups below without one of these locks, and a look at life.
-	for _, lock := range []*sync.Mutex{&e.mu, &e.posting, &e.watching} {
-		lock.Lock()
-		e.stop(errInterrupted)
-		lock.Unlock()
-	}
-	e.workers.Wait()
-	close(e.closed)
+	e.stop(turns.ErrInterrupted)
 	if e.db == nil {
 		return
 	}
-	read := make(chan struct{})
-	go func() {
-		e.readers.Wait()
-		close(read)
-	}()
-	select {
-	case <-read:
-	case <-time.After(streamGrace):
-	}
+	e.queue.Wait()
+	e.couriers.Wait()
+	e.logs.Drain()
 	e.db.Close()
-	if !e.settings.persist {
-		_ = os.RemoveAll(e.settings.stateDir) // It is a temporary directory.
-	}
 }
 
-// Guards are the policy's rules for one call. Those for paths return them resolved.
+// Guards apply the policy's rules for one call.
 type Guards struct {
-	// Enter is for the directory that the call works in.
+	// Enter checks a path that the call works in, and returns it with links resolved.
 	Enter func(path string) (string, error)
-	// Allows is for what a listing shows.
+	// Allows reports whether a listing may show a path.
 	Allows func(path string) bool
-	Env    func(map[string]string) error
+	// Env checks variables that the call would set.
+	Env func(map[string]string) error
 }
 
-// Caller is the engine as one identity has it for one call.
+// Caller is the engine as one owner sees it during one call.
 type Caller struct {
 	*Engine
 	owner  string
@@ -173,9 +165,34 @@ type Caller struct {
 	runtime string
 }
 
-// As opens the engine, if this is its first use.
+// As returns the Caller for an owner. It opens the engine, if this is its first use.
 func (e *Engine) As(owner, runtime string, guards Guards) (*Caller, error) {
 	return &Caller{e, owner, guards, runtime}, e.open()
 }
 
-func isNotFound(err error) bool { return errors.Is(err, contract.ErrObjectNotFound) }
+// read returns the result of work in a read-only transaction on the caller's tables.
+func read[T any](c *Caller, work func(*store.Tx) (T, error)) (result T, err error) {
+	err = c.db.View(c.owner, func(t *store.Tx) error {
+		result, err = work(t)
+		return err
+	})
+	return result, err
+}
+
+// write is [read] in a writable transaction.
+func write[T any](c *Caller, work func(*store.Tx) (T, error)) (result T, err error) {
+	err = c.db.Update(c.owner, func(t *store.Tx) error {
+		result, err = work(t)
+		return err
+	})
+	return result, err
+}
+
+// submitting is [write] for work that also adds or cancels turns.
+func submitting[T any](c *Caller, work func(*store.Tx, turns.Editor) (T, error)) (result T, err error) {
+	err = c.queue.Update(c.owner, func(t *store.Tx, q turns.Editor) error {
+		result, err = work(t, q)
+		return err
+	})
+	return result, err
+}

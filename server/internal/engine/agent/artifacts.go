@@ -9,10 +9,12 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/agent-sandbox-go/abx/contract"
 	api "github.com/agent-sandbox-go/abx/contract/agents"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/sessions"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/shape"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/store"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/turns"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/files"
 )
 
@@ -21,40 +23,18 @@ const (
 	maxArtifactTotal = 256 << 20
 )
 
-// bulkDirs would crowd out what a turn made.
+// bulkDirs are not searched: their many files would use up the limit before what the turn made is found.
 var bulkDirs = []string{".git", "node_modules", "__pycache__", ".venv"}
-
-type artifact struct{ Artifact api.Artifact }
-
-func (a artifact) show() *api.Artifact { return &a.Artifact }
-
-func (l *sessionLog) artifacts() table[artifact] {
-	return tableOf[artifact](l.tx, "artifact", "of", l.id, "artifacts")
-}
-
-// watershed returns a time that is after the change time of every file so far, and before that of any later change.
-// File systems stamp with a clock that lags by up to a tick, so this waits for that clock.
-func watershed() time.Time {
-	mark := time.Now()
-	for range 100 {
-		var coarse unix.Timespec
-		if unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &coarse) != nil || time.Unix(coarse.Unix()).After(mark) {
-			break
-		}
-		time.Sleep(time.Millisecond)
-	}
-	return mark
-}
 
 // capture copies the files that changed since a time, whichever tool or command changed them.
 // The change time cannot be set back, as the modification time can.
-func (e *Engine) capture(j *job, since time.Time) (captured []api.Artifact) {
-	dir, total := j.request.Dir, 0
+func (e *Engine) capture(j *turns.Job, since time.Time) (captured []api.Artifact) {
+	dir, total := j.Request.Dir, 0
 	keep := func(path string) bool {
 		return !slices.Contains(bulkDirs, filepath.Base(path)) && e.config.Readable(path)
 	}
-	// What could be read counts, whatever stopped the walk.
-	_ = e.walk(context.WithoutCancel(j.ctx), dir, keep, func(entry files.Entry) error {
+	// If the walk stops early, the artifacts found so far are kept.
+	_ = e.walk(context.Background(), dir, keep, func(entry files.Entry) error {
 		if !entry.Changed.After(since) || entry.Size > int64(min(e.settings.maxArtifactBytes, maxArtifactTotal-total)) ||
 			e.config.CheckPath(contract.EndpointAgentsArtifactsContent, entry.Path) != nil {
 			return nil
@@ -63,15 +43,17 @@ func (e *Engine) capture(j *job, since time.Time) (captured []api.Artifact) {
 		if err != nil {
 			return nil
 		}
-		data = []byte(j.credentials.text(string(data)))
+		data = []byte(j.Credentials.Text(string(data)))
 		made := api.Artifact{
-			ID: newID("artifact_"), Object: "agent.session.artifact", CreatedAt: now(), SessionID: j.turn.SessionID, TurnID: j.turn.ID,
-			EnvironmentID: j.environment, Path: j.secrets.text(shownPath(dir, entry.Path)), SizeBytes: int64(len(data)), Label: stateLabel("snapshot_copy"),
+			ID: store.NewID("artifact_"), Object: "agent.session.artifact", CreatedAt: shape.Now(), SessionID: j.Turn.SessionID, TurnID: j.Turn.ID,
+			EnvironmentID: j.Environment, Path: j.Secrets.Text(shownPath(dir, entry.Path)), SizeBytes: int64(len(data)), Label: shape.StateLabel("snapshot_copy"),
 		}
-		if err := writeBlob(e.blobPath(made.SessionID, made.ID), data); err != nil {
+		if err := store.WriteBlob(e.db.BlobPath(made.SessionID, made.ID), data); err != nil {
 			return err
 		}
-		if captured, total = append(captured, made), total+len(data); len(captured) == maxArtifacts {
+		captured = append(captured, made)
+		total = total + len(data)
+		if len(captured) == maxArtifacts {
 			return fs.SkipAll
 		}
 		return nil
@@ -81,24 +63,22 @@ func (e *Engine) capture(j *job, since time.Time) (captured []api.Artifact) {
 
 // Artifacts lists a session's artifacts.
 func (c *Caller) Artifacts(id string, params *api.ArtifactListParams) (*api.List[api.Artifact], error) {
-	return read(c, inSession(id, func(l *sessionLog) (*api.List[api.Artifact], error) {
-		return list(l.artifacts(), &params.ListParams, func(a *api.Artifact) bool {
-			return params.EnvironmentID == "" || a.EnvironmentID == params.EnvironmentID
-		})
+	return read(c, inSession(c, id, func(l *sessions.Log) (*api.List[api.Artifact], error) {
+		return l.Artifacts(params)
 	}))
 }
 
 // Artifact describes an artifact.
 func (c *Caller) Artifact(id, artifactID string) (*api.Artifact, error) {
-	return read(c, inSession(id, func(l *sessionLog) (*api.Artifact, error) { return show(l.artifacts(), artifactID) }))
+	return read(c, inSession(c, id, func(l *sessions.Log) (*api.Artifact, error) { return l.Artifact(artifactID) }))
 }
 
 // OpenArtifact opens an artifact's content.
 func (c *Caller) OpenArtifact(id, artifactID string) (*api.Artifact, *os.File, error) {
-	found, err := read(c, inSession(id, func(l *sessionLog) (*api.Artifact, error) {
-		found, err := show(l.artifacts(), artifactID)
-		// The copy may be older than the policy.
-		if err == nil && !c.guards.Allows(l.session().Session.Environment.WorkspaceDirectory+strings.TrimPrefix(found.Path, shownWorkspace)) {
+	found, err := read(c, inSession(c, id, func(l *sessions.Log) (*api.Artifact, error) {
+		found, err := l.Artifact(artifactID)
+		// The policy may have changed since the copy was made.
+		if err == nil && !c.guards.Allows(l.Session().Session.Environment.WorkspaceDirectory+strings.TrimPrefix(found.Path, shownWorkspace)) {
 			err = contract.ErrPathDenied.Errorf("%s is denied", found.Path)
 		}
 		return found, err
@@ -106,19 +86,11 @@ func (c *Caller) OpenArtifact(id, artifactID string) (*api.Artifact, *os.File, e
 	if err != nil {
 		return nil, nil, err
 	}
-	content, err := os.Open(c.blobPath(id, artifactID))
+	content, err := os.Open(c.db.BlobPath(id, artifactID))
 	return found, content, err
 }
 
-// DeleteArtifact removes the copy, and not the file.
+// DeleteArtifact removes the stored copy. The file in the workspace stays.
 func (c *Caller) DeleteArtifact(id, artifactID string) (*api.Deleted, error) {
-	return write(c, inSession(id, func(l *sessionLog) (*api.Deleted, error) {
-		gone, err := remove(l.artifacts(), artifactID, "agent.session.artifact")
-		if err == nil {
-			l.dropBlob(id, artifactID)
-			gone.Label = stateLabel("delete_removes_snapshot_only", "snapshot_copy")
-			gone.Label.DeletedScope = "snapshot"
-		}
-		return gone, err
-	}))
+	return write(c, inSession(c, id, func(l *sessions.Log) (*api.Deleted, error) { return l.DeleteArtifact(artifactID) }))
 }

@@ -12,6 +12,10 @@ import (
 	"github.com/agent-sandbox-go/abx/contract"
 	api "github.com/agent-sandbox-go/abx/contract/agents"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/driver"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/scrub"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/sessions"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/shape"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/store"
 )
 
 const (
@@ -19,29 +23,33 @@ const (
 	maxInstructions = 256 << 10
 	maxTools        = 32
 	maxHeaders      = 32
-	maxToken        = 8192
-	hidden          = "***"
+	// hidden is shown in place of a header's value.
+	hidden = "***"
+
+	labelCharacters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_"
 )
 
 // definition is an agent, saved or not. Its label has its runtime.
 type definition struct {
 	Agent   api.Agent
-	Headers sealed[toolHeaders]
+	Headers store.Sealed[sessions.ToolHeaders]
 }
 
-func (d definition) show() *api.Agent { return &d.Agent }
+func (d definition) Show() *api.Agent { return &d.Agent }
 
-func (t *tx) definitions() table[definition] { return tableOf[definition](t, "agent", "agents") }
+func definitionTable(t *store.Tx) store.Table[definition] {
+	return store.TableOf[definition](t, "agent", "agents")
+}
 
 // findRuntime refuses one that is unknown or not served.
 func (e *Engine) findRuntime(name string) (*driver.Runtime, error) {
 	if runtime := e.settings.runtimes.Find(name); runtime != nil && runtime.Served() {
 		return runtime, nil
 	}
-	return nil, about("runtime", contract.ErrNotLocal.Errorf("this server does not serve the runtime %q", clip(name, 100)))
+	return nil, shape.About("runtime", contract.ErrNotLocal.Errorf("this server does not serve the runtime %q", shape.Clip(name, 100)))
 }
 
-// modelOf returns "" if the agent's model is a runtime, which then chooses.
+// modelOf returns the model to ask for, or "" if the agent names a runtime, which then uses its default model.
 func (e *Engine) modelOf(agent *api.Agent) string {
 	if runtime := e.settings.runtimes.Find(agent.Model); runtime != nil && runtime.Served() {
 		return ""
@@ -59,46 +67,51 @@ func (c *Caller) newDefinition(runtimeName, model string) (*definition, error) {
 		return nil, err
 	}
 	agent := api.Agent{
-		Object: "agent", CreatedAt: now(), UpdatedAt: now(), Model: runtime.ID, Tools: []api.Tool{}, ServiceTier: "default",
-		Label: stateLabel("update_in_place", "snapshot_at_session_start"),
+		Object: "agent", CreatedAt: shape.Now(), UpdatedAt: shape.Now(), Model: runtime.ID, Tools: []api.Tool{}, ServiceTier: "default",
+		Label: shape.StateLabel("update_in_place", "snapshot_at_session_start"),
 	}
-	agent.Text.Format.Type, agent.Text.Verbosity, agent.Label.Runtime = "text", "medium", runtime.ID
+	agent.Text.Format.Type = "text"
+	agent.Text.Verbosity = "medium"
+	agent.Label.Runtime = runtime.ID
 	return &definition{Agent: agent}, nil
 }
 
-// change applies a request, whose fields have this prefix in errors.
+// change applies a request to a definition. prefix goes in front of the field names in errors.
 func (e *Engine) change(d *definition, prefix string, params *api.AgentParams) error {
 	agent := &d.Agent
 	if err := cmp.Or(
-		checkLength(prefix+"model", params.Model, maxName), checkLength(prefix+"name", params.Name, maxName),
-		checkLength(prefix+"instructions", params.Instructions, maxInstructions), checkMetadata(params.Metadata),
+		shape.CheckLength(prefix+"model", params.Model, shape.MaxName), shape.CheckLength(prefix+"name", params.Name, shape.MaxName),
+		shape.CheckLength(prefix+"instructions", params.Instructions, maxInstructions), shape.CheckMetadata(params.Metadata),
 	); err != nil {
 		return err
 	}
 	if params.Model != nil {
-		if agent.Model = strings.TrimSpace(*params.Model); agent.Model == "" || strings.ContainsFunc(agent.Model, func(r rune) bool { return r < ' ' }) {
-			return invalid(prefix+"model", "must name a model or a runtime")
+		agent.Model = strings.TrimSpace(*params.Model)
+		if agent.Model == "" || strings.ContainsFunc(agent.Model, func(r rune) bool { return r < ' ' }) {
+			return shape.Invalid(prefix+"model", "must name a model or a runtime")
 		}
 	}
-	update(&agent.Name, params.Name)
-	update(&agent.Instructions, params.Instructions)
-	updateMetadata(&agent.Metadata, params.Metadata)
+	shape.Update(&agent.Name, params.Name)
+	shape.Update(&agent.Instructions, params.Instructions)
+	shape.UpdateMetadata(&agent.Metadata, params.Metadata)
 	if params.Reasoning != nil {
-		effort, efforts := orEmpty(params.Reasoning.Effort), []string{"none", "minimal", "low", "medium", "high", "xhigh"}
+		effort := shape.OrEmpty(params.Reasoning.Effort)
+		efforts := []string{"none", "minimal", "low", "medium", "high", "xhigh"}
 		if effort != "" && !slices.Contains(efforts, effort) {
-			return invalid(prefix+"reasoning.effort", "must be one of %s", strings.Join(efforts, ", "))
+			return shape.Invalid(prefix+"reasoning.effort", "must be one of %s", strings.Join(efforts, ", "))
 		}
 		if effort != "" && !e.TakesEffort(agent.Label.Runtime) {
-			return invalid(prefix+"reasoning.effort", "cannot be given to %s", agent.Label.Runtime)
+			return shape.Invalid(prefix+"reasoning.effort", "cannot be given to %s", agent.Label.Runtime)
 		}
-		agent.Reasoning.Effort = orNull(effort)
+		agent.Reasoning.Effort = shape.OrNull(effort)
 	}
 	if params.Tools != nil {
 		tools, headers, err := checkTools(prefix, params.Tools)
 		if err != nil {
 			return err
 		}
-		agent.Tools, d.Headers = tools, seal(e, headers)
+		agent.Tools = tools
+		d.Headers = store.Seal(e.db, headers)
 	}
 	return nil
 }
@@ -110,22 +123,24 @@ func (e *Engine) TakesEffort(name string) bool {
 }
 
 // checkTools returns the tools as they are shown, and their headers apart.
-func checkTools(prefix string, given []api.Tool) ([]api.Tool, toolHeaders, error) {
+func checkTools(prefix string, given []api.Tool) ([]api.Tool, sessions.ToolHeaders, error) {
 	if len(given) > maxTools {
-		return nil, nil, invalid(prefix+"tools", "may have up to %d entries", maxTools)
+		return nil, nil, shape.Invalid(prefix+"tools", "may have up to %d entries", maxTools)
 	}
-	tools, secret := []api.Tool{}, toolHeaders{}
+	tools := []api.Tool{}
+	secret := sessions.ToolHeaders{}
 	for i, tool := range given {
-		param, label := fmt.Sprintf("%stools[%d].", prefix, i), tool.ServerLabel
+		param := fmt.Sprintf("%stools[%d].", prefix, i)
+		label := tool.ServerLabel
 		switch {
 		case tool.Type != "mcp":
-			return nil, nil, invalid(param+"type", "must be mcp, since the agent has its own tools and runs them itself")
-		case label == "" || len(label) > 40 || strings.Trim(label, letters+digits+"-_") != "":
-			return nil, nil, invalid(param+"server_label", "must have 1 to 40 letters, digits, - and _")
+			return nil, nil, shape.Invalid(param+"type", "must be mcp, since the agent has its own tools and runs them itself")
+		case label == "" || len(label) > 40 || strings.Trim(label, labelCharacters) != "":
+			return nil, nil, shape.Invalid(param+"server_label", "must have 1 to 40 letters, digits, - and _")
 		case slices.ContainsFunc(tools, func(other api.Tool) bool { return other.ServerLabel == label }):
-			return nil, nil, invalid(param+"server_label", "repeats %q", label)
+			return nil, nil, shape.Invalid(param+"server_label", "repeats %q", label)
 		case tool.Transport.Type != "http":
-			return nil, nil, invalid(param+"transport.type", "must be http")
+			return nil, nil, shape.Invalid(param+"transport.type", "must be http")
 		}
 		if _, err := checkURL(param+"transport.server_url", tool.Transport.ServerURL); err != nil {
 			return nil, nil, err
@@ -134,11 +149,13 @@ func checkTools(prefix string, given []api.Tool) ([]api.Tool, toolHeaders, error
 		if err != nil {
 			return nil, nil, err
 		}
-		tool.Transport.Authorization, tool.Transport.Headers = "", map[string]string{}
+		tool.Transport.Authorization = ""
+		tool.Transport.Headers = map[string]string{}
 		for name := range headers {
-			tool.Transport.Headers[name], secret[label] = hidden, headers
+			tool.Transport.Headers[name] = hidden
+			secret[label] = headers
 		}
-		tool.CredentialID = orNull(orEmpty(tool.CredentialID))
+		tool.CredentialID = shape.OrNull(shape.OrEmpty(tool.CredentialID))
 		tools = append(tools, tool)
 	}
 	return tools, secret, nil
@@ -146,17 +163,18 @@ func checkTools(prefix string, given []api.Tool) ([]api.Tool, toolHeaders, error
 
 func checkHeaders(param string, transport api.Transport) (map[string]string, error) {
 	if len(transport.Headers) > maxHeaders {
-		return nil, invalid(param, "may have up to %d entries", maxHeaders)
+		return nil, shape.Invalid(param, "may have up to %d entries", maxHeaders)
 	}
 	headers := map[string]string{}
 	add := func(name, value string) error {
-		switch value = strings.TrimSpace(value); {
-		case !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) || len(value) > maxToken:
-			return invalid(param, "must have proper names, and values of one line and up to %d bytes", maxToken)
+		value = strings.TrimSpace(value)
+		switch {
+		case !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) || len(value) > scrub.MaxToken:
+			return shape.Invalid(param, "must have proper names, and values of one line and up to %d bytes", scrub.MaxToken)
 		case value == hidden:
-			return invalid(param, "has %s for %s, which is how a value reads back; send the value itself", hidden, name)
+			return shape.Invalid(param, "has %s for %s, which is how a value reads back; send the value itself", hidden, name)
 		case headerName(headers, name) != "":
-			return invalid(param, "has %s twice", name)
+			return shape.Invalid(param, "has %s twice", name)
 		}
 		headers[name] = value
 		return nil
@@ -195,52 +213,54 @@ func (c *Caller) CreateAgent(params *api.AgentParams) (*api.Agent, error) {
 		return nil, err
 	}
 	if params.Model == nil {
-		return nil, invalid("model", "is needed: a model, or a runtime for its default")
+		return nil, shape.Invalid("model", "is needed: a model, or a runtime for its default")
 	}
 	d, err := c.newDefinition(params.Runtime, *params.Model)
-	if err == nil {
-		err = c.change(d, "", params)
-	}
 	if err != nil {
 		return nil, err
 	}
-	return write(c, func(t *tx) (*api.Agent, error) {
-		if err := t.definitions().room(maxAgents); err != nil {
+	if err := c.change(d, "", params); err != nil {
+		return nil, err
+	}
+	return write(c, func(t *store.Tx) (*api.Agent, error) {
+		if err := definitionTable(t).CheckRoom(maxAgents); err != nil {
 			return nil, err
 		}
-		d.Agent.ID = newID("agent_")
-		t.definitions().put(d.Agent.ID, d)
-		return d.show(), nil
+		d.Agent.ID = store.NewID("agent_")
+		definitionTable(t).Put(d.Agent.ID, d)
+		return d.Show(), nil
 	})
 }
 
 // Agents lists the saved agents.
 func (c *Caller) Agents(params *api.ListParams) (*api.List[api.Agent], error) {
-	return read(c, func(t *tx) (*api.List[api.Agent], error) { return list[api.Agent](t.definitions(), params, nil) })
+	return read(c, func(t *store.Tx) (*api.List[api.Agent], error) {
+		return store.List[api.Agent](definitionTable(t), params, nil)
+	})
 }
 
 // Agent describes a saved agent.
 func (c *Caller) Agent(id string) (*api.Agent, error) {
-	return read(c, func(t *tx) (*api.Agent, error) { return show(t.definitions(), id) })
+	return read(c, func(t *store.Tx) (*api.Agent, error) { return store.Show(definitionTable(t), id) })
 }
 
 // UpdateAgent changes a saved agent, and none of its sessions.
 func (c *Caller) UpdateAgent(id string, params *api.AgentParams) (*api.Agent, error) {
-	return write(c, func(t *tx) (*api.Agent, error) {
-		d, err := t.definitions().find(id)
+	return write(c, func(t *store.Tx) (*api.Agent, error) {
+		d, err := definitionTable(t).Find(id)
 		if err := cmp.Or(c.mayDefine(), err); err != nil {
 			return nil, err
 		}
 		own := d.Agent.Label.Runtime
 		if params.Runtime != "" && c.settings.runtimes.Find(params.Runtime) != c.settings.runtimes.Find(own) {
-			return nil, invalid("runtime", "cannot change from %s; save a new agent", own)
+			return nil, shape.Invalid("runtime", "cannot change from %s; save a new agent", own)
 		}
 		if err := c.change(d, "", params); err != nil {
 			return nil, err
 		}
-		d.Agent.UpdatedAt = now()
-		t.definitions().put(id, d)
-		return d.show(), nil
+		d.Agent.UpdatedAt = shape.Now()
+		definitionTable(t).Put(id, d)
+		return d.Show(), nil
 	})
 }
 
@@ -249,5 +269,5 @@ func (c *Caller) DeleteAgent(id string) (*api.Deleted, error) {
 	if err := c.mayDefine(); err != nil {
 		return nil, err
 	}
-	return write(c, func(t *tx) (*api.Deleted, error) { return remove(t.definitions(), id, "agent") })
+	return write(c, func(t *store.Tx) (*api.Deleted, error) { return store.Remove(definitionTable(t), id, "agent") })
 }

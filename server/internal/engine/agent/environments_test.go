@@ -6,14 +6,27 @@ import (
 
 	"github.com/agent-sandbox-go/abx/contract"
 	api "github.com/agent-sandbox-go/abx/contract/agents"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/store"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/process"
 )
+
+// withToken opens a store as a server with this token would.
+func withToken(t *testing.T, state, token string) *Caller {
+	t.Helper()
+	e := New(Config{Processes: process.New(process.Options{Env: []string{"ABX_AGENTS_STATE_DIR=" + state}}), Passphrase: token})
+	c, err := e.As("ann", "", Guards{Env: func(map[string]string) error { return nil }})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return c
+}
 
 func TestAnOwnersTemplatesShareOneLimit(t *testing.T) {
 	c := withToken(t, t.TempDir(), "token")
 	defer c.Close()
 	// Only the size is stored, which spares the test the writing. It leaves room for 10 bytes.
 	large := api.Template{ID: "envtmpl_large", Files: []api.FileInfo{{SizeBytes: maxTemplateBytes - 10}}}
-	if err := c.transact(true, c.owner, func(t *tx) error { t.templates().put(large.ID, &template{Template: large}); return nil }); err != nil {
+	if err := c.db.Update(c.owner, func(t *store.Tx) error { templateTable(t).Put(large.ID, &template{Template: large}); return nil }); err != nil {
 		t.Fatal(err)
 	}
 	sized := func(n int) *api.TemplateParams {

@@ -5,50 +5,31 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
-	"github.com/agent-sandbox-go/abx/contract"
 	api "github.com/agent-sandbox-go/abx/contract/agents"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/sessions"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/shape"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/store"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/turns"
 )
 
 const (
-	sessionPrefix = "agsess_"
-	// conversationPrefix is for the sessions behind responses, which no session route shows.
-	conversationPrefix = "conv_"
-
-	maxSessions     = 200
-	sessionLifetime = 24 * time.Hour
+	maxPrompt = 1 << 20
 	// maxSessionMetadata is in bytes. Every turn copies the metadata into the log twice.
 	maxSessionMetadata = 64 << 10
-	// maxParts bounds the messages of an input, and their parts, which cost more than their text.
+	// maxParts bounds the messages of an input and their parts, each of which costs memory beyond its text.
 	maxParts = 10_000
 )
 
-type session struct {
-	Session api.Session
-	Headers sealed[toolHeaders]
-	Env     sealed[variables]
-	Pairs   map[string]pairing
-	// Conversation is the agent's own id, and Briefed a digest of the instructions that it has.
-	Conversation, Briefed string
-
-	// Unfinished and Subagents are ids, oldest first.
-	Unfinished, Subagents []string
-	// Latest is the newest response, and Responses counts those that are not deleted.
-	Latest    string
-	Responses int
-}
-
-func (s session) show() *api.Session { return &s.Session }
-
-func listed(id string) bool { return !strings.HasPrefix(id, conversationPrefix) }
-
-// sessions returns the table for ids like this one.
-func (t *tx) sessions(id string) table[session] {
-	if listed(id) {
-		return tableOf[session](t, "session", "sessions")
+// inSession turns work on a listed session into work for [read] or [write].
+func inSession[T any](c *Caller, id string, work func(*sessions.Log) (T, error)) func(*store.Tx) (T, error) {
+	return func(t *store.Tx) (none T, err error) {
+		l, err := c.logs.OpenListed(t, id)
+		if err != nil {
+			return none, err
+		}
+		return work(l)
 	}
-	return tableOf[session](t, "session", "conversations")
 }
 
 // CreateSession makes a session, and submits its input.
@@ -62,209 +43,180 @@ func (c *Caller) CreateSession(params *api.SessionParams) (*api.Session, error) 
 		size += len(key) + len(value)
 	}
 	if size > maxSessionMetadata {
-		return nil, invalid("metadata", "may have up to %d bytes of keys and values", maxSessionMetadata)
+		return nil, shape.Invalid("metadata", "may have up to %d bytes of keys and values", maxSessionMetadata)
 	}
-	return submitting(c, func(t *tx) (*api.Session, error) {
-		id, err := t.once([]string{"session receipts"}, params.IdempotencyKey, params, func() (string, error) {
+	return submitting(c, func(t *store.Tx, q turns.Editor) (*api.Session, error) {
+		id, err := store.Once(t, []string{"session receipts"}, params.IdempotencyKey, params, func() (string, error) {
 			s, err := c.describeSession(t, params)
 			if err != nil {
 				return "", err
 			}
-			l, err := t.createSession(sessionPrefix, s)
+			l, err := c.logs.Create(t, sessions.Prefix, s)
 			if err == nil && params.Input != nil {
-				_, err = l.submit(s, prompt, false)
+				_, err = c.submit(q, l, prompt, false)
 			}
 			return s.Session.ID, err
 		})
 		if err != nil {
 			return nil, err
 		}
-		return show(t.sessions(id), id)
+		l, err := c.logs.Open(t, id)
+		if err != nil {
+			return nil, err
+		}
+		return l.Session().Show(), nil
 	})
 }
 
-func (c *Caller) describeSession(t *tx, params *api.SessionParams) (*session, error) {
-	d, err := t.definitions().find(params.AgentID)
-	if err = about("agent_id", err); params.AgentID == "" {
-		d, err = c.newDefinition(params.Agent.Runtime, orEmpty(params.Agent.Model))
+// sessionAgent returns the saved agent that a request names, or else a new one.
+func (c *Caller) sessionAgent(t *store.Tx, params *api.SessionParams) (*definition, error) {
+	if params.AgentID == "" {
+		return c.newDefinition(params.Agent.Runtime, shape.OrEmpty(params.Agent.Model))
 	}
-	if err == nil {
-		err = c.change(d, "agent.", &params.Agent)
-	}
+	d, err := definitionTable(t).Find(params.AgentID)
+	return d, shape.About("agent_id", err)
+}
+
+// describeSession checks a request, and returns the session that it asks for.
+func (c *Caller) describeSession(t *store.Tx, params *api.SessionParams) (*sessions.Record, error) {
+	d, err := c.sessionAgent(t, params)
 	if err != nil {
 		return nil, err
 	}
-	d.Agent.ID = cmp.Or(d.Agent.ID, orEmpty(d.Agent.Name), d.Agent.Label.Runtime)
-	s := &session{Session: api.Session{Agent: d.Agent}, Headers: d.Headers}
-	updateMetadata(&s.Session.Metadata, params.Metadata)
+	if err := c.change(d, "agent.", &params.Agent); err != nil {
+		return nil, err
+	}
+	d.Agent.ID = cmp.Or(d.Agent.ID, shape.OrEmpty(d.Agent.Name), d.Agent.Label.Runtime)
+	s := &sessions.Record{Session: api.Session{Agent: d.Agent}, Headers: d.Headers}
+	shape.UpdateMetadata(&s.Session.Metadata, params.Metadata)
 
-	given, vaultIDs := params.Environment, params.VaultIDs
+	given := params.Environment
+	vaultIDs := params.VaultIDs
 	switch {
-	case !slices.Contains([]string{"", selfHosted, "none"}, given.Type) && (given.Type != openAIHosted || given.ID == ""):
-		return nil, invalid("environment.type", "must be %s or none, or come with the environment_id of an environment", selfHosted)
+	case !slices.Contains([]string{"", shape.SelfHosted, "none"}, given.Type) && (given.Type != openAIHosted || given.ID == ""):
+		return nil, shape.Invalid("environment.type", "must be %s or none, or come with the environment_id of an environment", shape.SelfHosted)
 	case given.RemoteURL != "" || len(given.CapabilityDirectories) > 0:
-		return nil, invalid("environment", "takes no remote_url or capability_directories here")
-	case given.ID != "" && given.ID != defaultEnvironment:
-		bound, err := t.environments().find(given.ID)
+		return nil, shape.Invalid("environment", "takes no remote_url or capability_directories here")
+	case given.ID != "" && given.ID != shape.DefaultEnvironment:
+		bound, err := environmentTable(t).Find(given.ID)
 		if err != nil {
-			return nil, about("environment.id", err)
+			return nil, shape.About("environment.id", err)
 		}
 		own := bound.Environment.WorkspaceDirectory
 		if asked, _ := c.workspace("", cmp.Or(given.WorkspaceDirectory, own)); given.WorkspaceDirectory != "" && asked != own {
-			return nil, invalid("environment.workspace_directory", "must be left out, since %s has %s", given.ID, own)
+			return nil, shape.Invalid("environment.workspace_directory", "must be left out, since %s has %s", given.ID, own)
 		}
-		given.WorkspaceDirectory, s.Env, vaultIDs = own, bound.Env, slices.Concat(bound.Environment.VaultIDs, vaultIDs)
+		given.WorkspaceDirectory = own
+		s.Env = bound.Env
+		vaultIDs = slices.Concat(bound.Environment.VaultIDs, vaultIDs)
 	}
 	s.Session.Environment.ID = given.ID
 	if s.Session.Environment.WorkspaceDirectory, err = c.workspace("environment.workspace_directory", given.WorkspaceDirectory); err != nil {
 		return nil, err
 	}
-	if s.Session.VaultIDs, err = t.checkVaults(vaultIDs); err != nil {
+	if s.Session.VaultIDs, err = checkVaults(t, vaultIDs); err != nil {
 		return nil, err
 	}
-	s.Pairs, err = t.pair(d.Agent.Tools, s.Session.VaultIDs)
+	s.Pairs, err = pairTools(t, d.Agent.Tools, s.Session.VaultIDs)
 	return s, err
 }
 
-// createSession stores a session that has its agent and its workspace, and begins its log.
-func (t *tx) createSession(prefix string, s *session) (*sessionLog, error) {
-	if err := t.evict(prefix); err != nil {
-		return nil, err
-	}
-	public := &s.Session
-	public.ID, public.Object, public.CreatedAt, public.RequiredActions = newID(prefix), "agent.session", now(), []struct{}{}
-	public.Environment.Type, public.Environment.CapabilityDirectories = selfHosted, []string{}
-	public.Environment.ID = cmp.Or(public.Environment.ID, defaultEnvironment)
-	public.Label = processLabel("queued_not_steered", "usage_adapter_best_effort")
-	public.Label.Runtime = public.Agent.Label.Runtime
-	l := &sessionLog{tx: t, id: public.ID, loaded: s}
-	l.append(entry{Event: api.Event{Type: api.SessionCreated}})
-	return l, nil
-}
-
-// evict makes room for a session, among the owner's own. It takes only idle ones, those that were used least lately first.
-func (t *tx) evict(prefix string) error {
-	type standing struct {
-		Session struct {
-			ID           string
-			Status       api.Status
-			LastActiveAt int64 `json:"last_active_at"`
-		}
-	}
-	var idle []*standing
-	count := 0
-	for s := range tableOf[standing](t, "session", t.sessions(prefix).path...).all {
-		if count++; s.Session.Status == api.Idle {
-			idle = append(idle, s)
-		}
-	}
-	slices.SortStableFunc(idle, func(a, b *standing) int { return cmp.Compare(a.Session.LastActiveAt, b.Session.LastActiveAt) })
-	for _, s := range idle {
-		if count >= maxSessions || time.Since(time.Unix(s.Session.LastActiveAt, 0)) > sessionLifetime {
-			t.log(s.Session.ID).discard()
-			count--
-		}
-	}
-	if count >= maxSessions {
-		return contract.ErrConcurrencyLimited.Errorf("a caller may have %d sessions with unfinished turns", maxSessions)
-	}
-	return nil
-}
-
-// discard removes a session with all that belongs to it.
-func (l *sessionLog) discard() {
-	if !listed(l.id) {
-		for _, id := range l.index("turn", "").ids() {
-			l.responses().delete(responseID(id))
-		}
-	}
-	l.sessions(l.id).delete(l.id)
-	l.drop(l.id)
-	l.dropBlob(l.id)
-	l.committed = append(l.committed, func() { l.notify(l.id) })
-}
-
-// promptOf joins the texts of messages. Those of the system and the developer, if they are allowed, come apart.
+// promptOf joins the texts of the user's messages. With withInstructions, system and developer
+// messages are accepted too, and their texts are returned as instructions.
 func promptOf(param string, messages []api.Message, withInstructions bool) (prompt, instructions string, err error) {
 	var said, ordered []string
 	parts := 0
 	for i, message := range messages {
-		if parts += max(1, len(message.Content)); parts > maxParts {
-			return "", "", invalid(param, "may have up to %d messages or parts; join their texts", maxParts)
+		parts += max(1, len(message.Content))
+		if parts > maxParts {
+			return "", "", shape.Invalid(param, "may have up to %d messages or parts; join their texts", maxParts)
 		}
 		texts := &said
 		if withInstructions && (message.Role == "system" || message.Role == "developer") {
 			texts = &ordered
 		} else if message.Role != "" && message.Role != "user" {
-			return "", "", invalid(fmt.Sprintf("%s[%d].role", param, i), "cannot be %q here, since the agent keeps its own history", clip(message.Role, 100))
+			return "", "", shape.Invalid(fmt.Sprintf("%s[%d].role", param, i), "cannot be %q here, since the agent keeps its own history", shape.Clip(message.Role, 100))
 		}
 		for j, part := range message.Content {
 			if part.Type != "input_text" && part.Type != "text" {
-				return "", "", invalid(fmt.Sprintf("%s[%d].content[%d].type", param, i, j), "must be input_text; put other files in the workspace")
+				return "", "", shape.Invalid(fmt.Sprintf("%s[%d].content[%d].type", param, i, j), "must be input_text; put other files in the workspace")
 			}
 			*texts = append(*texts, part.Text)
 		}
 	}
-	if prompt = strings.Join(said, "\n"); messages != nil && strings.TrimSpace(prompt) == "" {
-		return "", "", invalid(param, "needs some text from the user")
+	prompt = strings.Join(said, "\n")
+	if messages != nil && strings.TrimSpace(prompt) == "" {
+		return "", "", shape.Invalid(param, "needs some text from the user")
 	}
-	return prompt, strings.Join(ordered, "\n\n"), checkLength(param, &prompt, maxPrompt)
+	return prompt, strings.Join(ordered, "\n\n"), shape.CheckLength(param, &prompt, maxPrompt)
 }
 
 // Sessions lists the sessions.
 func (c *Caller) Sessions(params *api.SessionListParams) (*api.List[api.Session], error) {
-	return read(c, func(t *tx) (*api.List[api.Session], error) {
-		return list(t.sessions(sessionPrefix), &params.ListParams, func(s *api.Session) bool {
-			return (params.AgentID == "" || s.Agent.ID == params.AgentID) && hasPairs(s.Metadata, params.Metadata)
-		})
+	return read(c, func(t *store.Tx) (*api.List[api.Session], error) {
+		return sessions.List(t, params)
 	})
 }
 
 // Session describes a session.
 func (c *Caller) Session(id string) (*api.Session, error) {
-	return read(c, inSession(id, func(l *sessionLog) (*api.Session, error) { return l.session().show(), nil }))
+	return read(c, inSession(c, id, func(l *sessions.Log) (*api.Session, error) { return l.Session().Show(), nil }))
 }
 
 // UpdateSession replaces a session's metadata.
 func (c *Caller) UpdateSession(id string, params *api.SessionUpdateParams) (*api.Session, error) {
-	return write(c, inSession(id, func(l *sessionLog) (*api.Session, error) {
-		updateMetadata(&l.session().Session.Metadata, params.Metadata)
-		l.save()
-		return l.session().show(), checkMetadata(params.Metadata)
+	return write(c, inSession(c, id, func(l *sessions.Log) (*api.Session, error) {
+		shape.UpdateMetadata(&l.Session().Session.Metadata, params.Metadata)
+		l.Save()
+		return l.Session().Show(), shape.CheckMetadata(params.Metadata)
 	}))
 }
 
 // DeleteSession removes a session, and returns when its processes are gone.
 func (c *Caller) DeleteSession(id string) (*api.Deleted, error) {
-	var ending []*job
-	gone, err := submitting(c, inSession(id, func(l *sessionLog) (*api.Deleted, error) {
-		ending = l.cancel(func(int, *job) bool { return true })
-		l.discard()
-		return deleted(id, "agent.session"), nil
-	}))
-	return gone, await(ending, err)
+	cancelled, err := submitting(c, func(t *store.Tx, q turns.Editor) ([]*turns.Job, error) {
+		l, err := c.logs.OpenListed(t, id)
+		if err != nil {
+			return nil, err
+		}
+		cancelled := q.Cancel(l, func(int, *turns.Job) bool { return true })
+		l.Discard()
+		return cancelled, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	turns.Await(cancelled)
+	return shape.Deleted(id, "agent.session"), nil
 }
 
 // Post cancels the running turn, queues a new one, or both.
 func (c *Caller) Post(id string, params *api.InputParams) error {
-	_, err := submitting(c, inSession(id, func(l *sessionLog) (string, error) {
+	return c.queue.Update(c.owner, func(t *store.Tx, q turns.Editor) error {
+		l, err := c.logs.OpenListed(t, id)
+		if err != nil {
+			return err
+		}
 		cancel, messages, err := readInput(params)
 		if err != nil {
-			return "", err
+			return err
 		}
 		prompt, _, err := promptOf("input", messages, false)
 		if err != nil {
-			return "", err
+			return err
 		}
-		return l.once([]string{"of", id, "receipts"}, params.IdempotencyKey, params, func() (_ string, err error) {
-			l.cancel(func(place int, _ *job) bool { return cancel && place == 0 })
-			if messages != nil {
-				_, err = l.submit(l.session(), prompt, false)
+		_, err = store.Once(t, []string{"of", id, "receipts"}, params.IdempotencyKey, params, func() (string, error) {
+			if cancel {
+				q.Cancel(l, func(place int, _ *turns.Job) bool { return place == 0 })
 			}
+			if messages == nil {
+				return "", nil
+			}
+			_, err := c.submit(q, l, prompt, false)
 			return "", err
 		})
-	}))
-	return err
+		return err
+	})
 }
 
 func readInput(params *api.InputParams) (cancel bool, messages []api.Message, err error) {
@@ -275,15 +227,26 @@ func readInput(params *api.InputParams) (cancel bool, messages []api.Message, er
 		case kind == api.InputCancel:
 			cancel = true
 		case kind != api.InputMessage:
-			return false, nil, invalid(param+"type", "must be %s or %s", api.InputMessage, api.InputCancel)
+			return false, nil, shape.Invalid(param+"type", "must be %s or %s", api.InputMessage, api.InputCancel)
 		case len(event.Input) == 0:
-			return false, nil, invalid(param+"input", "is needed")
+			return false, nil, shape.Invalid(param+"input", "is needed")
 		default:
 			messages = append(messages, event.Input...)
 		}
 	}
 	if !cancel && messages == nil {
-		return false, nil, invalid("events", "needs a message or a cancel")
+		return false, nil, shape.Invalid("events", "needs a message or a cancel")
 	}
 	return cancel, messages, nil
+}
+
+// Events follows a session until it is idle with nothing newer. after is an event's
+// number or id, 0 for all that is kept, or empty for the present.
+func (c *Caller) Events(id, after string) (*Stream[api.Event], error) {
+	return c.logs.Events(c.owner, id, after, false)
+}
+
+// History follows a session from its creation until it is idle, which it may be at once.
+func (c *Caller) History(id string) (*Stream[api.Event], error) {
+	return c.logs.Events(c.owner, id, "0", true)
 }

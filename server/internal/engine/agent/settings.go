@@ -25,8 +25,6 @@ type settings struct {
 	persist, traces, allowPrivate, allowHTTP, lockDefinitions bool
 }
 
-func (s settings) storePath() string { return filepath.Join(s.stateDir, "agents.db") }
-
 func readSettings(getenv func(string) string) (s settings, err error) {
 	text := func(name string) string { return strings.TrimSpace(getenv(settingPrefix + name)) }
 	refuse := func(name, format string, args ...any) {

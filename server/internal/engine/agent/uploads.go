@@ -1,48 +1,24 @@
 package agent
 
 import (
-	"errors"
 	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/agent-sandbox-go/abx/contract"
 	api "github.com/agent-sandbox-go/abx/contract/agents"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/shape"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/store"
 )
 
 const (
 	maxUploadBytes = 256 << 20
 	maxUploads     = 1000
-	// uploadLifetime makes room again, since no route deletes an upload.
+	// uploadLifetime is how long an upload is kept. No route deletes one, so only expiry makes room.
 	uploadLifetime = 24 * time.Hour
 )
 
-func (t *tx) uploads() table[api.Upload] { return tableOf[api.Upload](t, "upload", "uploads") }
-
-// blobPath is where the content of an upload or an artifact is. Its parts are ids that the engine made.
-func (e *Engine) blobPath(parts ...string) string {
-	return filepath.Join(e.settings.stateDir, "blobs", filepath.Join(parts...))
-}
-
-// writeBlob returns once the content is on disk, so that no record outlasts it.
-func writeBlob(path string, data []byte) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return err
-	}
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = file.Write(data)
-	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
-		_ = os.Remove(path) // The failure to write is what counts.
-	}
-	return err
-}
-
-// dropBlob removes a blob or a directory of them, once the records are gone.
-func (t *tx) dropBlob(parts ...string) {
-	t.committed = append(t.committed, func() { _ = os.RemoveAll(t.blobPath(parts...)) }) // Nothing refers to it any more.
+func uploadTable(t *store.Tx) store.Table[api.Upload] {
+	return store.TableOf[api.Upload](t, "upload", "uploads")
 }
 
 // MaxFileBytes is the limit on an upload.
@@ -52,46 +28,47 @@ func (e *Engine) MaxFileBytes() int { return e.settings.maxFileBytes }
 func (c *Caller) Upload(params *api.UploadParams) (*api.Upload, error) {
 	switch {
 	case len(params.Data) > c.settings.maxFileBytes:
-		return nil, about("file", c.tooLarge())
+		return nil, shape.About("file", c.tooLarge())
 	case params.Purpose != "user_data":
-		return nil, invalid("purpose", "must be user_data")
+		return nil, shape.Invalid("purpose", "must be user_data")
 	case params.Data == nil:
-		return nil, invalid("file", "is needed: as a part of a form, or in base64 as data")
-	case params.Filename == "" || len(params.Filename) > maxName:
-		return nil, invalid("filename", "must have 1 to %d bytes", maxName)
+		return nil, shape.Invalid("file", "is needed: as a part of a form, or in base64 as data")
+	case params.Filename == "" || len(params.Filename) > shape.MaxName:
+		return nil, shape.Invalid("filename", "must have 1 to %d bytes", shape.MaxName)
 	}
 	upload := &api.Upload{
-		ID: newID("file-"), Object: "file", CreatedAt: now(), ExpiresAt: time.Now().Add(uploadLifetime).Unix(), Filename: params.Filename,
-		Bytes: int64(len(params.Data)), Purpose: params.Purpose, Status: "processed", Label: stateLabel("local_blob"),
+		ID: store.NewID("file-"), Object: "file", CreatedAt: shape.Now(), ExpiresAt: time.Now().Add(uploadLifetime).Unix(), Filename: params.Filename,
+		Bytes: int64(len(params.Data)), Purpose: params.Purpose, Status: "processed", Label: shape.StateLabel("local_blob"),
 	}
-	if err := writeBlob(c.blobPath(upload.ID), params.Data); err != nil {
+	if err := store.WriteBlob(c.db.BlobPath(upload.ID), params.Data); err != nil {
 		return nil, err
 	}
-	err := c.transact(true, c.owner, func(t *tx) error {
+	err := c.db.Update(c.owner, func(t *store.Tx) error {
 		total, count := upload.Bytes, 1
-		for other := range t.uploads().all {
-			if other.ExpiresAt > now() {
-				total, count = total+other.Bytes, count+1
+		for other := range uploadTable(t).All {
+			if other.ExpiresAt > shape.Now() {
+				total = total + other.Bytes
+				count = count + 1
 				continue
 			}
-			t.uploads().delete(other.ID)
-			t.dropBlob(other.ID)
+			uploadTable(t).Delete(other.ID)
+			t.DropBlob(other.ID)
 		}
 		if total > maxUploadBytes || count > maxUploads {
 			return contract.ErrAgentsLimit.Errorf("a caller may upload %d files and %d bytes in a day", maxUploads, maxUploadBytes).Suggest("Send the file inline.")
 		}
-		t.uploads().put(upload.ID, upload)
+		uploadTable(t).Put(upload.ID, upload)
 		return nil
 	})
 	if err != nil {
-		_ = os.Remove(c.blobPath(upload.ID)) // The refusal is what counts.
+		_ = os.Remove(c.db.BlobPath(upload.ID)) // The refusal is what counts.
 	}
 	return upload, err
 }
 
-func (t *tx) uploaded(id string) ([]byte, error) {
-	if upload := t.uploads().get(id); upload == nil || upload.ExpiresAt <= now() {
-		return nil, contract.ErrUploadNotFound.Errorf("there is no upload %q", clip(id, 100))
+func uploaded(t *store.Tx, id string) ([]byte, error) {
+	if upload := uploadTable(t).Get(id); upload == nil || upload.ExpiresAt <= shape.Now() {
+		return nil, contract.ErrUploadNotFound.Errorf("there is no upload %q", shape.Clip(id, 100))
 	}
-	return os.ReadFile(t.blobPath(id))
+	return os.ReadFile(t.Store().BlobPath(id))
 }

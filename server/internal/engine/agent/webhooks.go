@@ -9,20 +9,15 @@ import (
 
 	"github.com/agent-sandbox-go/abx/contract"
 	api "github.com/agent-sandbox-go/abx/contract/agents"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/delivery"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/sessions"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/shape"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/store"
 )
 
 const maxWebhooks = 50
 
 var webhookTypes = []api.EventType{api.SessionCreated, api.SessionInProgress, api.SessionIdle, api.SessionFailed}
-
-type webhook struct {
-	Webhook api.Webhook
-	Key     sealed[[]byte]
-}
-
-func (w webhook) show() *api.Webhook { return &w.Webhook }
-
-func (t *tx) hooks() table[webhook] { return tableOf[webhook](t, "webhook endpoint", "webhooks") }
 
 // WebhookTypes lists the events that a webhook can ask for.
 func (c *Caller) WebhookTypes() (*api.List[api.EventType], error) {
@@ -32,24 +27,25 @@ func (c *Caller) WebhookTypes() (*api.List[api.EventType], error) {
 // CreateWebhook registers a webhook, and shows its secret.
 func (c *Caller) CreateWebhook(params *api.WebhookParams) (*api.Webhook, error) {
 	if params.URL == nil {
-		return nil, invalid("url", "is needed")
+		return nil, shape.Invalid("url", "is needed")
 	}
-	w := &webhook{Webhook: api.Webhook{Object: "webhook_endpoint", CreatedAt: now(), Label: stateLabel("sealed_by_server_token", "local_signer")}}
+	w := &delivery.Webhook{Webhook: api.Webhook{Object: "webhook_endpoint", CreatedAt: shape.Now(), Label: shape.StateLabel("sealed_by_server_token", "local_signer")}}
 	if err := c.changeWebhook(&w.Webhook, params); err != nil {
 		return nil, err
 	}
-	return write(c, func(t *tx) (*api.Webhook, error) {
-		if err := t.hooks().room(maxWebhooks); err != nil {
+	return write(c, func(t *store.Tx) (*api.Webhook, error) {
+		if err := delivery.Webhooks(t).CheckRoom(maxWebhooks); err != nil {
 			return nil, err
 		}
-		w.Webhook.ID = newID("we_")
-		return t.rekey(w), nil
+		w.Webhook.ID = store.NewID("we_")
+		return rekey(t, w), nil
 	})
 }
 
 func (e *Engine) changeWebhook(w *api.Webhook, params *api.WebhookParams) error {
-	update(&w.Name, params.Name)
-	if w.UpdatedAt = now(); params.URL != nil {
+	shape.Update(&w.Name, params.Name)
+	w.UpdatedAt = shape.Now()
+	if params.URL != nil {
 		w.URL = *params.URL
 	}
 	if params.EventTypes != nil {
@@ -57,82 +53,85 @@ func (e *Engine) changeWebhook(w *api.Webhook, params *api.WebhookParams) error 
 	}
 	for _, kind := range params.EventTypes {
 		if !slices.Contains(webhookTypes, kind) {
-			return invalid("event_types", "can only have %v", webhookTypes)
+			return shape.Invalid("event_types", "can only have %v", webhookTypes)
 		}
 		if !slices.Contains(w.EventTypes, kind) {
 			w.EventTypes = append(w.EventTypes, kind)
 		}
 	}
 	if len(w.EventTypes) == 0 {
-		return invalid("event_types", "needs one or more of %v", webhookTypes)
+		return shape.Invalid("event_types", "needs one or more of %v", webhookTypes)
 	}
-	return cmp.Or(checkLength("name", params.Name, maxName), e.checkPublicURL("url", w.URL, e.settings.allowHTTP))
+	return cmp.Or(shape.CheckLength("name", params.Name, shape.MaxName), e.checkPublicURL("url", w.URL, e.settings.allowHTTP))
 }
 
-// rekey stores a webhook with a new secret, and returns it with that in sight.
-func (t *tx) rekey(w *webhook) *api.Webhook {
+// rekey stores a webhook with a new signing secret, and returns it with the secret shown.
+func rekey(t *store.Tx, w *delivery.Webhook) *api.Webhook {
 	key := make([]byte, 32)
 	_, _ = rand.Read(key) // It never fails.
-	w.Key, w.Webhook.UpdatedAt = seal(t.Engine, key), now()
-	t.hooks().put(w.Webhook.ID, w)
+	w.Key = store.Seal(t.Store(), key)
+	w.Webhook.UpdatedAt = shape.Now()
+	delivery.Webhooks(t).Put(w.Webhook.ID, w)
 	w.Webhook.SigningSecret = "whsec_" + base64.StdEncoding.EncodeToString(key)
-	return w.show()
+	return w.Show()
 }
 
 // Webhooks lists the webhooks.
 func (c *Caller) Webhooks(params *api.ListParams) (*api.List[api.Webhook], error) {
-	return read(c, func(t *tx) (*api.List[api.Webhook], error) { return list[api.Webhook](t.hooks(), params, nil) })
+	return read(c, func(t *store.Tx) (*api.List[api.Webhook], error) {
+		return store.List[api.Webhook](delivery.Webhooks(t), params, nil)
+	})
 }
 
 // Webhook describes a webhook.
 func (c *Caller) Webhook(id string) (*api.Webhook, error) {
-	return read(c, func(t *tx) (*api.Webhook, error) { return show(t.hooks(), id) })
+	return read(c, func(t *store.Tx) (*api.Webhook, error) { return store.Show(delivery.Webhooks(t), id) })
 }
 
-// mend changes a webhook, and then tries at once what is waiting for it.
-func (c *Caller) mend(id string, change func(*tx, *webhook) (*api.Webhook, error)) (*api.Webhook, error) {
-	return write(c, func(t *tx) (*api.Webhook, error) {
-		w, err := t.hooks().find(id)
+// editWebhook changes a webhook, and then retries its waiting events at once.
+func (c *Caller) editWebhook(id string, change func(*store.Tx, *delivery.Webhook) (*api.Webhook, error)) (*api.Webhook, error) {
+	return write(c, func(t *store.Tx) (*api.Webhook, error) {
+		w, err := delivery.Webhooks(t).Find(id)
 		if err != nil {
 			return nil, err
 		}
-		t.committed = append(t.committed, func() { c.dispatch(c.owner, id, true) })
+		c.couriers.RetryNow(t, id)
 		return change(t, w)
 	})
 }
 
 // UpdateWebhook changes a webhook.
 func (c *Caller) UpdateWebhook(id string, params *api.WebhookParams) (*api.Webhook, error) {
-	return c.mend(id, func(t *tx, w *webhook) (*api.Webhook, error) {
+	return c.editWebhook(id, func(t *store.Tx, w *delivery.Webhook) (*api.Webhook, error) {
 		err := c.changeWebhook(&w.Webhook, params)
-		t.hooks().put(id, w)
-		return w.show(), err
+		delivery.Webhooks(t).Put(id, w)
+		return w.Show(), err
 	})
 }
 
 // RotateWebhook gives a webhook a new secret, and shows it.
 func (c *Caller) RotateWebhook(id string) (*api.Webhook, error) {
-	return c.mend(id, func(t *tx, w *webhook) (*api.Webhook, error) { return t.rekey(w), nil })
+	return c.editWebhook(id, func(t *store.Tx, w *delivery.Webhook) (*api.Webhook, error) { return rekey(t, w), nil })
 }
 
 // DeleteWebhook removes a webhook, and what is waiting for it.
 func (c *Caller) DeleteWebhook(id string) (*api.Deleted, error) {
-	return write(c, func(t *tx) (*api.Deleted, error) {
-		t.committed = append(t.committed, func() { c.dispatch(c.owner, id, true) })
-		return remove(t.hooks(), id, "webhook_endpoint")
+	return write(c, func(t *store.Tx) (*api.Deleted, error) {
+		c.couriers.RetryNow(t, id)
+		return store.Remove(delivery.Webhooks(t), id, "webhook_endpoint")
 	})
 }
 
 // TestWebhook sends one event about no real session, once.
 func (c *Caller) TestWebhook(ctx context.Context, id string, params *api.WebhookTestParams) (*api.WebhookTest, error) {
-	w, err := read(c, func(t *tx) (*webhook, error) { return t.hooks().find(id) })
+	w, err := read(c, func(t *store.Tx) (*delivery.Webhook, error) { return delivery.Webhooks(t).Find(id) })
 	if err != nil {
 		return nil, err
 	}
 	if !slices.Contains(webhookTypes, params.EventType) {
-		return nil, invalid("event_type", "must be one of %v", webhookTypes)
+		return nil, shape.Invalid("event_type", "must be one of %v", webhookTypes)
 	}
-	status, err := c.post(ctx, w, webhookEvent(newID("evt_"), params.EventType, sessionPrefix+"test", defaultEnvironment))
+	status, err := c.couriers.Test(ctx, w, params.EventType, sessions.Prefix+"test")
 	if err != nil {
 		return nil, contract.ErrWebhookDelivery.Errorf("the event was not delivered: %v", contract.AsError(err).Message)
 	}

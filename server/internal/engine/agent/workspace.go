@@ -16,6 +16,8 @@ import (
 
 	"github.com/agent-sandbox-go/abx/contract"
 	api "github.com/agent-sandbox-go/abx/contract/agents"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/shape"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/store"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/files"
 )
 
@@ -31,7 +33,7 @@ const (
 var (
 	systemTrees = []string{"/bin", "/boot", "/dev", "/etc", "/lib", "/lib32", "/lib64", "/proc", "/run", "/sbin", "/sys", "/usr/bin", "/usr/lib", "/usr/lib64", "/usr/sbin"}
 	systemRoots = []string{"/", "/home", "/usr", "/var"}
-	// steeringNames would give orders to an agent or a shell, behind the back of whoever wrote its instructions.
+	// steeringNames are files that an agent or a shell reads as instructions or settings. Writing one could override the agent's own instructions.
 	steeringNames = []string{
 		".git", ".codex", ".claude", ".cursor", ".qwen", ".qoder", ".opencode", ".ssh", ".mcp.json", "agents.md", "agents.override.md", "qwen.md",
 		"claude.md", "opencode.json", "opencode.jsonc", ".bashrc", ".bash_profile", ".bash_login", ".profile", ".zshrc", ".zshenv", ".zprofile",
@@ -56,19 +58,20 @@ func (c *Caller) workspace(param, dir string) (string, error) {
 		dir = shownWorkspace
 	}
 	if !filepath.IsAbs(dir) || slices.Contains(strings.Split(dir, "/"), "..") {
-		return "", invalid(param, "must be an absolute path without ..")
+		return "", shape.Invalid(param, "must be an absolute path without ..")
 	}
 	system := func(path string) bool {
-		return slices.Contains(systemRoots, path) || within(c.settings.stateDir, path) || slices.ContainsFunc(systemTrees, func(tree string) bool { return within(tree, path) })
+		inTree := slices.ContainsFunc(systemTrees, func(tree string) bool { return within(tree, path) })
+		return inTree || slices.Contains(systemRoots, path) || within(c.db.Dir(), path)
 	}
 	resolved, err := c.guards.Enter(dir)
 	if system(filepath.Clean(dir)) || err == nil && system(resolved) {
-		return "", invalid(param, "is a directory of the system; choose one like %s", shownWorkspace)
+		return "", shape.Invalid(param, "is a directory of the system; choose one like %s", shownWorkspace)
 	}
 	if info, statErr := os.Stat(resolved); err == nil && (statErr == nil && !info.IsDir() || errors.Is(statErr, syscall.ENOTDIR)) {
-		return "", invalid(param, "is not a directory")
+		return "", shape.Invalid(param, "is not a directory")
 	}
-	return resolved, about(param, err)
+	return resolved, shape.About(param, err)
 }
 
 // relativePath reads a path in a workspace.
@@ -78,19 +81,19 @@ func relativePath(param, path string) (string, error) {
 		relative = "." + path[len(shownWorkspace):]
 	}
 	if !filepath.IsLocal(relative) || slices.Contains(strings.Split(path, "/"), "..") || len(path) > 1024 || strings.ContainsRune(path, 0) {
-		return "", about(param, contract.ErrWorkspacePathRefused.Errorf("%q is not a path of up to 1024 bytes under %s", clip(path, 200), shownWorkspace))
+		return "", shape.About(param, contract.ErrWorkspacePathRefused.Errorf("%q is not a path of up to 1024 bytes under %s", shape.Clip(path, 200), shownWorkspace))
 	}
 	return filepath.Clean(relative), nil
 }
 
-// inWorkspace puts a relative path through the guard, and refuses one that crosses a link.
+// inWorkspace joins a relative path to a workspace. It refuses one that the policy denies or that crosses a symbolic link.
 func (c *Caller) inWorkspace(param, dir, relative string) (string, error) {
 	path := filepath.Join(dir, relative)
 	resolved, err := c.guards.Enter(path)
-	if err == nil && resolved != path || within(c.settings.stateDir, path) {
+	if err == nil && resolved != path || within(c.db.Dir(), path) {
 		err = contract.ErrWorkspacePathRefused.Errorf("%s crosses a symbolic link, or is the server's own", relative)
 	}
-	return path, about(param, err)
+	return path, shape.About(param, err)
 }
 
 // stagedFile is a checked file, with its content. Its Path is relative.
@@ -104,58 +107,61 @@ func (f stagedFile) shown() api.FileInfo {
 	return f.Info
 }
 
-func (t *tx) checkFile(prefix string, file *api.FileParams) (staged stagedFile, err error) {
+func (e *Engine) checkFile(t *store.Tx, prefix string, file *api.FileParams) (staged stagedFile, err error) {
 	relative, err := relativePath(prefix+"path", file.Path)
 	if err != nil {
 		return staged, err
 	}
 	for name := range strings.SplitSeq(relative, "/") {
 		if name == "." || len(name) > 255 || steers(name) {
-			return staged, about(prefix+"path", contract.ErrWorkspacePathRefused.Errorf("a file cannot be put at %s, because of its part %q", file.Path, name))
+			return staged, shape.About(prefix+"path", contract.ErrWorkspacePathRefused.Errorf("a file cannot be put at %s, because of its part %q", file.Path, name))
 		}
 	}
 	data := file.Data
 	switch {
 	case file.Type == "inline" && data == nil:
-		return staged, invalid(prefix+"data", "is needed, in base64")
+		return staged, shape.Invalid(prefix+"data", "is needed, in base64")
 	case file.Type == "inline" && file.FileID == "":
 	case file.Type == "file_id" && data == nil:
-		if data, err = t.uploaded(file.FileID); err != nil {
-			return staged, about(prefix+"file_id", err)
+		if data, err = uploaded(t, file.FileID); err != nil {
+			return staged, shape.About(prefix+"file_id", err)
 		}
 	default:
-		return staged, invalid(prefix+"type", "must be inline, with data, or file_id, with a file_id")
+		return staged, shape.Invalid(prefix+"type", "must be inline, with data, or file_id, with a file_id")
 	}
-	if len(data) > t.settings.maxFileBytes {
-		return staged, about(prefix+"data", t.tooLarge())
+	if len(data) > e.settings.maxFileBytes {
+		return staged, shape.About(prefix+"data", e.tooLarge())
 	}
-	return stagedFile{api.FileInfo{ID: newID("file-"), Type: file.Type, Path: relative, SizeBytes: int64(len(data)), FileID: file.FileID}, data}, nil
+	info := api.FileInfo{ID: store.NewID("file-"), Type: file.Type, Path: relative, SizeBytes: int64(len(data)), FileID: file.FileID}
+	return stagedFile{info, data}, nil
 }
 
 func (e *Engine) tooLarge() error {
 	return contract.ErrWorkspaceFileTooLarge.Errorf("a file may have up to %d bytes", e.settings.maxFileBytes)
 }
 
-// checkFiles lays files over others. One of the same path replaces the other.
-func (t *tx) checkFiles(param string, given []api.FileParams, under []stagedFile) ([]stagedFile, error) {
+// checkFiles checks the given files and adds them to under. A given file replaces one there with the same path.
+func (e *Engine) checkFiles(t *store.Tx, param string, given []api.FileParams, under []stagedFile) ([]stagedFile, error) {
 	if len(given) > maxFiles {
-		return nil, invalid(param, "may have up to %d entries", maxFiles)
+		return nil, shape.Invalid(param, "may have up to %d entries", maxFiles)
 	}
 	var staged []stagedFile
 	total := 0
 	for i := range given {
-		file, err := t.checkFile(fmt.Sprintf("%s[%d].", param, i), &given[i])
+		file, err := e.checkFile(t, fmt.Sprintf("%s[%d].", param, i), &given[i])
 		if err != nil {
 			return nil, err
 		}
 		samePath := func(other stagedFile) bool { return other.Info.Path == file.Info.Path }
 		if slices.ContainsFunc(staged, samePath) {
-			return nil, invalid(param, "has %s twice", file.Info.Path)
+			return nil, shape.Invalid(param, "has %s twice", file.Info.Path)
 		}
-		if total += len(file.Data); total > maxBatchBytes {
-			return nil, invalid(param, "may have up to %d bytes in all", maxBatchBytes)
+		total += len(file.Data)
+		if total > maxBatchBytes {
+			return nil, shape.Invalid(param, "may have up to %d bytes in all", maxBatchBytes)
 		}
-		under, staged = slices.DeleteFunc(under, samePath), append(staged, file)
+		under = slices.DeleteFunc(under, samePath)
+		staged = append(staged, file)
 	}
 	return append(under, staged...), nil
 }
@@ -164,7 +170,7 @@ func (t *tx) checkFiles(param string, given []api.FileParams, under []stagedFile
 func (c *Caller) stage(ctx context.Context, param, dir string, staged []stagedFile) (err error) {
 	parts := strings.Split(dir, "/")
 	if i := slices.IndexFunc(parts, steers); i >= 0 && len(staged) > 0 {
-		return about(param, contract.ErrWorkspacePathRefused.Errorf("a file cannot be put in %s, because of its part %q", dir, parts[i]))
+		return shape.About(param, contract.ErrWorkspacePathRefused.Errorf("a file cannot be put in %s, because of its part %q", dir, parts[i]))
 	}
 	var made []string
 	defer func() {
@@ -184,15 +190,18 @@ func (c *Caller) stage(ctx context.Context, param, dir string, staged []stagedFi
 			made = slices.Insert(made, parents, parent)
 		}
 		if isMissing(path) {
-			if _, err = files.Write(ctx, path, bytes.NewReader(file.Data), files.WriteOptions{Owner: c.config.Account, CreateOnly: true}); err == nil {
+			_, err = files.Write(ctx, path, bytes.NewReader(file.Data), files.WriteOptions{Owner: c.config.Account, CreateOnly: true})
+			if err == nil {
 				made = append(made, path)
 				continue
-			} else if !errors.Is(err, fs.ErrExist) {
+			}
+			if !errors.Is(err, fs.ErrExist) {
 				return err
 			}
 		}
+		// A file that is there already is fine if it has the same content.
 		if old, err := readFile(path, len(file.Data)); err != nil || !bytes.Equal(old, file.Data) {
-			return about(param, contract.ErrWorkspaceFileExists.Errorf("something else is at %s already, or in its way", file.shown().Path))
+			return shape.About(param, contract.ErrWorkspaceFileExists.Errorf("something else is at %s already, or in its way", file.shown().Path))
 		}
 	}
 	return nil
@@ -221,21 +230,26 @@ var errTooManyEntries = errors.New("too many entries")
 
 // walk visits the regular files under a directory, except the server's own and where agents keep their history.
 func (e *Engine) walk(ctx context.Context, dir string, keep func(path string) bool, visit func(files.Entry) error) error {
-	env, private := e.config.Processes.Env(), []string{e.settings.stateDir}
+	env := e.config.Processes.Env()
+	private := []string{e.db.Dir()}
 	for _, name := range []string{"CODEX_HOME", "QWEN_HOME", "CLAUDE_CONFIG_DIR", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME"} {
 		private = append(private, filepath.Clean(env.Get(name)))
 	}
-	home, entries := env.Get("HOME"), 0
+	home := env.Get("HOME")
+	entries := 0
 	if who := e.config.Account; who != nil && (home == "" || who.Foreign()) {
 		home = who.Home
 	}
 	if resolved, err := filepath.EvalSymlinks(home); err == nil {
 		home = resolved
 	}
-	return files.Walk(ctx, dir, files.WalkOptions{Keep: func(path string) bool {
-		return !slices.Contains(private, path) && (filepath.Dir(path) != home || !strings.HasPrefix(filepath.Base(path), ".")) && keep(path)
-	}}, func(entry files.Entry) error {
-		if entries++; entries > maxWalk {
+	visible := func(path string) bool {
+		homeDotfile := filepath.Dir(path) == home && strings.HasPrefix(filepath.Base(path), ".")
+		return !homeDotfile && !slices.Contains(private, path) && keep(path)
+	}
+	return files.Walk(ctx, dir, files.WalkOptions{Keep: visible}, func(entry files.Entry) error {
+		entries++
+		if entries > maxWalk {
 			return errTooManyEntries
 		}
 		if !entry.Mode.IsRegular() {
@@ -250,19 +264,19 @@ func shownPath(dir, path string) string {
 }
 
 func environmentFile(id, path string, size int64) api.EnvironmentFile {
-	return api.EnvironmentFile{Object: "agent.environment.file", EnvironmentID: id, Path: path, SizeBytes: size, Label: stateLabel("local_workspace", "no_overwrite")}
+	return api.EnvironmentFile{Object: "agent.environment.file", EnvironmentID: id, Path: path, SizeBytes: size, Label: shape.StateLabel("local_workspace", "no_overwrite")}
 }
 
 // CreateFile writes a new file in an environment's directory.
 func (c *Caller) CreateFile(ctx context.Context, id string, params *api.FileParams) (*api.EnvironmentFile, error) {
 	var dir string
-	file, err := read(c, func(t *tx) (stagedFile, error) {
-		env, err := t.environments().find(id)
+	file, err := read(c, func(t *store.Tx) (stagedFile, error) {
+		env, err := environmentTable(t).Find(id)
 		if err != nil {
 			return stagedFile{}, err
 		}
 		dir = env.Environment.WorkspaceDirectory
-		return t.checkFile("", params)
+		return c.checkFile(t, "", params)
 	})
 	if err != nil {
 		return nil, err
@@ -276,13 +290,13 @@ func (c *Caller) Files(ctx context.Context, id string, params *api.FileListParam
 	if err != nil {
 		return nil, err
 	}
-	size, descending, err := paging(params.Limit, params.Order)
+	size, descending, err := shape.Paging(params.Limit, params.Order)
 	if err != nil {
 		return nil, err
 	}
 	after, err := base64.RawURLEncoding.DecodeString(params.Page)
 	if err != nil || len(after) > 0 && !within(shownWorkspace, string(after)) {
-		return nil, invalid("page", "must be the next of the page before")
+		return nil, shape.Invalid("page", "must be the next of the page before")
 	}
 	relative := "."
 	if params.Path != "" {
@@ -312,9 +326,9 @@ func (c *Caller) Files(ctx context.Context, id string, params *api.FileListParam
 	})
 	switch {
 	case errors.Is(err, errTooManyEntries):
-		return nil, invalid("path", "has more than %d entries; list its directories one by one", maxWalk)
+		return nil, shape.Invalid("path", "has more than %d entries; list its directories one by one", maxWalk)
 	case errors.Is(err, syscall.ENOTDIR) || errors.Is(err, contract.ErrNotDirectory):
-		return nil, invalid("path", "must be a directory")
+		return nil, shape.Invalid("path", "must be a directory")
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
 		return nil, err
 	}

@@ -1,4 +1,4 @@
-package agent
+package turns
 
 import (
 	"cmp"
@@ -11,6 +11,10 @@ import (
 
 	api "github.com/agent-sandbox-go/abx/contract/agents"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/driver"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/scrub"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/sessions"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/shape"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/store"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/process"
 )
 
@@ -25,11 +29,12 @@ const (
 	finalAnswer = "final_answer"
 )
 
-// transcript turns what a driver reports into events, without secrets and within the limits.
+// transcript turns what a driver reports into events, with secrets masked and sizes limited.
+// The driver reports from several goroutines, so mu guards the fields below it.
 type transcript struct {
 	session, mainAgent, runtime string
-	secrets                     *scrubber
-	send                        func(change func(*sessionLog))
+	secrets                     *scrub.Scrubber
+	send                        func(change func(*sessions.Log))
 	abort                       func(error)
 
 	mu        sync.Mutex
@@ -58,23 +63,23 @@ type openItem struct {
 	index int
 	began time.Time
 
-	stream *scrubStream
-	// shown is the text or output that has been sent, of this many characters. reported is the output before masking.
+	stream *scrub.Stream
+	// shown is the masked text or output that has been sent, and length counts its characters. reported is the output before masking.
 	shown, reported strings.Builder
 	length          int
 }
 
-func newTranscript(j *job, send func(func(*sessionLog))) *transcript {
+func newTranscript(j *Job, send func(func(*sessions.Log))) *transcript {
 	return &transcript{
-		session: j.turn.SessionID, mainAgent: j.turn.AgentID, runtime: j.request.Runtime.ID, secrets: j.secrets, send: send, abort: j.stop,
+		session: j.Turn.SessionID, mainAgent: j.Turn.AgentID, runtime: j.Request.Runtime.ID, secrets: j.Secrets, send: send, abort: j.stop,
 		threads: map[string]*thread{}, subagents: map[string]*api.Subagent{},
 	}
 }
 
 func newTurn(session, agent string) api.Turn {
 	return api.Turn{
-		ID: newID("turn_"), Object: "agent.session.turn", SessionID: session, AgentID: agent, Status: api.Queued, CreatedAt: now(),
-		Label: processLabel("usage_adapter_best_effort"),
+		ID: store.NewID("turn_"), Object: "agent.session.turn", SessionID: session, AgentID: agent, Status: api.Queued, CreatedAt: shape.Now(),
+		Label: shape.ProcessLabel("usage_adapter_best_effort"),
 	}
 }
 
@@ -83,22 +88,25 @@ func turnEvent(kind api.EventType, turn api.Turn) api.Event {
 }
 
 func lastEvent(turn api.Turn) api.Event {
-	return turnEvent(map[api.Status]api.EventType{api.Completed: api.TurnCompleted, api.Failed: api.TurnFailed, api.Cancelled: api.TurnCancelled}[turn.Status], turn)
+	kinds := map[api.Status]api.EventType{api.Completed: api.TurnCompleted, api.Failed: api.TurnFailed, api.Cancelled: api.TurnCancelled}
+	return turnEvent(kinds[turn.Status], turn)
 }
 
 // endTurn gives a turn its outcome.
-func endTurn(turn api.Turn, outcome error, secrets *scrubber) api.Turn {
-	switch turn.CompletedAt = new(now()); {
+func endTurn(turn api.Turn, outcome error, secrets *scrub.Scrubber) api.Turn {
+	turn.CompletedAt = new(shape.Now())
+	switch {
 	case outcome == nil:
 		turn.Status = api.Completed
 	case errors.Is(outcome, errCancelled):
 		turn.Status = api.Cancelled
 	default:
-		turn.Status, turn.Error = api.Failed, &api.Failure{Code: "internal_error", Message: secrets.text(strings.ToValidUTF8(outcome.Error(), "\uFFFD"))}
+		turn.Status = api.Failed
+		turn.Error = &api.Failure{Code: "internal_error", Message: secrets.Text(strings.ToValidUTF8(outcome.Error(), "\uFFFD"))}
 		if failure, ok := errors.AsType[*driver.Failure](outcome); ok {
 			turn.Error.Code = failure.Code
 		}
-		// A program's last words usually have the cause.
+		// Keep more of the end than of the start, since a program usually prints the cause last.
 		if message := []rune(turn.Error.Message); len(message) > maxFailure {
 			turn.Error.Message = string(message[:maxFailure/4]) + " … " + string(message[len(message)-maxFailure*3/4+3:])
 		}
@@ -111,10 +119,11 @@ func (t *transcript) emit(event api.Event) {
 	if item := event.Item; item != nil {
 		size += len(item.Command) + len(item.Arguments) + len(item.Output) + len(item.Error)
 	}
-	if t.size += size; t.size > maxTurnBytes {
+	t.size += size
+	if t.size > maxTurnBytes {
 		t.abort(driver.Fail(driver.CodeSandbox, "the turn made more than %d bytes of events; split the task", maxTurnBytes))
 	}
-	t.send(func(l *sessionLog) { l.append(entry{Event: event}) })
+	t.send(func(l *sessions.Log) { l.Append(sessions.Entry{Event: event}) })
 }
 
 // locked runs a report of the driver, unless it comes after the end or past the limit.
@@ -128,15 +137,16 @@ func (t *transcript) locked(report func()) {
 
 // clean masks a whole text before it cuts it, so that no secret is cut in two.
 func (t *transcript) clean(text string) string {
-	text = t.secrets.text(text)
-	if cut := clip(text, maxItem); len(cut) < len(text) {
+	text = t.secrets.Text(text)
+	if cut := shape.Clip(text, maxItem); len(cut) < len(text) {
 		return cut + cutNotice
 	}
 	return text
 }
 
 func (t *transcript) begin(agent string, turn api.Turn) *thread {
-	turn.Status, turn.StartedAt = api.InProgress, new(now())
+	turn.Status = api.InProgress
+	turn.StartedAt = new(shape.Now())
 	t.emit(turnEvent(api.TurnInProgress, turn))
 	t.threads[agent] = &thread{turn: turn, calls: map[string]*openItem{}, done: map[string]bool{}}
 	return t.threads[agent]
@@ -144,21 +154,26 @@ func (t *transcript) begin(agent string, turn api.Turn) *thread {
 
 // thread returns an agent's running turn. It announces a subagent, and begins its turn, if need be.
 func (t *transcript) thread(agent, parent, name, task string) *thread {
-	if agent = t.subagentID(agent); t.threads[agent] != nil {
+	agent = t.subagentID(agent)
+	if t.threads[agent] != nil {
 		return t.threads[agent]
 	}
-	kind, subagent := api.SubagentActive, t.subagents[agent]
+	kind := api.SubagentActive
+	subagent := t.subagents[agent]
 	if subagent == nil {
-		kind, subagent = api.SubagentCreated, &api.Subagent{
+		kind = api.SubagentCreated
+		subagent = &api.Subagent{
 			ID: agent, Object: "agent.session.subagent", SessionID: t.session, ParentAgentID: cmp.Or(t.subagentID(parent), t.mainAgent),
-			Name: orNull(clip(t.clean(name), maxName)), Instructions: []api.Part{}, OpenedAt: now(), Label: processLabel("ids_from_cli_only"),
+			Name: shape.OrNull(shape.Clip(t.clean(name), shape.MaxName)), Instructions: []api.Part{}, OpenedAt: shape.Now(), Label: shape.ProcessLabel("ids_from_cli_only"),
 		}
-		if t.subagents[agent] = subagent; task != "" {
+		t.subagents[agent] = subagent
+		if task != "" {
 			subagent.Instructions = []api.Part{{Type: "output_text", Text: t.clean(task)}}
 		}
 	}
 	if subagent.Status != api.Active {
-		subagent.Status, subagent.ClosedAt = api.Active, nil
+		subagent.Status = api.Active
+		subagent.ClosedAt = nil
 		t.emit(api.Event{Type: kind, Subagent: new(*subagent)})
 	}
 	turn := newTurn(t.session, agent)
@@ -167,25 +182,22 @@ func (t *transcript) thread(agent, parent, name, task string) *thread {
 	return t.begin(agent, turn)
 }
 
-func (t *transcript) subagentID(given string) string { return clip(t.secrets.text(given), 128) }
+func (t *transcript) subagentID(given string) string { return shape.Clip(t.secrets.Text(given), 128) }
 
 func (t *transcript) Started(mark process.Mark) {
 	t.locked(func() {
 		id := t.threads[""].turn.ID
-		t.send(func(l *sessionLog) {
-			stored := l.turns().get(id)
-			stored.Mark = mark
-			l.turns().put(id, stored)
-		})
+		t.send(func(l *sessions.Log) { l.SetMark(id, mark) })
 	})
 }
 
 func (t *transcript) Opened(conversation string) {
 	t.locked(func() {
-		t.send(func(l *sessionLog) {
-			if s := l.session(); s.Conversation != conversation {
-				s.Conversation, s.Briefed = conversation, ""
-				l.save()
+		t.send(func(l *sessions.Log) {
+			if s := l.Session(); s.Conversation != conversation {
+				s.Conversation = conversation
+				s.Briefed = ""
+				l.Save()
 			}
 		})
 	})
@@ -197,7 +209,8 @@ func (t *transcript) Spawned(agent, parent, name, task string) {
 
 func (t *transcript) Returned(agent string, outcome error) {
 	t.locked(func() {
-		if agent = t.subagentID(agent); agent != "" && t.threads[agent] != nil {
+		agent = t.subagentID(agent)
+		if agent != "" && t.threads[agent] != nil {
 			t.emit(lastEvent(t.endThread(agent, outcome)))
 		}
 	})
@@ -207,9 +220,10 @@ func (t *transcript) Usage(agent string, used driver.Usage) {
 	t.locked(func() {
 		th := cmp.Or(t.threads[t.subagentID(agent)], t.threads[""])
 		sum := &api.Usage{InputTokens: used.Input, OutputTokens: used.Output}
-		sum.InputTokensDetails.CachedTokens, sum.OutputTokensDetails.ReasoningTokens = used.Cached, used.Reasoning
+		sum.InputTokensDetails.CachedTokens = used.Cached
+		sum.OutputTokensDetails.ReasoningTokens = used.Reasoning
 		sum.InputTokensDetails.CacheWriteTokens = used.CacheWrite
-		addUsage(sum, cmp.Or(th.turn.Usage, &api.Usage{}))
+		sessions.AddUsage(sum, cmp.Or(th.turn.Usage, &api.Usage{}))
 		th.turn.Usage = sum
 	})
 }
@@ -239,7 +253,8 @@ func (t *transcript) close(outcome error) api.Turn {
 			t.emit(lastEvent(t.endThread(id, cmp.Or(outcome, errCancelled))))
 		}
 		if subagent := t.subagents[id]; subagent.Status == api.Active {
-			subagent.Status, subagent.ClosedAt = api.Closed, new(now())
+			subagent.Status = api.Closed
+			subagent.ClosedAt = new(shape.Now())
 			t.emit(api.Event{Type: api.SubagentClosed, Subagent: subagent})
 		}
 	}

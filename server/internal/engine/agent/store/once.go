@@ -1,10 +1,13 @@
-package agent
+package store
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 	"strings"
 
 	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/shape"
 )
 
 const (
@@ -16,26 +19,28 @@ const (
 type receipt struct {
 	Order string
 	// Digest is sealed, or whoever has the store could test guesses at a secret in the request.
-	Digest sealed[string]
+	Digest Sealed[string]
 	Result string
 }
 
-// once runs create, unless a request with this key has done so. It returns the id of what
-// was made. Being inside the transaction is what makes the claim atomic.
-func (t *tx) once(scope []string, key string, params any, create func() (string, error)) (string, error) {
+// Once runs create, unless a request with this Idempotency-Key already has, and returns the id of
+// what was made. scope is the path of the table of receipts. The receipt is written in the same
+// transaction as the object, so two requests with one key cannot both create it.
+func Once(t *Tx, scope []string, key string, params any, create func() (string, error)) (string, error) {
 	if key == "" {
 		return create()
 	}
 	if len(key) > maxKeyLength || strings.ContainsFunc(key, func(r rune) bool { return r < ' ' || r > '~' }) {
-		return "", invalid("Idempotency-Key", "must have up to %d printable ASCII characters", maxKeyLength)
+		return "", shape.Invalid("Idempotency-Key", "must have up to %d printable ASCII characters", maxKeyLength)
 	}
 	encoded, err := json.Marshal(params)
 	if err != nil {
 		return "", err
 	}
-	sum, receipts := digest(string(encoded)), tableOf[receipt](t, "receipt", scope...)
-	if earlier := receipts.get(key); earlier != nil {
-		earlierSum, err := earlier.Digest.open(t.Engine, "")
+	sum := Digest(string(encoded))
+	receipts := TableOf[receipt](t, "receipt", scope...)
+	if earlier := receipts.Get(key); earlier != nil {
+		earlierSum, err := earlier.Digest.Open(t.Store(), "")
 		if err != nil {
 			return "", contract.ErrIdempotencyMismatch.
 				Errorf("the Idempotency-Key %q was used before a restart, and the bodies cannot be compared, because the server has no token or a new one", key).
@@ -50,15 +55,21 @@ func (t *tx) once(scope []string, key string, params any, create func() (string,
 	if err != nil {
 		return "", err
 	}
-	if keys := receipts.ids(); len(keys) >= maxReceipts {
+	if keys := receipts.IDs(); len(keys) >= maxReceipts {
 		oldest, order := "", "z"
 		for _, other := range keys {
-			if at := receipts.get(other).Order; at < order {
+			if at := receipts.Get(other).Order; at < order {
 				oldest, order = other, at
 			}
 		}
-		receipts.delete(oldest)
+		receipts.Delete(oldest)
 	}
-	receipts.put(key, &receipt{newID(""), seal(t.Engine, sum), result})
+	receipts.Put(key, &receipt{NewID(""), Seal(t.Store(), sum), result})
 	return result, nil
+}
+
+// Digest returns the SHA-256 of a text in hex, to store in place of the text.
+func Digest(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return hex.EncodeToString(sum[:])
 }

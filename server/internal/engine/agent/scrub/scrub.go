@@ -1,4 +1,5 @@
-package agent
+// Package scrub masks secrets in what an agent says and writes, before any of it is stored.
+package scrub
 
 import (
 	"cmp"
@@ -8,10 +9,10 @@ import (
 	"strings"
 )
 
-const (
-	letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
-	digits  = "0123456789"
+// MaxToken is the length, in bytes, of the longest token that is recognized by its shape.
+const MaxToken = 8192
 
+const (
 	mask = "[redacted]"
 	// minSecret keeps a value such as "1" from being masked wherever it occurs.
 	minSecret = 6
@@ -23,16 +24,17 @@ const (
 
 var tokenPrefixes = []string{"sk-", "ghp_", "gho_", "ghs_", "ghu_", "github_pat_", "Bearer "}
 
-// scrubber masks secrets in text.
-type scrubber struct {
+// Scrubber masks secrets in text. It is safe for concurrent use.
+type Scrubber struct {
 	// forms are the secrets as they are and escaped, by first byte, longest first.
 	forms [256][]string
 	// shapes also masks what looks like a token.
 	shapes bool
 }
 
-func newScrubber(shapes bool, secrets ...string) *scrubber {
-	s := &scrubber{shapes: shapes}
+// New returns a Scrubber for these secrets. With shapes, it also masks anything that looks like an API token.
+func New(shapes bool, secrets ...string) *Scrubber {
+	s := &Scrubber{shapes: shapes}
 	for _, secret := range secrets {
 		if len(secret) < minSecret {
 			continue
@@ -60,9 +62,9 @@ func isWordByte(c byte) bool {
 	return 'a' <= c|0x20 && c|0x20 <= 'z' || '0' <= c && c <= '9' || c == '_' || c == '-'
 }
 
-// match returns the length of the secret that text begins with, or 0. It is undecided
-// if more text could change that. before is the byte in front.
-func (s *scrubber) match(before byte, text string, last bool) (length int, undecided bool) {
+// match returns the length of the secret that text begins with, or 0. undecided means that more
+// text could change the answer. before is the byte that precedes text, and last says that no more will come.
+func (s *Scrubber) match(before byte, text string, last bool) (length int, undecided bool) {
 	for _, form := range s.forms[text[0]] {
 		if strings.HasPrefix(text, form) {
 			length = len(form)
@@ -87,8 +89,9 @@ func (s *scrubber) match(before byte, text string, last bool) (length int, undec
 		if !strings.HasPrefix(text, prefix) {
 			continue
 		}
-		end, bearer := len(prefix), strings.HasSuffix(prefix, " ")
-		for end < min(len(text), maxToken) && (isWordByte(text[end]) || bearer && strings.IndexByte(".~+/=", text[end]) >= 0) {
+		end := len(prefix)
+		bearer := strings.HasSuffix(prefix, " ")
+		for end < min(len(text), MaxToken) && (isWordByte(text[end]) || bearer && strings.IndexByte(".~+/=", text[end]) >= 0) {
 			end++
 		}
 		if end == len(text) && !last {
@@ -106,23 +109,27 @@ func (s *scrubber) match(before byte, text string, last bool) (length int, undec
 	return length, false
 }
 
-// text masks a whole text.
-func (s *scrubber) text(text string) string { return (&scrubStream{scrubber: s}).next(text, true) }
+// Text masks a whole text.
+func (s *Scrubber) Text(text string) string { return s.Stream().Next(text, true) }
 
-// scrubStream masks a text that comes in pieces, as if it came whole.
-type scrubStream struct {
-	*scrubber
-	before byte
-	held   string
+// Stream starts masking a text that arrives in pieces.
+func (s *Scrubber) Stream() *Stream { return &Stream{scrubber: s} }
+
+// Stream masks a text that comes in pieces, as if it came whole.
+type Stream struct {
+	scrubber *Scrubber
+	before   byte
+	held     string
 }
 
-// next returns what is safe to show now. It holds back an end that may begin a secret, unless it is the last.
-func (s *scrubStream) next(piece string, last bool) string {
+// Next returns what is safe to show now. Unless the piece is the last, it holds back
+// an end that may be the start of a secret.
+func (s *Stream) Next(piece string, last bool) string {
 	text := s.held + piece
 	var safe strings.Builder
 	copied, at := 0, 0
 	for at < len(text) {
-		length, undecided := s.match(s.before, text[at:], last)
+		length, undecided := s.scrubber.match(s.before, text[at:], last)
 		if undecided {
 			break
 		}
@@ -134,7 +141,8 @@ func (s *scrubStream) next(piece string, last bool) string {
 		at += max(length, 1)
 		s.before = text[at-1]
 	}
-	if s.held = text[at:]; copied == 0 {
+	s.held = text[at:]
+	if copied == 0 {
 		return text[:at]
 	}
 	return safe.String() + text[copied:at]

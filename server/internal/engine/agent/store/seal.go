@@ -1,4 +1,4 @@
-package agent
+package store
 
 import (
 	"cmp"
@@ -15,8 +15,8 @@ import (
 // keyRounds slows down anyone who has the store and guesses at a weak token.
 const keyRounds = 200_000
 
-// sealed is a value that is stored encrypted, since an agent may be able to read the store.
-type sealed[T any] []byte
+// Sealed is a value that is stored encrypted, since an agent may be able to read the store.
+type Sealed[T any] []byte
 
 func newCipher(passphrase string, salt []byte) func() cipher.AEAD {
 	return func() cipher.AEAD {
@@ -28,21 +28,21 @@ func newCipher(passphrase string, salt []byte) func() cipher.AEAD {
 	}
 }
 
-// seal stores nothing for an empty value, which thus needs no key.
-func seal[T any](e *Engine, value T) sealed[T] {
+// Seal encrypts a value. An empty value is stored as nothing, so reading it back needs no key.
+func Seal[T any](s *Store, value T) Sealed[T] {
 	plain, _ := json.Marshal(value) // Secrets are strings.
 	if text := string(plain); text == "null" || text == "{}" {
 		return nil
 	}
-	return e.cipher().Seal(nil, nil, plain, nil)
+	return s.cipher().Seal(nil, nil, plain, nil)
 }
 
-// open names what was lost, if the key is no longer the same.
-func (s sealed[T]) open(e *Engine, what string) (value T, err error) {
-	if len(s) == 0 {
+// Open decrypts the value. If the key has changed since it was sealed, the error calls the lost value what.
+func (v Sealed[T]) Open(s *Store, what string) (value T, err error) {
+	if len(v) == 0 {
 		return value, nil
 	}
-	plain, err := e.cipher().Open(nil, nil, s, nil)
+	plain, err := s.cipher().Open(nil, nil, v, nil)
 	if err != nil {
 		return value, contract.ErrCredentialUnavailable.Errorf("%s did not outlast a restart, because the server has no token or a new one", what)
 	}

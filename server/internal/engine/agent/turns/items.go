@@ -1,4 +1,4 @@
-package agent
+package turns
 
 import (
 	"cmp"
@@ -9,21 +9,28 @@ import (
 
 	api "github.com/agent-sandbox-go/abx/contract/agents"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/driver"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/shape"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/store"
 )
 
-// open begins an item, which ends the prose before it.
+// open begins an item. It first closes the message or reasoning that is open, if any.
 func (t *transcript) open(th *thread, key string, item api.Item) *openItem {
 	t.closeProse(th, api.Completed, "commentary")
-	item.ID, item.TurnID, item.Status, item.Label = newID("item_"), th.turn.ID, api.InProgress, processLabel("redaction_best_effort")
-	o := &openItem{item: item, key: key, index: th.count, began: time.Now(), stream: &scrubStream{scrubber: t.secrets}}
+	item.ID = store.NewID("item_")
+	item.TurnID = th.turn.ID
+	item.Status = api.InProgress
+	item.Label = shape.ProcessLabel("redaction_best_effort")
+	o := &openItem{item: item, key: key, index: th.count, began: time.Now(), stream: t.secrets.Stream()}
 	th.count++
 	t.change(o, api.ItemAdded, api.ItemChange{Item: &item})
 	return o
 }
 
 func (t *transcript) change(o *openItem, kind api.EventType, change api.ItemChange) {
-	if change.OutputIndex = &o.index; change.Item == nil {
-		switch change.ItemID = o.item.ID; o.item.Type {
+	change.OutputIndex = &o.index
+	if change.Item == nil {
+		change.ItemID = o.item.ID
+		switch o.item.Type {
 		case api.ItemMessage:
 			change.ContentIndex = new(0)
 		case api.ItemReasoning:
@@ -51,12 +58,14 @@ func (t *transcript) extend(o *openItem, kind api.EventType, delta string, last 
 	if o.length > maxItem {
 		return
 	}
-	delta = o.stream.next(delta, last)
+	delta = o.stream.Next(delta, last)
 	room := maxItem - o.length
-	if o.length += utf8.RuneCountInString(delta); o.length > maxItem {
-		delta = clip(delta, room) + cutNotice
+	o.length += utf8.RuneCountInString(delta)
+	if o.length > maxItem {
+		delta = shape.Clip(delta, room) + cutNotice
 	}
-	if o.shown.WriteString(delta); delta != "" && o.item.Type != api.ItemToolCall {
+	o.shown.WriteString(delta)
+	if delta != "" && o.item.Type != api.ItemToolCall {
 		t.change(o, kind, api.ItemChange{Delta: delta})
 	}
 }
@@ -66,7 +75,8 @@ func (t *transcript) Text(agent, key string, reasoning bool, delta string) {
 		return
 	}
 	t.locked(func() {
-		th, item := t.thread(agent, "", "", ""), api.Item{Type: api.ItemMessage, Role: "assistant", Phase: "commentary", Content: []api.Part{}}
+		th := t.thread(agent, "", "", "")
+		item := api.Item{Type: api.ItemMessage, Role: "assistant", Phase: "commentary", Content: []api.Part{}}
 		if reasoning {
 			item = api.Item{Type: api.ItemReasoning, Summary: []api.Part{}}
 		}
@@ -87,9 +97,12 @@ func (t *transcript) closeProse(th *thread, status api.Status, phase string) {
 	th.prose = nil
 	events := eventsOf(o.item.Type)
 	t.extend(o, events.delta, "", true)
-	part, item := api.Part{Type: events.part, Text: o.shown.String()}, o.item
-	if item.Status = status; item.Type == api.ItemMessage {
-		item.Content, item.Phase = []api.Part{part}, phase
+	part := api.Part{Type: events.part, Text: o.shown.String()}
+	item := o.item
+	item.Status = status
+	if item.Type == api.ItemMessage {
+		item.Content = []api.Part{part}
+		item.Phase = phase
 	} else {
 		item.Summary = []api.Part{part}
 	}
@@ -100,27 +113,36 @@ func (t *transcript) closeProse(th *thread, status api.Status, phase string) {
 
 // describe fills in what a call is. A subagent's calls are all of one type.
 func (t *transcript) describe(item *api.Item, call driver.Call, ofSubagent bool) {
-	name, arguments := clip(t.clean(call.Name), maxName), call.Arguments
+	name := shape.Clip(t.clean(call.Name), shape.MaxName)
+	arguments := call.Arguments
 	switch {
 	case ofSubagent && call.Command != "":
-		item.Type, item.ToolName = api.ItemToolCall, "shell"
+		item.Type = api.ItemToolCall
+		item.ToolName = "shell"
 		arguments, _ = json.Marshal(map[string]string{"command": call.Command}) // Strings always encode.
 	case ofSubagent:
-		item.Type, item.ToolName = api.ItemToolCall, name
+		item.Type = api.ItemToolCall
+		item.ToolName = name
 	case call.Command != "":
-		item.Type, item.Command, item.Cwd = api.ItemCommand, t.clean(call.Command), t.clean(call.Dir)
+		item.Type = api.ItemCommand
+		item.Command = t.clean(call.Command)
+		item.Cwd = t.clean(call.Dir)
 		return
 	default:
-		item.Type, item.ServerLabel, item.Name = api.ItemMCPCall, cmp.Or(clip(t.clean(call.Server), maxName), t.runtime), name
+		item.Type = api.ItemMCPCall
+		item.ServerLabel = cmp.Or(shape.Clip(t.clean(call.Server), shape.MaxName), t.runtime)
+		item.Name = name
 	}
-	// Written anew, JSON has a secret in a form that the scrubber knows.
+	// JSON can escape a secret in many ways. Decoding and encoding it again gives the one that the scrubber looks for.
 	var value any
 	decoder := json.NewDecoder(strings.NewReader(string(arguments)))
-	if decoder.UseNumber(); decoder.Decode(&value) != nil {
+	decoder.UseNumber()
+	if decoder.Decode(&value) != nil {
 		value = struct{}{}
 	}
 	arguments, _ = json.Marshal(value) // It came from JSON.
-	if item.Arguments = json.RawMessage(t.clean(string(arguments))); !json.Valid(item.Arguments) {
+	item.Arguments = json.RawMessage(t.clean(string(arguments)))
+	if !json.Valid(item.Arguments) {
 		item.Arguments, _ = json.Marshal(string(item.Arguments))
 	}
 }
@@ -134,7 +156,8 @@ func (t *transcript) Tool(agent string, call driver.Call) {
 		}
 		if o == nil || call.Done {
 			var item api.Item
-			if t.describe(&item, call, agent != ""); o == nil {
+			t.describe(&item, call, agent != "")
+			if o == nil {
 				o = t.open(th, call.Key, item)
 				th.calls[call.Key] = o
 			} else if item.Type == o.item.Type {
@@ -171,12 +194,15 @@ func (t *transcript) closeCall(th *thread, o *openItem, call driver.Call) {
 	th.done[o.key] = true
 	t.extend(o, api.CommandOutputDelta, "", true)
 	item := o.item
-	item.Status, item.Output, item.Error = api.Completed, cmp.Or(t.clean(call.Output), o.shown.String()), t.clean(call.Error)
+	item.Status = api.Completed
+	item.Output = cmp.Or(t.clean(call.Output), o.shown.String())
+	item.Error = t.clean(call.Error)
 	if call.Failed || call.ExitCode != nil && *call.ExitCode != 0 {
 		item.Status = api.Failed
 	}
 	if item.Type == api.ItemCommand && call.Done {
-		item.ExitCode, item.DurationMS = call.ExitCode, new(time.Since(o.began).Milliseconds())
+		item.ExitCode = call.ExitCode
+		item.DurationMS = new(time.Since(o.began).Milliseconds())
 	}
 	t.change(o, api.ItemDone, api.ItemChange{Item: &item})
 }

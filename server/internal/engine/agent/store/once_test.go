@@ -1,4 +1,4 @@
-package agent
+package store
 
 import (
 	"bytes"
@@ -10,32 +10,37 @@ import (
 	"testing"
 
 	"github.com/agent-sandbox-go/abx/contract"
-	"github.com/agent-sandbox-go/abx/server/internal/engine/process"
 )
 
 // withToken opens a store as a server with this token would.
-func withToken(t *testing.T, state, token string) *Caller {
+func withToken(t *testing.T, state, token string) *Store {
 	t.Helper()
-	e := New(Config{Processes: process.New(process.Options{Env: []string{"ABX_AGENTS_STATE_DIR=" + state}}), Passphrase: token})
-	c, err := e.As("ann", "", Guards{Env: func(map[string]string) error { return nil }})
+	s, err := Open(Options{Dir: state, Passphrase: token})
 	if err != nil {
 		t.Fatal(err)
 	}
-	return c
+	return s
 }
 
 func TestAReceiptNeedsTheServersToken(t *testing.T) {
-	state, made := t.TempDir(), 0
-	claim := func(c *Caller, body string) (string, error) {
-		return write(c, func(t *tx) (string, error) {
-			return t.once([]string{"receipts"}, "key", body, func() (string, error) { made++; return "result", nil })
+	state := t.TempDir()
+	made := 0
+	claim := func(c *Store, body string) (result string, err error) {
+		err = c.Update("ann", func(t *Tx) error {
+			result, err = Once(t, []string{"receipts"}, "key", body, func() (string, error) { made++; return "result", nil })
+			return err
 		})
+		return result, err
 	}
 	c := withToken(t, state, "first")
 	if _, err := claim(c, "hunter2"); err != nil {
 		t.Fatal(err)
 	}
-	stored, _ := read(c, func(t *tx) ([]byte, error) { return bytes.Clone(tableOf[receipt](t, "", "receipts").raw("key")), nil })
+	var stored []byte
+	_ = c.View("ann", func(t *Tx) error {
+		stored = bytes.Clone(TableOf[receipt](t, "", "receipts").Raw("key"))
+		return nil
+	})
 	sum := sha256.Sum256([]byte(`"hunter2"`))
 	for _, guess := range []string{base64.StdEncoding.EncodeToString(sum[:]), hex.EncodeToString(sum[:])} {
 		if len(stored) == 0 || bytes.Contains(stored, []byte(guess)) {
