@@ -52,8 +52,10 @@ func run(ctx context.Context) error {
 	fmt.Println("\nUploaded a project. Its tests:")
 	if err := runTests(ctx, sb); errors.Is(err, client.ErrExitStatus) {
 		fmt.Println("\nMending slug.sh, and running them again:")
-		err = errors.Join(mend(ctx, sb), runTests(ctx, sb))
-		if err != nil {
+		if err := mend(ctx, sb); err != nil {
+			return err
+		}
+		if err := runTests(ctx, sb); err != nil {
 			return err
 		}
 	} else if err != nil {

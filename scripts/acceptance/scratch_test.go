@@ -1,7 +1,6 @@
 package acceptance
 
 import (
-	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -28,7 +27,10 @@ const nobody = 65534
 func newPlace(t *testing.T) place {
 	t.Helper()
 	dir, err := os.MkdirTemp("", "abx-accept")
-	if err = errors.Join(err, os.Chmod(dir, 0o755)); err != nil {
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := os.Chmod(dir, 0o755); err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })

@@ -49,7 +49,10 @@ func run(chosen []string) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(os.RemoveAll(checkout.Path("dist")), os.Mkdir(checkout.Path("dist"), 0o755)); err != nil {
+	if err := os.RemoveAll(checkout.Path("dist")); err != nil {
+		return err
+	}
+	if err := os.Mkdir(checkout.Path("dist"), 0o755); err != nil {
 		return err
 	}
 	var sums []byte
@@ -85,8 +88,8 @@ func build(checkout repo.Checkout, version, platform string) (name string, sum [
 		return "", nil, err
 	}
 	hash := sha256.New()
-	err = errors.Join(pack(io.MultiWriter(archive, hash), os.DirFS(stage)), archive.Close())
-	return name + extension, hash.Sum(nil), err
+	err = pack(io.MultiWriter(archive, hash), os.DirFS(stage))
+	return name + extension, hash.Sum(nil), errors.Join(err, archive.Close())
 }
 
 func fill(checkout repo.Checkout, dir, system, arch string) error {
@@ -112,10 +115,19 @@ func fill(checkout repo.Checkout, dir, system, arch string) error {
 func packTar(w io.Writer, files fs.FS) error {
 	compressed := gzip.NewWriter(w)
 	archive := tar.NewWriter(compressed)
-	return errors.Join(archive.AddFS(files), archive.Close(), compressed.Close())
+	if err := archive.AddFS(files); err != nil {
+		return err
+	}
+	if err := archive.Close(); err != nil {
+		return err
+	}
+	return compressed.Close()
 }
 
 func packZip(w io.Writer, files fs.FS) error {
 	archive := zip.NewWriter(w)
-	return errors.Join(archive.AddFS(files), archive.Close())
+	if err := archive.AddFS(files); err != nil {
+		return err
+	}
+	return archive.Close()
 }

@@ -82,7 +82,10 @@ func checkReleasable(draft repo.Checkout, last string) error {
 		return err
 	}
 	defer remove()
-	if err := errors.Join(compat.Proto(old, draft), compat.API(old, draft)); err != nil {
+	// The two checks are independent, and one run reports the breaks of both.
+	protoBreaks := compat.Proto(old, draft)
+	apiBreaks := compat.API(old, draft)
+	if err := errors.Join(protoBreaks, apiBreaks); err != nil {
 		return fmt.Errorf("programs written for %s would break. Restore what they use, and add beside it.\n%w", last, err)
 	}
 	return nil

@@ -41,13 +41,21 @@ func expect(t *testing.T, what string, err, want error) {
 // tree makes base/{bin/tool, dir/a.key, file} and links in and out of base.
 func tree(t testing.TB) (base string) {
 	base = filepath.Join(must(filepath.EvalSymlinks(t.TempDir())), "base")
-	err := errors.Join(os.MkdirAll(base+"/dir", 0o755), os.MkdirAll(base+"/bin", 0o755),
-		os.WriteFile(base+"/dir/a.key", nil, 0o644), os.WriteFile(base+"/file", nil, 0o644),
-		os.WriteFile(base+"/bin/tool", nil, 0o755), os.WriteFile(base+"/dir/tool", nil, 0o755),
-		os.Symlink("dir", base+"/in"), os.Symlink("..", base+"/out"), os.Symlink("../missing", base+"/dangling"),
-		os.Symlink("loop", base+"/loop"), os.Symlink("dir/a.key", base+"/alias"), os.Symlink("bin/tool", base+"/renamed"))
-	if err != nil {
-		t.Fatal(err)
+	for _, dir := range []string{"dir", "bin"} {
+		if err := os.MkdirAll(filepath.Join(base, dir), 0o755); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for name, mode := range map[string]os.FileMode{"dir/a.key": 0o644, "file": 0o644, "bin/tool": 0o755, "dir/tool": 0o755} {
+		if err := os.WriteFile(filepath.Join(base, name), nil, mode); err != nil {
+			t.Fatal(err)
+		}
+	}
+	links := map[string]string{"in": "dir", "out": "..", "dangling": "../missing", "loop": "loop", "alias": "dir/a.key", "renamed": "bin/tool"}
+	for name, target := range links {
+		if err := os.Symlink(target, filepath.Join(base, name)); err != nil {
+			t.Fatal(err)
+		}
 	}
 	return base
 }

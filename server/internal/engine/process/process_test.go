@@ -197,7 +197,13 @@ func TestInputByOffset(t *testing.T) {
 	if err := p.WriteInput(t.Context(), 7, []byte("h")); !errors.Is(err, contract.ErrInvalidArgument) {
 		t.Errorf("a gap gave %v", err)
 	}
-	if err := errors.Join(p.CloseInput(), p.CloseInput(), p.WriteInput(t.Context(), 5, []byte("f"))); err != nil {
+	if err := p.CloseInput(); err != nil {
+		t.Errorf("repeated calls gave %v", err)
+	}
+	if err := p.CloseInput(); err != nil {
+		t.Errorf("repeated calls gave %v", err)
+	}
+	if err := p.WriteInput(t.Context(), 5, []byte("f")); err != nil {
 		t.Errorf("repeated calls gave %v", err)
 	}
 	if err := p.WriteInput(t.Context(), process.End, []byte("g")); !errors.Is(err, contract.ErrConflict) {
@@ -222,7 +228,13 @@ func TestInterruptedInputResumes(t *testing.T) {
 		ctx, cancel = context.WithCancel(t.Context())
 	}
 	cancel()
-	if err := errors.Join(os.WriteFile(spec.Dir+"/go", nil, 0o600), p.WriteInput(t.Context(), 0, data), p.CloseInput()); err != nil {
+	if err := os.WriteFile(spec.Dir+"/go", nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if err := p.WriteInput(t.Context(), 0, data); err != nil {
+		t.Fatal(err)
+	}
+	if err := p.CloseInput(); err != nil {
 		t.Fatal(err)
 	}
 	if got, _ := readAll(t, p.Claim()); string(got) != string(data) {
@@ -236,7 +248,10 @@ func TestTerminal(t *testing.T) {
 	p := start(t, newEngine(t, process.Options{Env: []string{}}), spec)
 	reader := p.Claim()
 	readUntil(t, reader, "30 100\r\n")
-	if err := errors.Join(p.Resize(process.Size{Cols: 120, Rows: 40}), p.WriteInput(t.Context(), 0, []byte("\n"))); err != nil {
+	if err := p.Resize(process.Size{Cols: 120, Rows: 40}); err != nil {
+		t.Fatal(err)
+	}
+	if err := p.WriteInput(t.Context(), 0, []byte("\n")); err != nil {
 		t.Fatal(err)
 	}
 	got, _ := readAll(t, reader)

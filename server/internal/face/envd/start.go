@@ -220,9 +220,13 @@ func (s *eventStream) failedStart(req *envdv1.StartRequest, err error) error {
 	}
 	s.caller.writer.corked = true
 	message := process.Chunk{Stream: process.Stderr, Data: []byte(coded.Message + "\n")}
-	return errors.Join(
-		s.send(&envdv1.ProcessEvent{Event: &envdv1.ProcessEvent_Start{Start: &envdv1.ProcessEvent_StartEvent{}}}),
-		s.send(dataEvent(message)),
-		s.send(&envdv1.ProcessEvent{Event: &envdv1.ProcessEvent_End{End: endEvent(exit, int64(len(message.Data)))}}),
-	)
+	start := &envdv1.ProcessEvent_Start{Start: &envdv1.ProcessEvent_StartEvent{}}
+	if err := s.send(&envdv1.ProcessEvent{Event: start}); err != nil {
+		return err
+	}
+	if err := s.send(dataEvent(message)); err != nil {
+		return err
+	}
+	end := &envdv1.ProcessEvent_End{End: endEvent(exit, int64(len(message.Data)))}
+	return s.send(&envdv1.ProcessEvent{Event: end})
 }
