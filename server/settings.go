@@ -18,6 +18,7 @@ import (
 	"github.com/agent-sandbox-go/abx/contract/policy"
 	"github.com/agent-sandbox-go/abx/server/internal/app"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/account"
+	"github.com/agent-sandbox-go/abx/server/internal/limits"
 )
 
 const systemPolicyFile = "/etc/agent-sandbox/server-policy.json"
@@ -85,7 +86,7 @@ func (s settings) maxUploadSize() (int64, error) {
 	if n, err := strconv.ParseInt(text, 10, 64); err == nil || !strings.ContainsAny(text, "0123456789") {
 		return n, nil
 	}
-	document, err := policy.Parse(fmt.Appendf(nil, `{"defaults": {"limits": {"max_bytes": %q}}}`, text))
+	document, err := policy.Parse(fmt.Appendf(nil, `{"defaults": {"limits": {%q: %q}}}`, limits.MaxBytes, text))
 	if err != nil {
 		return 0, contract.ErrConfig.Errorf("%s is %q, which is no size", settingVariables[maxUploadSizeKey], text).
 			Suggest("Write one like 1048576, 500KB or 1.5GiB.")
@@ -94,7 +95,7 @@ func (s settings) maxUploadSize() (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	return int64(compiled.Rule(contract.EndpointUpload).Limits["max_bytes"]), nil
+	return int64(compiled.Rule(contract.EndpointUpload).Limits[string(limits.MaxBytes)]), nil
 }
 
 func (s *Server) config(from settings) (config app.Config, err error) {

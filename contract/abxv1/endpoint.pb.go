@@ -412,6 +412,14 @@ func (x *Limit) GetDefault() float64 {
 
 var file_abx_v1_endpoint_proto_extTypes = []protoimpl.ExtensionInfo{
 	{
+		ExtendedType:  (*descriptorpb.FileOptions)(nil),
+		ExtensionType: ([]*Limit)(nil),
+		Field:         51005,
+		Name:          "abx.v1.universal_limits",
+		Tag:           "bytes,51005,rep,name=universal_limits",
+		Filename:      "abx/v1/endpoint.proto",
+	},
+	{
 		ExtendedType:  (*descriptorpb.MethodOptions)(nil),
 		ExtensionType: (*Endpoint)(nil),
 		Field:         51001,
@@ -429,12 +437,20 @@ var file_abx_v1_endpoint_proto_extTypes = []protoimpl.ExtensionInfo{
 	},
 }
 
+// Extension fields to descriptorpb.FileOptions.
+var (
+	// The limits that a policy may set on every endpoint. An endpoint may list one again, with a default of its own.
+	//
+	// repeated abx.v1.Limit universal_limits = 51005;
+	E_UniversalLimits = &file_abx_v1_endpoint_proto_extTypes[0]
+)
+
 // Extension fields to descriptorpb.MethodOptions.
 var (
 	// Makes an RPC an endpoint. The RPC's comment is its summary.
 	//
 	// optional abx.v1.Endpoint endpoint = 51001;
-	E_Endpoint = &file_abx_v1_endpoint_proto_extTypes[0]
+	E_Endpoint = &file_abx_v1_endpoint_proto_extTypes[1]
 )
 
 // Extension fields to descriptorpb.EnumValueOptions.
@@ -442,7 +458,7 @@ var (
 	// The group is off until something turns it on.
 	//
 	// optional bool opt_in = 51004;
-	E_OptIn = &file_abx_v1_endpoint_proto_extTypes[1]
+	E_OptIn = &file_abx_v1_endpoint_proto_extTypes[2]
 )
 
 var File_abx_v1_endpoint_proto protoreflect.FileDescriptor
@@ -485,9 +501,13 @@ const file_abx_v1_endpoint_proto_rawDesc = "" +
 	"\fGROUP_SYSTEM\x10\x06\x12\x19\n" +
 	"\x0fGROUP_DEV_TOOLS\x10\a\x1a\x04\xe0\xf3\x18\x01\x12\x17\n" +
 	"\rGROUP_BROWSER\x10\b\x1a\x04\xe0\xf3\x18\x01\x12\x16\n" +
-	"\fGROUP_AGENTS\x10\t\x1a\x04\xe0\xf3\x18\x01:N\n" +
+	"\fGROUP_AGENTS\x10\t\x1a\x04\xe0\xf3\x18\x01:X\n" +
+	"\x10universal_limits\x12\x1c.google.protobuf.FileOptions\x18\xbd\x8e\x03 \x03(\v2\r.abx.v1.LimitR\x0funiversalLimits:N\n" +
 	"\bendpoint\x12\x1e.google.protobuf.MethodOptions\x18\xb9\x8e\x03 \x01(\v2\x10.abx.v1.EndpointR\bendpoint::\n" +
-	"\x06opt_in\x12!.google.protobuf.EnumValueOptions\x18\xbc\x8e\x03 \x01(\bR\x05optInB0Z.github.com/agent-sandbox-go/abx/contract/abxv1b\x06proto3"
+	"\x06opt_in\x12!.google.protobuf.EnumValueOptions\x18\xbc\x8e\x03 \x01(\bR\x05optInBz\xea\xf3\x18\x1c\n" +
+	"\x11max_request_bytes\x11\x00\x00\x00\x00\x00\x00dA\xea\xf3\x18\x11\n" +
+	"\x0frate_per_minute\xea\xf3\x18\x11\n" +
+	"\x0fmax_concurrencyZ.github.com/agent-sandbox-go/abx/contract/abxv1b\x06proto3"
 
 var (
 	file_abx_v1_endpoint_proto_rawDescOnce sync.Once
@@ -509,20 +529,23 @@ var file_abx_v1_endpoint_proto_goTypes = []any{
 	(*Bodies)(nil),                        // 2: abx.v1.Bodies
 	(*Plain)(nil),                         // 3: abx.v1.Plain
 	(*Limit)(nil),                         // 4: abx.v1.Limit
-	(*descriptorpb.MethodOptions)(nil),    // 5: google.protobuf.MethodOptions
-	(*descriptorpb.EnumValueOptions)(nil), // 6: google.protobuf.EnumValueOptions
+	(*descriptorpb.FileOptions)(nil),      // 5: google.protobuf.FileOptions
+	(*descriptorpb.MethodOptions)(nil),    // 6: google.protobuf.MethodOptions
+	(*descriptorpb.EnumValueOptions)(nil), // 7: google.protobuf.EnumValueOptions
 }
 var file_abx_v1_endpoint_proto_depIdxs = []int32{
 	0, // 0: abx.v1.Endpoint.group:type_name -> abx.v1.Group
 	4, // 1: abx.v1.Endpoint.limits:type_name -> abx.v1.Limit
 	2, // 2: abx.v1.Endpoint.plain:type_name -> abx.v1.Bodies
-	5, // 3: abx.v1.endpoint:extendee -> google.protobuf.MethodOptions
-	6, // 4: abx.v1.opt_in:extendee -> google.protobuf.EnumValueOptions
-	1, // 5: abx.v1.endpoint:type_name -> abx.v1.Endpoint
-	6, // [6:6] is the sub-list for method output_type
-	6, // [6:6] is the sub-list for method input_type
-	5, // [5:6] is the sub-list for extension type_name
-	3, // [3:5] is the sub-list for extension extendee
+	5, // 3: abx.v1.universal_limits:extendee -> google.protobuf.FileOptions
+	6, // 4: abx.v1.endpoint:extendee -> google.protobuf.MethodOptions
+	7, // 5: abx.v1.opt_in:extendee -> google.protobuf.EnumValueOptions
+	4, // 6: abx.v1.universal_limits:type_name -> abx.v1.Limit
+	1, // 7: abx.v1.endpoint:type_name -> abx.v1.Endpoint
+	8, // [8:8] is the sub-list for method output_type
+	8, // [8:8] is the sub-list for method input_type
+	6, // [6:8] is the sub-list for extension type_name
+	3, // [3:6] is the sub-list for extension extendee
 	0, // [0:3] is the sub-list for field type_name
 }
 
@@ -538,7 +561,7 @@ func file_abx_v1_endpoint_proto_init() {
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_abx_v1_endpoint_proto_rawDesc), len(file_abx_v1_endpoint_proto_rawDesc)),
 			NumEnums:      1,
 			NumMessages:   4,
-			NumExtensions: 2,
+			NumExtensions: 3,
 			NumServices:   0,
 		},
 		GoTypes:           file_abx_v1_endpoint_proto_goTypes,

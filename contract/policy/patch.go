@@ -26,11 +26,8 @@ type pathsPatch struct {
 	Symlinks string   `json:"symlinks,omitzero"`
 }
 
-var (
-	universalLimits = []string{"max_request_bytes", "rate_per_minute", "max_concurrency"}
-	// Lists that refuse grow across rules, so that a narrower rule cannot lose a refusal.
-	unitedParams = []string{"deny_extensions", "deny_commands", "deny_vars", "env_deny", "url_deny"}
-)
+// Lists that refuse grow across rules, so that a narrower rule cannot lose a refusal.
+var unitedParams = []string{"deny_extensions", "deny_commands", "deny_vars", "env_deny", "url_deny"}
 
 func takesLimit(endpoint *contract.Endpoint, key string) bool {
 	return slices.Contains(universalLimits, key) ||

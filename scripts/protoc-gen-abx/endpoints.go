@@ -76,8 +76,11 @@ func generateEndpoints(plugin *protogen.Plugin) error {
 	}
 	writeTable(goFile(plugin, "contract/endpoints_gen.go"), all, findEnum(plugin, "abx.v1.Group"))
 	writeBindings(goFile(plugin, "server/internal/route/routes_gen.go"), all)
+	universal := universalLimits(plugin)
+	writePolicyLimits(goFile(plugin, "contract/policy/limits_gen.go"), universal)
+	writeServerLimits(goFile(plugin, "server/internal/limits/limits_gen.go"), universal, all)
 	writeClient(goFile(plugin, "client/serverclient/methods_gen.go"), all)
-	writeEndpointReference(docFile(plugin, "docs/reference/endpoints.md", "Endpoints"), all)
+	writeEndpointReference(docFile(plugin, "docs/reference/endpoints.md", "Endpoints"), universal, all)
 	return writeOpenAPI(plugin.NewGeneratedFile(module+"/docs/reference/openapi.json", ""), all)
 }
 

@@ -12,10 +12,15 @@ import (
 	"github.com/agent-sandbox-go/abx/contract/abxv1"
 )
 
-func writeEndpointReference(g *protogen.GeneratedFile, all []endpoint) {
+func writeEndpointReference(g *protogen.GeneratedFile, universal []*abxv1.Limit, all []endpoint) {
+	var keys []string
+	for _, limit := range universal {
+		keys = append(keys, "`"+limit.GetKey()+"`")
+	}
+	last := len(keys) - 1
 	g.P("Each endpoint is served as REST and, if it has an RPC, over Connect and gRPC. The tables give the REST names and")
 	g.P("types. [The server](../server.md) has the rules that hold for all, and [openapi.json](openapi.json) has the same")
-	g.P("endpoints for tools. Besides its own limits, each takes `max_request_bytes`, `rate_per_minute` and `max_concurrency`.")
+	g.P("endpoints for tools. Besides its own limits, each takes ", strings.Join(keys[:last], ", "), " and ", keys[last], ".")
 	for i, e := range all {
 		if i == 0 || all[i-1].GetGroup() != e.GetGroup() {
 			g.P("\n## Group ", groupName(e.GetGroup()), "\n\n", comment(e.rpc.Parent.Comments))

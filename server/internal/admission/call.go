@@ -2,7 +2,6 @@ package admission
 
 import (
 	"context"
-	"math"
 	"slices"
 	"strings"
 	"sync"
@@ -10,8 +9,6 @@ import (
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/policy"
 )
-
-const defaultMaxRequestBytes = 10 << 20
 
 // Call is an admitted call. Its methods are the guards, and are safe for
 // concurrent use, after Finish too.
@@ -51,34 +48,6 @@ func (c *Call) Finish(err error) {
 		}
 		c.gate.audit.write(c.Rule.Audit, c, err)
 	})
-}
-
-// Limit returns the policy's limit, or else the endpoint's default. 0 is
-// unlimited. A face without defaults of its own reads Rule.Limits instead.
-func (c *Call) Limit(key string) float64 {
-	if n, set := c.Rule.Limits[key]; set {
-		return n
-	}
-	uploads := slices.Contains(c.Endpoint.Params, "overwrite")
-	if size := c.gate.config.MaxUploadSize; key == "max_bytes" && size > 0 && (uploads || c.Endpoint.ID == contract.EndpointDownload) {
-		return float64(size)
-	}
-	for _, limit := range c.Endpoint.Limits {
-		if limit.Key == key {
-			return limit.Default
-		}
-	}
-	if key != "max_request_bytes" {
-		return 0
-	}
-	if !uploads {
-		return defaultMaxRequestBytes
-	}
-	// The body of an upload is its file in base64, and a little JSON.
-	if size := c.Limit("max_bytes"); size > 0 {
-		return 4*math.Ceil(size/3) + 65536
-	}
-	return 0
 }
 
 // Signal applies allowed_signals.

@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/contract/policy"
 )
 
 // Op is what a call does with a path.
@@ -58,6 +59,14 @@ func (c *Call) admitPath(op Op, raw string, follow bool) (string, error) {
 	return resolved, nil
 }
 
+// StartDir returns where the call's relative paths start: the first allowed path, or else the work directory.
+func (c *Call) StartDir() string {
+	if allow := c.Rule.Paths.Allow; len(allow) > 0 {
+		return allow[0]
+	}
+	return c.gate.config.Workdir
+}
+
 func (c *Call) roots() []string {
 	if allow := c.Rule.Paths.Allow; len(allow) > 0 {
 		return allow
@@ -70,11 +79,7 @@ func (c *Call) checkPath(op Op, raw string, follow bool) (string, error) {
 		return "", contract.ErrInvalidPath.Errorf("a path must have 1 to %d characters and no NUL", maxPathLength)
 	}
 	rules := c.Rule.Paths
-	start := c.gate.config.Workdir
-	if len(rules.Allow) > 0 {
-		start = rules.Allow[0]
-	}
-	lexical := absolute(start, raw)
+	lexical := absolute(c.StartDir(), raw)
 	resolved, err := resolve(lexical, follow)
 	if err != nil {
 		return "", err
@@ -103,8 +108,17 @@ func (c *Call) checkPath(op Op, raw string, follow bool) (string, error) {
 	return resolved, nil
 }
 
-// Removable refuses to remove or move away a root, or a directory that holds a
-// denied entry. resolved comes from LinkPath.
+// RemovablePath is LinkPath for a path that is to be removed or moved away. It also
+// refuses a root of the allowed paths, and a directory that holds a denied entry.
+func (c *Call) RemovablePath(raw string) (string, error) {
+	resolved, err := c.LinkPath(Delete, raw)
+	if err != nil {
+		return "", err
+	}
+	return resolved, c.Removable(resolved)
+}
+
+// Removable is the second half of [Call.RemovablePath], for a path that is already resolved.
 func (c *Call) Removable(resolved string) error {
 	for _, root := range c.roots() {
 		if realRoot, _ := resolve(root, true); within(resolved, realRoot) {
@@ -133,6 +147,13 @@ func (c *Call) Upload(resolved string) (overwrite bool, err error) {
 	return c.uploadRules(resolved, true, c.Endpoint.ID)
 }
 
+// MayOverwrite reports whether the overwrite param lets the call replace files.
+func (c *Call) MayOverwrite() bool { return mayOverwrite(c.Rule) }
+
+func mayOverwrite(rule *policy.Rule) bool {
+	return rule.Params.Overwrite == nil || *rule.Params.Overwrite
+}
+
 // Move applies the params of the upload endpoints to a move's final
 // destination, so that a rename cannot make a file that an upload could not.
 func (c *Call) Move(source, destination string) (overwrite bool, err error) {
@@ -148,7 +169,7 @@ func (c *Call) uploadRules(resolved string, isFile bool, ids ...contract.Endpoin
 		if err := rule.CheckExtension(resolved); err != nil && isFile {
 			return false, c.label(err)
 		}
-		overwrite = overwrite && (rule.Params.Overwrite == nil || *rule.Params.Overwrite)
+		overwrite = overwrite && mayOverwrite(rule)
 	}
 	if !overwrite {
 		if _, err := os.Lstat(resolved); err == nil {

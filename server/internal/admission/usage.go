@@ -7,6 +7,7 @@ import (
 
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/policy"
+	"github.com/agent-sandbox-go/abx/server/internal/limits"
 )
 
 // usage counts rate and concurrency for each identity and endpoint. Both sets
@@ -29,7 +30,8 @@ type counter struct {
 
 // take counts a call. Its release is nil if there is nothing to give back.
 func (u *usage) take(identity string, id contract.EndpointID, rule *policy.Rule) (release func(), err error) {
-	rate, slots := rule.Limits["rate_per_minute"], rule.Limits["max_concurrency"]
+	rate := rule.Limits[string(limits.RatePerMinute)]
+	slots := rule.Limits[string(limits.MaxConcurrency)]
 	if rate == 0 && slots == 0 {
 		return nil, nil
 	}

@@ -126,12 +126,12 @@ func New(config Config) (*App, error) {
 	a.service = service.New(service.Config{
 		Gate: a.Gate, Processes: a.Processes, Account: a.Account, Commands: table, Browser: config.Browser, Agents: a.agents,
 	})
-	a.OnClose(a.service.Close)
+	a.onClose(a.service.Close)
 	a.Envd = envd.New(envd.Config{Gate: a.Gate, Processes: a.Processes, DefaultUser: config.User})
 	a.Interpreter = interpreter.New(interpreter.Config{Gate: a.Gate, Code: code.New(a.Processes, code.Options{}), DefaultUser: config.User})
 	a.Mount(a.Envd.Handles, a.Envd)
 	a.Mount(a.Interpreter.Handles, a.Interpreter)
-	a.OnClose(a.Envd.Close)
+	a.onClose(a.Envd.Close)
 	a.routes = sync.OnceValue(func() []route.Route { return route.Bind(a.service) })
 	a.rest = sync.OnceValue(func() http.Handler { return rest.New(a.Gate, a.routes()) })
 	a.rpc = sync.OnceValue(func() http.Handler { return rpc.New(a.Gate, a.routes()) })
@@ -181,8 +181,8 @@ func (a *App) Mount(serves func(*http.Request) bool, handler http.Handler) {
 	a.mounts = append(a.mounts, mount{serves, handler})
 }
 
-// OnClose has Close call stop. It must be called before any request is served.
-func (a *App) OnClose(stop func()) { a.closers = append(a.closers, stop) }
+// onClose has Close call stop. It must be called before any request is served.
+func (a *App) onClose(stop func()) { a.closers = append(a.closers, stop) }
 
 // Close ends every process that the server started. Doing so again has no effect.
 func (a *App) Close() {

@@ -18,6 +18,7 @@ import (
 	"github.com/agent-sandbox-go/abx/contract/abxv1"
 	"github.com/agent-sandbox-go/abx/server/internal/admission"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/files"
+	"github.com/agent-sandbox-go/abx/server/internal/limits"
 )
 
 const (
@@ -48,7 +49,7 @@ func (s *Service) FilesArchive(ctx context.Context, in *abxv1.FilesArchiveReques
 		a.roots = append(a.roots, root)
 	}
 	bound, err := a.survey(ctx)
-	if err == nil && float64(bound) > a.call.Limit("max_bytes") {
+	if err == nil && float64(bound) > a.call.Limit(limits.MaxBytes) {
 		// Only packing tells whether compression brings it within the limit.
 		_, err = a.pack(ctx, io.Discard)
 	}
@@ -95,11 +96,11 @@ func (a *archive) members(ctx context.Context, visit func(name string, entry fil
 
 // survey checks the members, and returns a size that the archive cannot pass.
 func (a *archive) survey(ctx context.Context) (bound int64, err error) {
-	left := a.call.Limit("max_files")
+	left := a.call.Limit(limits.MaxFiles)
 	bound = memberOverhead
 	err = a.members(ctx, func(_ string, entry files.Entry) error {
 		if left--; left < 0 {
-			return contract.ErrInvalidArgument.Errorf("the archive would have more than %.0f files", a.call.Limit("max_files")).
+			return contract.ErrInvalidArgument.Errorf("the archive would have more than %.0f files", a.call.Limit(limits.MaxFiles)).
 				Suggest("Pack less at once, or raise max_files in the policy.")
 		}
 		if entry.Mode.IsRegular() && errors.Is(unix.Access(entry.Path, unix.R_OK), unix.EACCES) {
@@ -112,7 +113,7 @@ func (a *archive) survey(ctx context.Context) (bound int64, err error) {
 }
 
 func (a *archive) pack(ctx context.Context, to io.Writer) (size int64, err error) {
-	out := &boundedWriter{ctx: ctx, to: to, limit: int64(a.call.Limit("max_bytes"))}
+	out := &boundedWriter{ctx: ctx, to: to, limit: int64(a.call.Limit(limits.MaxBytes))}
 	// The level is valid, which is all that the constructors check.
 	if a.format == tarFormat {
 		compressed, _ := gzip.NewWriterLevel(out, gzip.BestSpeed)

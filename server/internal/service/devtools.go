@@ -17,6 +17,7 @@ import (
 	"github.com/agent-sandbox-go/abx/server/internal/engine/git"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/process"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/tool"
+	"github.com/agent-sandbox-go/abx/server/internal/limits"
 )
 
 const (
@@ -41,7 +42,7 @@ func (s *Service) CodeRun(ctx context.Context, in *abxv1.CodeRunRequest) (*abxv1
 	}
 	spec := process.Spec{
 		Kind: string(call.Endpoint.ID), Label: argv[0], Starter: call.Identity.ID, Argv: append(argv, in.GetCode()),
-		Timeout: seconds(min(within(ctx, "timeout_seconds", float64(in.GetTimeout()), 30), maxScriptSeconds)),
+		Timeout: seconds(min(call.Clamp(limits.TimeoutSeconds, float64(in.GetTimeout()), limits.DefaultCodeRunTimeout), maxScriptSeconds)),
 	}
 	if len(in.GetCode()) > maxInlineScript {
 		script, err := s.saveScript(ctx, in.GetCode())
@@ -52,7 +53,7 @@ func (s *Service) CodeRun(ctx context.Context, in *abxv1.CodeRunRequest) (*abxv1
 		spec.Argv = []string{argv[0], script}
 	}
 	start := time.Now()
-	result, err := s.tools.Run(ctx, spec, int(call.Limit("max_output_bytes")))
+	result, err := s.tools.Run(ctx, spec, int(call.Limit(limits.MaxOutputBytes)))
 	if err == nil && result.TimedOut() {
 		err = timedOut(contract.ErrToolTimeout, spec, result)
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/agent-sandbox-go/abx/contract/policy"
 	"github.com/agent-sandbox-go/abx/server/internal/admission"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/files"
+	"github.com/agent-sandbox-go/abx/server/internal/limits"
 	"github.com/agent-sandbox-go/abx/server/internal/memory"
 )
 
@@ -68,9 +69,9 @@ func (s *Service) FilesList(ctx context.Context, in *abxv1.FilesListRequest) (*a
 	}
 	options := files.WalkOptions{MaxDepth: 1, Keep: call.Allows, Metered: true}
 	if in.GetRecursive() {
-		options.MaxDepth = int(call.Limit("max_depth"))
+		options.MaxDepth = int(call.Limit(limits.MaxDepth))
 	}
-	most := int(within(ctx, "max_entries", in.GetMaxEntries(), 1000))
+	most := int(call.Clamp(limits.MaxEntries, float64(in.GetMaxEntries()), limits.DefaultFilesListMaxEntries))
 	reply := &abxv1.FilesListResponse{}
 	return reply, files.Walk(ctx, root, options, func(entry files.Entry) error {
 		if len(reply.Entries) == most {
@@ -109,18 +110,9 @@ func (s *Service) FilesMkdir(ctx context.Context, in *abxv1.FilesMkdirRequest) (
 	return &abxv1.FilesMkdirResponse{Path: text(path), Created: true}, err
 }
 
-// removable admits a path that is to be removed or moved away.
-func removable(call *admission.Call, raw string) (string, error) {
-	path, err := call.LinkPath(admission.Delete, raw)
-	if err != nil {
-		return "", err
-	}
-	return path, call.Removable(path)
-}
-
 // FilesDelete removes a path.
 func (s *Service) FilesDelete(ctx context.Context, in *abxv1.FilesDeleteRequest) (*abxv1.FilesDeleteResponse, error) {
-	path, err := removable(admission.From(ctx), in.GetPath())
+	path, err := admission.From(ctx).RemovablePath(in.GetPath())
 	if err != nil {
 		return nil, err
 	}
@@ -133,7 +125,7 @@ func (s *Service) FilesDelete(ctx context.Context, in *abxv1.FilesDeleteRequest)
 // FilesMove moves a path, into the destination if that is a directory.
 func (s *Service) FilesMove(ctx context.Context, in *abxv1.FilesMoveRequest) (*abxv1.FilesMoveResponse, error) {
 	call := admission.From(ctx)
-	source, err := removable(call, in.GetSource())
+	source, err := call.RemovablePath(in.GetSource())
 	if err != nil {
 		return nil, err
 	}
@@ -169,9 +161,10 @@ func (s *Service) FilesSearch(ctx context.Context, in *abxv1.FilesSearchRequest)
 	if err != nil {
 		return nil, err
 	}
-	options := files.WalkOptions{MaxDepth: int(within(ctx, "max_depth", in.GetMaxDepth(), 5)), Keep: call.Allows, Metered: true}
-	most := int(within(ctx, "max_results", in.GetMaxResults(), 100))
-	search, cancel := context.WithTimeout(ctx, seconds(call.Limit("timeout_seconds")))
+	depth := call.Clamp(limits.MaxDepth, float64(in.GetMaxDepth()), limits.DefaultFilesSearchMaxDepth)
+	options := files.WalkOptions{MaxDepth: int(depth), Keep: call.Allows, Metered: true}
+	most := int(call.Clamp(limits.MaxResults, float64(in.GetMaxResults()), limits.DefaultFilesSearchMaxResults))
+	search, cancel := context.WithTimeout(ctx, seconds(call.Limit(limits.TimeoutSeconds)))
 	defer cancel()
 	content := newContentSearch(in.GetContent())
 	reply := &abxv1.FilesSearchResponse{}

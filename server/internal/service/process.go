@@ -13,6 +13,7 @@ import (
 	"github.com/agent-sandbox-go/abx/server/internal/admission"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/process"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/tool"
+	"github.com/agent-sandbox-go/abx/server/internal/limits"
 )
 
 const maxOutputWait = 30
@@ -26,7 +27,7 @@ func (s *Service) ProcessStart(ctx context.Context, in *abxv1.ProcessStartReques
 		return nil, err
 	}
 	call := admission.From(ctx)
-	spec.MaxOfKind, spec.LogBytes = int(call.Limit("max_processes")), int64(call.Limit("max_output_bytes"))
+	spec.MaxOfKind, spec.LogBytes = int(call.Limit(limits.MaxProcesses)), int64(call.Limit(limits.MaxOutputBytes))
 	spec.Stdin, spec.Discard = in.GetStdin(), !in.GetCaptureOutput()
 	p, err := s.config.Processes.Start(spec)
 	if err != nil {

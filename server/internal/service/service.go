@@ -4,7 +4,6 @@
 package service
 
 import (
-	"context"
 	"math"
 	"strings"
 	"sync/atomic"
@@ -73,17 +72,6 @@ func (s *Service) Close() { s.browser.Close() }
 
 // SetTerminalPort says where the terminal's WebSocket has a listener of its own.
 func (s *Service) SetTerminalPort(port int) { s.terminalPort.Store(int32(port)) }
-
-// within returns what was asked for, or else what is usual, but no more than the call's limit.
-func within[N int32 | float64](ctx context.Context, limit string, asked, usual N) N {
-	if asked <= 0 || math.IsNaN(float64(asked)) {
-		asked = usual
-	}
-	if most := admission.From(ctx).Limit(limit); most > 0 && float64(asked) > most {
-		return N(most)
-	}
-	return asked
-}
 
 func seconds(n float64) time.Duration {
 	const century = 100 * 365 * 24 * 3600

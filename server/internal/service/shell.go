@@ -14,12 +14,12 @@ import (
 	"github.com/agent-sandbox-go/abx/server/internal/admission"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/process"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/tool"
+	"github.com/agent-sandbox-go/abx/server/internal/limits"
 	"github.com/agent-sandbox-go/abx/server/internal/memory"
 )
 
 const (
-	usualShellTimeout = 300
-	maxLine           = 1 << 20
+	maxLine = 1 << 20
 	// shortLine is the length up to which a line stays whole however short of memory the server is.
 	shortLine = 16 << 10
 	// lineCopies is how many times its own size a line can take as an event. JSON spells a control character in six bytes.
@@ -58,8 +58,8 @@ func (s *Service) Shell(ctx context.Context, in *abxv1.ShellRequest) (*abxv1.She
 	if err != nil {
 		return nil, err
 	}
-	spec.Timeout = seconds(within(ctx, "timeout_seconds", in.GetTimeout(), usualShellTimeout))
-	result, err := s.tools.Run(ctx, spec, int(admission.From(ctx).Limit("max_output_bytes")))
+	spec.Timeout = seconds(admission.From(ctx).Clamp(limits.TimeoutSeconds, in.GetTimeout(), limits.DefaultShellTimeout))
+	result, err := s.tools.Run(ctx, spec, int(admission.From(ctx).Limit(limits.MaxOutputBytes)))
 	if err == nil && result.TimedOut() {
 		err = timedOut(contract.ErrTimeout, spec, result)
 	}
@@ -91,14 +91,15 @@ func (s *Service) ShellStream(ctx context.Context, in *abxv1.ShellStreamRequest,
 	fail := func(cause string) error {
 		return send(&abxv1.ShellStreamResponse{Event: &abxv1.ShellStreamResponse_Error{Error: &abxv1.StreamFailure{Error: text(cause)}}})
 	}
-	spec.Owned, spec.Timeout = true, seconds(within(ctx, "timeout_seconds", in.GetTimeout(), usualShellTimeout))
+	spec.Owned = true
+	spec.Timeout = seconds(admission.From(ctx).Clamp(limits.TimeoutSeconds, in.GetTimeout(), limits.DefaultShellStreamTimeout))
 	p, err := s.config.Processes.Start(spec)
 	if err != nil {
 		return fail(contract.AsError(err).Message)
 	}
 	defer p.Forget()
 
-	lines := lineSender{send: send, lease: memory.From(ctx), limit: int(admission.From(ctx).Limit("max_output_bytes"))}
+	lines := lineSender{send: send, lease: memory.From(ctx), limit: int(admission.From(ctx).Limit(limits.MaxOutputBytes))}
 	err = lines.copy(ctx, p.Claim())
 	if err != nil {
 		p.Kill(process.Killed)

@@ -15,6 +15,7 @@ import (
 	"github.com/agent-sandbox-go/abx/server/internal/admission"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/process"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/terminal"
+	"github.com/agent-sandbox-go/abx/server/internal/limits"
 )
 
 var (
@@ -54,7 +55,7 @@ func (s *Service) PtyCreateSession(ctx context.Context, in *abxv1.PtyCreateSessi
 	}
 	maps.DeleteFunc(in.GetEnv(), func(name, _ string) bool { return slices.Contains(loaderVariables, name) })
 	session, err := s.terminals.Start(process.Spec{
-		Kind: string(call.Endpoint.ID), Starter: call.Identity.ID, MaxOfKind: int(call.Limit("max_sessions")),
+		Kind: string(call.Endpoint.ID), Starter: call.Identity.ID, MaxOfKind: int(call.Limit(limits.MaxSessions)),
 		Argv: command.Argv, Dir: command.Dir, Env: in.GetEnv(), Account: s.config.Account, Terminal: &size,
 	})
 	if err != nil {

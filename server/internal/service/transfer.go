@@ -10,6 +10,7 @@ import (
 	"github.com/agent-sandbox-go/abx/contract/abxv1"
 	"github.com/agent-sandbox-go/abx/server/internal/admission"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/files"
+	"github.com/agent-sandbox-go/abx/server/internal/limits"
 )
 
 // Upload writes a file, and refuses an empty one.
@@ -40,7 +41,7 @@ func (s *Service) write(ctx context.Context, raw string, content io.Reader) (pat
 	if err != nil {
 		return "", 0, err
 	}
-	size, err = files.Write(ctx, path, content, files.WriteOptions{Owner: s.config.Account, CreateOnly: !overwrite, MaxBytes: int64(call.Limit("max_bytes"))})
+	size, err = files.Write(ctx, path, content, files.WriteOptions{Owner: s.config.Account, CreateOnly: !overwrite, MaxBytes: int64(call.Limit(limits.MaxBytes))})
 	return text(path), size, err
 }
 
@@ -71,8 +72,8 @@ func read(ctx context.Context, raw string, content io.Writer) (path string, size
 		return "", 0, err
 	}
 	defer file.Close()
-	if limit := int64(call.Limit("max_bytes")); limit > 0 && entry.Size > limit {
-		return "", 0, files.TooLarge(path, limit)
+	if err := files.CheckSize(path, entry.Size, int64(call.Limit(limits.MaxBytes))); err != nil {
+		return "", 0, err
 	}
 	// A file that keeps growing is read as far as it went when it was opened.
 	size, err = io.Copy(content, io.LimitReader(file, entry.Size))

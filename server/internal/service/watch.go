@@ -11,6 +11,7 @@ import (
 	"github.com/agent-sandbox-go/abx/contract/abxv1"
 	"github.com/agent-sandbox-go/abx/server/internal/admission"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/files"
+	"github.com/agent-sandbox-go/abx/server/internal/limits"
 )
 
 const (
@@ -40,7 +41,7 @@ func (s *Service) FilesWatch(ctx context.Context, in *abxv1.FilesWatchRequest, s
 	if in.Timeout != nil {
 		duration = max(in.GetTimeout(), 0.1)
 	}
-	over := time.After(seconds(within(ctx, "max_duration_seconds", duration, 300)))
+	over := time.After(seconds(call.Clamp(limits.MaxDurationSeconds, duration, limits.DefaultFilesWatchTimeout)))
 
 	pending := changes{}
 	end := func(reason string) error {

@@ -14,11 +14,11 @@ type Type string
 
 // The types. Their values are a string, a json.Number, a float64, a bool and a []string.
 const (
-	String      Type = "string"
-	Integer     Type = "integer"
-	Float       Type = "float"
-	Boolean     Type = "boolean"
-	StringArray Type = "string_array"
+	typeString      Type = "string"
+	typeInteger     Type = "integer"
+	typeFloat       Type = "float"
+	typeBoolean     Type = "boolean"
+	typeStringArray Type = "string_array"
 )
 
 // maxDigits is the longest integer that Python reads.
@@ -28,7 +28,7 @@ const maxDigits = 4300
 func (t Type) convert(raw []byte) (value any, ok bool) {
 	decoder := json.NewDecoder(bytes.NewReader(raw))
 	decoder.UseNumber()
-	if t == String && raw[0] != '"' {
+	if t == typeString && raw[0] != '"' {
 		var spelled strings.Builder
 		spell(&spelled, decoder)
 		return spelled.String(), true
@@ -37,17 +37,17 @@ func (t Type) convert(raw []byte) (value any, ok bool) {
 		return nil, false
 	}
 	switch t {
-	case Integer:
+	case typeInteger:
 		return toInteger(value)
-	case Float:
+	case typeFloat:
 		number, err := strconv.ParseFloat(numberText(value), 64)
 		return number, err == nil && !math.IsNaN(number) && !math.IsInf(number, 0)
-	case Boolean:
+	case typeBoolean:
 		truth, known := map[string]bool{
 			"true": true, "yes": true, "1": true, "false": false, "no": false, "0": false,
 		}[strings.ToLower(numberText(value))]
 		return truth, known
-	case StringArray:
+	case typeStringArray:
 		items, ok := value.([]any)
 		texts := make([]string, len(items))
 		for i := 0; ok && i < len(items); i++ {

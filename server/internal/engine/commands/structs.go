@@ -53,7 +53,7 @@ func (s *Struct) add(field reflect.StructField) error {
 	entry := structField{index: field.Index}
 	if text, given := field.Tag.Lookup("default"); given {
 		raw, _ := json.Marshal(text) // A string always encodes.
-		if arg.Type == StringArray && text != "" {
+		if arg.Type == typeStringArray && text != "" {
 			raw = []byte(text)
 		}
 		var ok bool
@@ -76,15 +76,15 @@ func typeOf(t reflect.Type) Type {
 	}
 	switch zero := reflect.Zero(t); {
 	case t.Kind() == reflect.String:
-		return String
+		return typeString
 	case t.Kind() == reflect.Bool:
-		return Boolean
+		return typeBoolean
 	case zero.CanInt(), zero.CanUint():
-		return Integer
+		return typeInteger
 	case zero.CanFloat():
-		return Float
+		return typeFloat
 	case t.Kind() == reflect.Slice && t.Elem() == reflect.TypeFor[string]():
-		return StringArray
+		return typeStringArray
 	}
 	return ""
 }

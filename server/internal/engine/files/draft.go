@@ -130,6 +130,14 @@ func TooLarge(path string, limit int64) error {
 	return err
 }
 
+// CheckSize returns [TooLarge] for a file of this size if it is above the limit. A limit of 0 is none.
+func CheckSize(path string, size, limit int64) error {
+	if limit > 0 && size > limit {
+		return TooLarge(path, limit)
+	}
+	return nil
+}
+
 // link gives the draft a name that must be free.
 func (d *draft) link(dir int, name string) error {
 	if d.name == "" {

@@ -20,9 +20,13 @@ var sampleTime = time.Unix(1700000000, 0)
 
 func sampleTree(t *testing.T) string {
 	dir := tempDir(t)
-	check(t, os.MkdirAll(dir+"/bin/empty", 0o750), os.WriteFile(dir+"/bin/run", []byte("#!"), 0o755),
-		os.WriteFile(dir+"/frozen", []byte("ice"), 0o444), os.Symlink("bin/run", dir+"/link"), os.Symlink("/nowhere", dir+"/loose"),
-		os.Chtimes(dir+"/frozen", sampleTime, sampleTime), os.Chtimes(dir+"/bin", sampleTime, sampleTime))
+	check(t, os.MkdirAll(dir+"/bin/empty", 0o750))
+	check(t, os.WriteFile(dir+"/bin/run", []byte("#!"), 0o755))
+	check(t, os.WriteFile(dir+"/frozen", []byte("ice"), 0o444))
+	check(t, os.Symlink("bin/run", dir+"/link"))
+	check(t, os.Symlink("/nowhere", dir+"/loose"))
+	check(t, os.Chtimes(dir+"/frozen", sampleTime, sampleTime))
+	check(t, os.Chtimes(dir+"/bin", sampleTime, sampleTime))
 	return dir
 }
 
@@ -57,7 +61,9 @@ func TestNoCallFollowsALink(t *testing.T) {
 	for _, stepwise := range []bool{false, true} {
 		files.OpenStepwise(t, stepwise)
 		dir, outside := tempDir(t), sampleTree(t)
-		check(t, os.Symlink(outside, dir+"/swapped"), os.Symlink(outside+"/bin/run", dir+"/last"), write(t, dir+"/own", "", files.WriteOptions{}))
+		check(t, os.Symlink(outside, dir+"/swapped"))
+		check(t, os.Symlink(outside+"/bin/run", dir+"/last"))
+		check(t, write(t, dir+"/own", "", files.WriteOptions{}))
 		through := dir + "/swapped"
 		second := func(_ any, err error) error { return err }
 		_, _, openErr := files.Open(dir + "/last")
@@ -77,7 +83,9 @@ func TestNoCallFollowsALink(t *testing.T) {
 				t.Errorf("call %d, stepwise %v, gave %v", i, stepwise, err)
 			}
 		}
-		check(t, files.Move(t.Context(), through, dir+"/a/moved", files.MoveOptions{}), files.Remove(dir+"/a"), files.Remove(dir+"/last"))
+		check(t, files.Move(t.Context(), through, dir+"/a/moved", files.MoveOptions{}))
+		check(t, files.Remove(dir+"/a"))
+		check(t, files.Remove(dir+"/last"))
 		expectTree(t, dir, "own -rw-r--r--")
 		expectSample(t, outside)
 	}
@@ -152,7 +160,8 @@ func FuzzUnpackStaysInside(f *testing.F) {
 		}
 		_ = writer.Close()
 		dir := tempDir(t) + "/a/b/c"
-		check(t, os.MkdirAll(dir+"/outside", 0o755), os.WriteFile(dir+"/outside/canary", []byte("alive"), 0o644))
+		check(t, os.MkdirAll(dir+"/outside", 0o755))
+		check(t, os.WriteFile(dir+"/outside/canary", []byte("alive"), 0o644))
 		_ = files.Unpack(t.Context(), &archive, dir+"/root", files.UnpackOptions{})
 		check(t, os.RemoveAll(dir+"/root"))
 		if got := describe(t, dir); !slices.Equal(got, []string{"outside drwxr-xr-x", "outside/canary -rw-r--r-- alive"}) {

@@ -21,7 +21,8 @@ func watch(t *testing.T, dir string, options files.WatchOptions) (*files.Watcher
 	check(t, err)
 	return watcher, func(want ...string) {
 		t.Helper()
-		check(t, os.Symlink("x", dir+"/mark"), os.Remove(dir+"/mark"))
+		check(t, os.Symlink("x", dir+"/mark"))
+		check(t, os.Remove(dir+"/mark"))
 		var got []string
 		for event := range watcher.Events() {
 			if event.Path != dir+"/mark" {
@@ -43,7 +44,8 @@ func TestWatchShowsAWriteAndNoTemporaryName(t *testing.T) {
 	expect("create f", "chmod f", "write f")
 	check(t, write(t, dir+"/f", "two", files.WriteOptions{}))
 	expect("write f")
-	check(t, os.Rename(dir+"/f", dir+"/#12"), os.Chmod(dir+"/#12", 0o600))
+	check(t, os.Rename(dir+"/f", dir+"/#12"))
+	check(t, os.Chmod(dir+"/#12", 0o600))
 	expect("rename f", "create #12", "chmod #12")
 	check(t, os.Remove(dir+"/#12"))
 	expect("remove #12")
@@ -51,13 +53,19 @@ func TestWatchShowsAWriteAndNoTemporaryName(t *testing.T) {
 
 func TestRecursiveWatchFollowsDirectories(t *testing.T) {
 	dir, outside := tempDir(t), tempDir(t)
-	check(t, os.MkdirAll(dir+"/old/deep", 0o755), os.MkdirAll(outside+"/new/sub", 0o755), os.Mkdir(dir+"/private", 0o755))
+	check(t, os.MkdirAll(dir+"/old/deep", 0o755))
+	check(t, os.MkdirAll(outside+"/new/sub", 0o755))
+	check(t, os.Mkdir(dir+"/private", 0o755))
 	watcher, expect := watch(t, dir, files.WatchOptions{Recursive: true, Keep: func(path string) bool { return path != dir+"/private" }})
-	check(t, os.Symlink("x", dir+"/old/deep/a"), os.Symlink("x", dir+"/private/a"), os.Rename(outside+"/new", dir+"/new"))
+	check(t, os.Symlink("x", dir+"/old/deep/a"))
+	check(t, os.Symlink("x", dir+"/private/a"))
+	check(t, os.Rename(outside+"/new", dir+"/new"))
 	expect("create old/deep/a", "create new", "create new/sub")
 	check(t, os.Rename(dir+"/new", dir+"/renamed"))
 	expect("rename new", "create renamed", "create renamed/sub")
-	check(t, os.Rename(dir+"/old", outside+"/old"), os.Remove(outside+"/old/deep/a"), os.Symlink("x", dir+"/renamed/sub/b"))
+	check(t, os.Rename(dir+"/old", outside+"/old"))
+	check(t, os.Remove(outside+"/old/deep/a"))
+	check(t, os.Symlink("x", dir+"/renamed/sub/b"))
 	expect("rename old", "create renamed/sub/b")
 	check(t, os.RemoveAll(dir))
 	for range watcher.Events() {

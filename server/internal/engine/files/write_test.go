@@ -75,13 +75,16 @@ func TestMain(m *testing.M) {
 
 func TestWriteMakesParents(t *testing.T) {
 	dir := tempDir(t)
-	check(t, write(t, dir+"/a/b/c.txt", "text", files.WriteOptions{}), write(t, dir+"/x", "", files.WriteOptions{Mode: new(uint32(0o777))}))
+	check(t, write(t, dir+"/a/b/c.txt", "text", files.WriteOptions{}))
+	check(t, write(t, dir+"/x", "", files.WriteOptions{Mode: new(uint32(0o777))}))
 	expectTree(t, dir, "a drwxr-xr-x", "a/b drwxr-xr-x", "a/b/c.txt -rw-r--r-- text", "x -rwxrwxrwx")
 }
 
 func TestInterruptedWriteChangesNothing(t *testing.T) {
 	dir := tempDir(t)
-	check(t, os.WriteFile(dir+"/old", []byte("old"), 0o644), os.WriteFile(dir+"/linked", []byte("old"), 0o644), os.Link(dir+"/linked", dir+"/twin"))
+	check(t, os.WriteFile(dir+"/old", []byte("old"), 0o644))
+	check(t, os.WriteFile(dir+"/linked", []byte("old"), 0o644))
+	check(t, os.Link(dir+"/linked", dir+"/twin"))
 	before := describe(t, dir)
 	for _, name := range []string{"old", "linked", "new", "a/b/new"} {
 		cut := io.MultiReader(strings.NewReader("half"), iotest.ErrReader(syscall.ECONNRESET))
@@ -97,9 +100,12 @@ func TestInterruptedWriteChangesNothing(t *testing.T) {
 
 func TestOverwriteKeepsModeLinksAndAttributes(t *testing.T) {
 	dir := tempDir(t)
-	check(t, os.WriteFile(dir+"/run", []byte("longer old"), 0o750), os.WriteFile(dir+"/linked", []byte("longer old"), 0o600), os.Link(dir+"/linked", dir+"/twin"))
+	check(t, os.WriteFile(dir+"/run", []byte("longer old"), 0o750))
+	check(t, os.WriteFile(dir+"/linked", []byte("longer old"), 0o600))
+	check(t, os.Link(dir+"/linked", dir+"/twin"))
 	attributes := unix.Setxattr(dir+"/run", "user.note", []byte("kept"), 0) == nil
-	check(t, write(t, dir+"/run", "new", files.WriteOptions{}), write(t, dir+"/linked", "new", files.WriteOptions{}))
+	check(t, write(t, dir+"/run", "new", files.WriteOptions{}))
+	check(t, write(t, dir+"/linked", "new", files.WriteOptions{}))
 	expectTree(t, dir, "linked -rw------- new", "run -rwxr-x--- new", "twin -rw------- new")
 	if !attributes {
 		return
@@ -121,7 +127,8 @@ func TestOwnersAndPermissions(t *testing.T) {
 	dir := tempDir(t)
 	if os.Geteuid() == 0 {
 		first, second := &account.Account{UID: 5001, GID: 5002}, &account.Account{UID: 6001, GID: 6002}
-		check(t, write(t, dir+"/a/f", "1", files.WriteOptions{Owner: first}), write(t, dir+"/a/f", "2", files.WriteOptions{Owner: second}))
+		check(t, write(t, dir+"/a/f", "1", files.WriteOptions{Owner: first}))
+		check(t, write(t, dir+"/a/f", "2", files.WriteOptions{Owner: second}))
 		for _, path := range []string{dir + "/a", dir + "/a/f"} {
 			if entry, _ := files.Stat(path); entry.UID != 5001 || entry.GID != 5002 {
 				t.Errorf("%s belongs to %d:%d", path, entry.UID, entry.GID)
@@ -129,7 +136,8 @@ func TestOwnersAndPermissions(t *testing.T) {
 		}
 		return
 	}
-	check(t, os.WriteFile(dir+"/open", []byte("longer old"), 0o644), os.WriteFile(dir+"/shut", []byte("old"), 0o444))
+	check(t, os.WriteFile(dir+"/open", []byte("longer old"), 0o644))
+	check(t, os.WriteFile(dir+"/shut", []byte("old"), 0o444))
 	if err := write(t, dir+"/shut", "new", files.WriteOptions{}); !errors.Is(err, fs.ErrPermission) {
 		t.Errorf("a read-only file gave %v", err)
 	}
@@ -162,7 +170,9 @@ func TestWritesOnOtherMounts(t *testing.T) {
 		t.Fatalf("cannot mount: %v", err)
 	}
 	defer func() { check(t, unix.Unmount(dir+"/bound", 0), unix.Unmount(small, 0)) }()
-	check(t, os.WriteFile(small+"/f", []byte("old"), 0o644), os.WriteFile(dir+"/bound", nil, 0o644), unix.Mount(small+"/f", dir+"/bound", "", unix.MS_BIND, ""))
+	check(t, os.WriteFile(small+"/f", []byte("old"), 0o644))
+	check(t, os.WriteFile(dir+"/bound", nil, 0o644))
+	check(t, unix.Mount(small+"/f", dir+"/bound", "", unix.MS_BIND, ""))
 	for _, path := range []string{small + "/f", small + "/sub/new", dir + "/bound"} {
 		if err := write(t, path, strings.Repeat("x", 1<<20), files.WriteOptions{}); !errors.Is(err, contract.ErrDiskFull) {
 			t.Errorf("%s gave %v", path, err)
@@ -176,7 +186,8 @@ func TestWritesOnOtherMounts(t *testing.T) {
 
 func TestWriteRefusals(t *testing.T) {
 	dir := tempDir(t)
-	check(t, os.WriteFile(dir+"/file", nil, 0o644), unix.Mkfifo(dir+"/fifo", 0o600))
+	check(t, os.WriteFile(dir+"/file", nil, 0o644))
+	check(t, unix.Mkfifo(dir+"/fifo", 0o600))
 	for path, want := range map[string]error{
 		dir:                                  contract.ErrIsDirectory,
 		dir + "/file/below":                  contract.ErrNotDirectory,
@@ -231,13 +242,18 @@ func TestConcurrentWritesAreEachWhole(t *testing.T) {
 func TestWriteClearsWhatAKilledServerLeft(t *testing.T) {
 	dir := tempDir(t)
 	left := files.UsualSwapName("file")
-	check(t, os.WriteFile(dir+"/file", []byte("old"), 0o644), os.WriteFile(dir+"/"+left, []byte("left"), 0o644))
+	check(t, os.WriteFile(dir+"/file", []byte("old"), 0o644))
+	check(t, os.WriteFile(dir+"/"+left, []byte("left"), 0o644))
 
 	// While the lock is held, the name may be that of a write in progress.
 	lock, err := os.Open(dir)
-	check(t, err, unix.Flock(int(lock.Fd()), unix.LOCK_EX), write(t, dir+"/file", "second", files.WriteOptions{}))
+	check(t, err)
+	check(t, unix.Flock(int(lock.Fd()), unix.LOCK_EX))
+	check(t, write(t, dir+"/file", "second", files.WriteOptions{}))
 	expectTree(t, dir, left+" -rw-r--r-- left", "file -rw-r--r-- second")
 
-	check(t, unix.Flock(int(lock.Fd()), unix.LOCK_UN), lock.Close(), write(t, dir+"/file", "third", files.WriteOptions{}))
+	check(t, unix.Flock(int(lock.Fd()), unix.LOCK_UN))
+	check(t, lock.Close())
+	check(t, write(t, dir+"/file", "third", files.WriteOptions{}))
 	expectTree(t, dir, "file -rw-r--r-- third")
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/agent-sandbox-go/abx/contract/wire"
 	"github.com/agent-sandbox-go/abx/server/internal/admission"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/account"
+	"github.com/agent-sandbox-go/abx/server/internal/limits"
 )
 
 const defaultKeepalive = 90 * time.Second
@@ -59,16 +60,10 @@ func finish(call *admission.Call, err error) {
 }
 
 func checkSize(call *admission.Call, message proto.Message) error {
-	if most := limit(call, "max_request_bytes"); most > 0 && int64(proto.Size(message)) > most {
-		return requestTooLarge(most)
+	if most := call.PolicyLimit(limits.MaxRequestBytes); most > 0 && int64(proto.Size(message)) > most {
+		return admission.RequestTooLarge(most)
 	}
 	return nil
-}
-
-func requestTooLarge(most int64) error {
-	err := contract.ErrPayloadTooLarge.Errorf("the request is larger than the limit of %d bytes", most)
-	err.Limit = most
-	return err
 }
 
 // admitted runs an RPC as an endpoint.
@@ -82,13 +77,6 @@ func admitted[Reply any](ctx context.Context, id contract.EndpointID, request pr
 		reply, err = handle(c, call)
 	}
 	return reply, wire.ToRPCError(err)
-}
-
-// limit returns a limit that the policy sets, or 0.
-func limit(call *admission.Call, key string) int64 { return int64(call.Rule.Limits[key]) }
-
-func timeLimit(call *admission.Call) time.Duration {
-	return time.Duration(call.Rule.Limits["timeout_seconds"] * float64(time.Second))
 }
 
 // Milliseconds converts a request's timeout_ms. One too large to represent is as good as for ever.

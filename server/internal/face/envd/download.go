@@ -11,6 +11,7 @@ import (
 	"github.com/agent-sandbox-go/abx/contract/wire"
 	"github.com/agent-sandbox-go/abx/server/internal/admission"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/files"
+	"github.com/agent-sandbox-go/abx/server/internal/limits"
 )
 
 const (
@@ -56,8 +57,8 @@ func (f *Face) download(w http.ResponseWriter, r *http.Request) (err error) {
 		return err
 	}
 	defer file.Close()
-	if most := limit(call, "max_bytes"); most > 0 && entry.Size > most {
-		return files.TooLarge(source.named, most)
+	if err := files.CheckSize(source.named, entry.Size, call.PolicyLimit(limits.MaxBytes)); err != nil {
+		return err
 	}
 	header := w.Header()
 	header.Set("Content-Type", "application/octet-stream")
@@ -78,7 +79,7 @@ func sendTree(w http.ResponseWriter, r *http.Request, call *admission.Call, root
 	w.Header().Set("Content-Type", "application/x-tar")
 	err := files.Pack(r.Context(), body, root.resolved, files.PackOptions{
 		Keep:     func(resolved string) bool { return allowed(resolved) && !excludes.Match(root.relative(resolved)) },
-		MaxBytes: limit(call, "max_bytes"), MaxFiles: int(limit(call, "max_files")),
+		MaxBytes: call.PolicyLimit(limits.MaxBytes), MaxFiles: int(call.PolicyLimit(limits.MaxFiles)),
 	})
 	if err != nil && body.begun {
 		// Only a broken connection keeps part of a tree from passing for all of it.

@@ -154,7 +154,9 @@ func TestSignedURLs(t *testing.T) {
 func TestFilesystem(t *testing.T) {
 	f, ctx := serve(t, ""), t.Context()
 	f.put("path=d/sub/f&mode=640", "12345")
-	check(t, os.Symlink("d", f.dir+"/link"), os.Symlink("nowhere", f.dir+"/loose"), os.WriteFile(f.dir+"/d/\xff", nil, 0o600))
+	check(t, os.Symlink("d", f.dir+"/link"))
+	check(t, os.Symlink("nowhere", f.dir+"/loose"))
+	check(t, os.WriteFile(f.dir+"/d/\xff", nil, 0o600))
 	f.expectList("", 0, "d link loose")
 	f.expectList("link", 2, "link/sub link/sub/f link/\uFFFD")
 	stat := func(path string) *envdv1.EntryInfo {
@@ -203,7 +205,8 @@ func TestTrees(t *testing.T) {
 func TestFileRules(t *testing.T) {
 	f := serve(t, `"files_*": {paths: {deny: ["*.key"]}}, files_list: {limits: {max_entries: 3}}, files_download_stream: {limits: {max_bytes: 2}},
 		files_upload_stream: {params: {overwrite: false, deny_extensions: [.exe]}, limits: {max_bytes: 4}}, files_mkdir: {enabled: false}`)
-	check(t, os.WriteFile(f.dir+"/a.key", []byte("secret"), 0o600), os.Symlink("a.key", f.dir+"/link"))
+	check(t, os.WriteFile(f.dir+"/a.key", []byte("secret"), 0o600))
+	check(t, os.Symlink("a.key", f.dir+"/link"))
 	f.expect(f.put("path=f", "1234"), 200, `"f"`)
 	f.expect(f.put("path=f", "5"), 409, "file_exists")
 	f.expect(f.put("path=g", zipped("12345"), "Content-Encoding", "gzip"), 413, "4 bytes")

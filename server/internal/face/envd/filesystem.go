@@ -14,6 +14,7 @@ import (
 	"github.com/agent-sandbox-go/abx/server/internal/admission"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/account"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/files"
+	"github.com/agent-sandbox-go/abx/server/internal/limits"
 )
 
 // maxListed bounds a listing, which is one message.
@@ -58,11 +59,12 @@ func (c *caller) removable(call *admission.Call, raw string) (path, error) {
 	if raw == "" { // Elsewhere it means the work directory, which nobody removes on purpose that way.
 		return path{}, contract.ErrInvalidPath.Errorf("the path is empty")
 	}
-	target, err := c.linkPath(call, admission.Delete, raw)
+	named, err := c.expand(call, raw)
 	if err != nil {
-		return target, err
+		return path{}, err
 	}
-	return target, call.Removable(target.resolved)
+	resolved, err := call.RemovablePath(named)
+	return path{named, resolved}, err
 }
 
 func (filesystemService) Move(ctx context.Context, req *envdv1.MoveRequest) (*envdv1.MoveResponse, error) {
@@ -106,10 +108,8 @@ func (filesystemService) ListDir(ctx context.Context, req *envdv1.ListDirRequest
 		if err != nil {
 			return nil, err
 		}
-		most, deepest := int64(maxListed), limit(call, "max_depth")
-		if configured := limit(call, "max_entries"); configured > 0 {
-			most = min(most, configured)
-		}
+		most := call.PolicyLimitUpTo(limits.MaxEntries, maxListed)
+		deepest := call.PolicyLimit(limits.MaxDepth)
 		reply, entries := newListing(ctx, c.request), describer{call: call}
 		options := files.WalkOptions{MaxDepth: int(max(1, req.GetDepth())), Keep: root.allows(call), Metered: true}
 		err = files.Walk(ctx, root.resolved, options, func(entry files.Entry) error {

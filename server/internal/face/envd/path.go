@@ -17,10 +17,7 @@ func (c *caller) expand(call *admission.Call, raw string) (string, error) {
 	if filepath.IsAbs(raw) {
 		return filepath.Clean(raw), nil
 	}
-	start := c.face.Gate.Workdir()
-	if allow := call.Rule.Paths.Allow; len(allow) > 0 {
-		start = allow[0]
-	}
+	start := call.StartDir()
 	home := c.who.Home
 	if !c.who.Foreign() {
 		home = cmp.Or(c.face.Processes.Env().Get("HOME"), home)

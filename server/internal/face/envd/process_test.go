@@ -69,7 +69,8 @@ func TestOwnerResumesWhereOnlyShellIsOn(t *testing.T) {
 	expectKind(t, "another command meanwhile", f.start(script("", "true")).err, contract.ErrConcurrencyLimited)
 	for total := 0; ; got = f.connect(&envdv1.ConnectRequest{Process: byID("job"), Offset: &got.offset, Owner: true}) {
 		got.until(func() bool { return got.stdout.Len() > 0 || got.end != nil })
-		check(t, got.err, second(f.processes.Acknowledge(t.Context(), &envdv1.AcknowledgeRequest{Process: byID("job"), Offset: got.offset})))
+		check(t, got.err)
+		check(t, second(f.processes.Acknowledge(t.Context(), &envdv1.AcknowledgeRequest{Process: byID("job"), Offset: got.offset})))
 		got.cut()
 		if total += got.stdout.Len(); got.end != nil {
 			if count, _ := os.ReadFile(f.dir + "/count"); total != 2000000 || got.end.GetExitCode() != 7 || string(count) != "ran\n" {
@@ -141,7 +142,8 @@ func TestTerminalOverAHeldStream(t *testing.T) {
 		check(t, input.Send(&envdv1.StreamInputRequest{Event: &envdv1.StreamInputRequest_Data{Data: data}}))
 	}
 	got.await("40 120\r\ntyped\r\n")
-	check(t, second(input.CloseAndReceive()), second(f.processes.SendSignal(t.Context(), &envdv1.SendSignalRequest{Process: byID("term"), Signal: envdv1.Signal_SIGNAL_SIGKILL})))
+	check(t, second(input.CloseAndReceive()))
+	check(t, second(f.processes.SendSignal(t.Context(), &envdv1.SendSignalRequest{Process: byID("term"), Signal: envdv1.Signal_SIGNAL_SIGKILL})))
 	if end := got.finish().end; end.GetExitCode() != -1 || end.GetStatus() != "signal: killed" || end.GetReason() != envdv1.EndReason_END_REASON_KILLED {
 		t.Errorf("the end is %v, %v", end, got.err)
 	}
@@ -159,7 +161,8 @@ func TestKeepaliveAndSignals(t *testing.T) {
 	}
 	expectKind(t, "no signal", signal(&envdv1.SendSignalRequest{}), contract.ErrNotSupported)
 	expectKind(t, "SIGKILL", signal(&envdv1.SendSignalRequest{Number: 9}), contract.ErrSignalNotAllowed)
-	check(t, signal(&envdv1.SendSignalRequest{Number: 2}), second(f.processes.CloseStdin(t.Context(), &envdv1.CloseStdinRequest{Process: byPID(got.start.GetPid())})))
+	check(t, signal(&envdv1.SendSignalRequest{Number: 2}))
+	check(t, second(f.processes.CloseStdin(t.Context(), &envdv1.CloseStdinRequest{Process: byPID(got.start.GetPid())})))
 	if got.finish(); got.end == nil {
 		t.Error(got.err)
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/agent-sandbox-go/abx/contract/wire"
 	"github.com/agent-sandbox-go/abx/server/internal/admission"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/process"
+	"github.com/agent-sandbox-go/abx/server/internal/limits"
 )
 
 const (
@@ -49,7 +50,7 @@ func (s processService) start(ctx context.Context, req *envdv1.StartRequest, out
 	}
 	var p *process.Process
 	defer func() {
-		if p == nil || !p.Running() || req.GetDetached() || limit(call, "max_concurrency") == 0 {
+		if p == nil || !p.Running() || req.GetDetached() || call.PolicyLimit(limits.MaxConcurrency) == 0 {
 			finish(call, err)
 			return
 		}
@@ -119,7 +120,7 @@ func (c *caller) spec(call *admission.Call, req *envdv1.StartRequest) (spec proc
 		ID: req.GetCommandId(), Tag: req.GetTag(), Kind: string(call.Endpoint.ID), Starter: c.identity.ID,
 		Argv: command.Argv, Env: req.GetProcess().GetEnvs(), Dir: command.Dir, Account: c.who,
 		Stdin: req.Stdin == nil || req.GetStdin(), MergeOutput: req.GetMergeOutput(), Owned: !req.GetDetached(),
-		Timeout: timeLimit(call), MaxOutput: limit(call, "max_output_bytes"),
+		Timeout: call.PolicyTimeout(), MaxOutput: call.PolicyLimit(limits.MaxOutputBytes),
 	}
 	if !req.GetDetached() {
 		spec.OwnerTimeout = Milliseconds(req.GetTimeoutMs())
@@ -131,7 +132,7 @@ func (c *caller) spec(call *admission.Call, req *envdv1.StartRequest) (spec proc
 	if err != nil {
 		return spec, err
 	}
-	spec.Terminal, spec.MaxOfKind = &size, int(limit(call, "max_sessions"))
+	spec.Terminal, spec.MaxOfKind = &size, int(call.PolicyLimit(limits.MaxSessions))
 	return spec, call.Shell(command.Argv[0])
 }
 
@@ -160,8 +161,8 @@ func (c *caller) startInBackground(req *envdv1.StartRequest, spec process.Spec) 
 	if _, err := c.command(call, req.GetProcess()); err != nil {
 		return nil, err
 	}
-	spec.Kind, spec.MaxOfKind = string(call.Endpoint.ID), int(limit(call, "max_processes"))
-	spec.Timeout, spec.MaxOutput, spec.LogBytes = 0, 0, limit(call, "max_output_bytes")
+	spec.Kind, spec.MaxOfKind = string(call.Endpoint.ID), int(call.PolicyLimit(limits.MaxProcesses))
+	spec.Timeout, spec.MaxOutput, spec.LogBytes = 0, 0, call.PolicyLimit(limits.MaxOutputBytes)
 	return c.face.Processes.Start(spec)
 }
 
@@ -188,7 +189,7 @@ func (c *caller) release(p *process.Process) (err error) {
 	if _, err := call.Command(spec.Argv, spec.Env, cwd); err != nil {
 		return err
 	}
-	return p.Release(string(call.Endpoint.ID), int(limit(call, "max_processes")))
+	return p.Release(string(call.Endpoint.ID), int(call.PolicyLimit(limits.MaxProcesses)))
 }
 
 // followStart answers a Start.

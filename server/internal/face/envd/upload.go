@@ -16,6 +16,7 @@ import (
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/server/internal/admission"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/files"
+	"github.com/agent-sandbox-go/abx/server/internal/limits"
 )
 
 const (
@@ -55,13 +56,13 @@ func (f *Face) upload(w http.ResponseWriter, r *http.Request) (err error) {
 	if u.options.Attempt, err = c.attempt(); err != nil {
 		return err
 	}
-	u.options.Owner, u.options.MaxBytes = c.who, limit(call, "max_bytes")
-	body, err := decodedBody(w, r, limit(call, "max_request_bytes"))
+	u.options.Owner, u.options.MaxBytes = c.who, call.PolicyLimit(limits.MaxBytes)
+	body, err := decodedBody(w, r, call.PolicyLimit(limits.MaxRequestBytes))
 	if err == nil {
 		err = u.receive(body, query)
 	}
 	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return requestTooLarge(tooLarge.Limit)
+		return admission.RequestTooLarge(tooLarge.Limit)
 	}
 	if err == nil {
 		writeJSON(w, u.written)
@@ -101,7 +102,7 @@ func decodedBody(w http.ResponseWriter, r *http.Request, most int64) (io.Reader,
 	body := r.Body
 	if most > 0 {
 		if r.ContentLength > most {
-			return nil, requestTooLarge(most)
+			return nil, admission.RequestTooLarge(most)
 		}
 		body = http.MaxBytesReader(w, body, most)
 	}
@@ -209,10 +210,9 @@ func (u *uploader) tree(archive io.Reader, raw string) error {
 	if err != nil {
 		return err
 	}
-	overwrite := u.call.Rule.Params.Overwrite
 	allowed := root.allows(u.call)
 	return files.Unpack(u.request.Context(), archive, root.resolved, files.UnpackOptions{
-		Owner: u.who, Attempt: u.options.Attempt, MaxBytes: u.options.MaxBytes, CreateOnly: overwrite != nil && !*overwrite,
+		Owner: u.who, Attempt: u.options.Attempt, MaxBytes: u.options.MaxBytes, CreateOnly: !u.call.MayOverwrite(),
 		Check: func(entry files.Entry) (err error) {
 			if !allowed(entry.Path) {
 				return contract.ErrPathDenied.Errorf("%s is denied", root.below(entry.Path).named)

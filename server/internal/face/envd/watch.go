@@ -54,7 +54,7 @@ func (c *caller) watch(ctx context.Context, call *admission.Call, req watchReque
 	if req.GetIncludeEntry() {
 		w.entries = &describer{call: call}
 	}
-	if most := timeLimit(call); most > 0 {
+	if most := call.PolicyTimeout(); most > 0 {
 		ctx, w.stop = context.WithTimeoutCause(ctx, most, contract.ErrTimeout.Errorf("the watch reached the policy's limit of %v", most).Suggest("Watch again."))
 	} else {
 		ctx, w.stop = context.WithCancel(ctx)

@@ -19,6 +19,7 @@ import (
 	"github.com/agent-sandbox-go/abx/server/internal/admission"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/code"
 	"github.com/agent-sandbox-go/abx/server/internal/face/envd"
+	"github.com/agent-sandbox-go/abx/server/internal/limits"
 )
 
 // limitError is the cause of an interruption by a limit, and ends up as the cell's error.
@@ -55,16 +56,16 @@ func (f *Face) execute(w http.ResponseWriter, r *http.Request, call *admission.C
 
 	ctx, interrupt := context.WithCancelCause(r.Context())
 	defer interrupt(nil)
-	if seconds := call.Rule.Limits["timeout_seconds"]; seconds > 0 {
+	if seconds := call.PolicySeconds(); seconds > 0 {
 		late := limitError{"TimeoutError", fmt.Sprintf("the cell passed the policy's limit of %v s", seconds)}
-		defer time.AfterFunc(time.Duration(seconds*float64(time.Second)), func() { interrupt(late) }).Stop()
+		defer time.AfterFunc(call.PolicyTimeout(), func() { interrupt(late) }).Stop()
 	}
 	if limit := envd.Milliseconds(req.GetTimeoutMs()); limit > 0 {
 		late := limitError{"TimeoutError", fmt.Sprintf("the cell passed its caller's limit of %v", limit)}
 		defer time.AfterFunc(limit, func() { interrupt(late) }).Stop()
 	}
 	out := newStream(w, f.Keepalive)
-	most, total := int(call.Rule.Limits["max_output_bytes"]), 0
+	most, total := int(call.PolicyLimit(limits.MaxOutputBytes)), 0
 	err = c.Run(ctx, code.Cell{Source: req.GetCode(), Env: req.GetEnvVars()}, func(event *envdv1.ExecuteEvent) {
 		if most > 0 && event.GetType() != wire.EventCount {
 			if total += outputSize(event); total > most {

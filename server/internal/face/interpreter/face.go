@@ -22,6 +22,7 @@ import (
 	"github.com/agent-sandbox-go/abx/server/internal/engine/account"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/code"
 	"github.com/agent-sandbox-go/abx/server/internal/face/envd"
+	"github.com/agent-sandbox-go/abx/server/internal/limits"
 )
 
 const maxRequestBytes = 64 << 20
@@ -100,13 +101,10 @@ func (f *Face) admitted(handle func(http.ResponseWriter, *http.Request, *admissi
 }
 
 func decode(w http.ResponseWriter, r *http.Request, call *admission.Call, into proto.Message) error {
-	most := int64(maxRequestBytes)
-	if configured := int64(call.Rule.Limits["max_request_bytes"]); configured > 0 {
-		most = min(most, configured)
-	}
+	most := call.PolicyLimitUpTo(limits.MaxRequestBytes, maxRequestBytes)
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, most))
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return contract.ErrPayloadTooLarge.Errorf("the request is larger than the limit of %d bytes", most)
+		return admission.RequestTooLarge(most)
 	}
 	if err == nil && len(body) > 0 {
 		err = protojson.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(body, into)

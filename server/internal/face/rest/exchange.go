@@ -17,6 +17,7 @@ import (
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/wire"
 	"github.com/agent-sandbox-go/abx/server/internal/admission"
+	"github.com/agent-sandbox-go/abx/server/internal/limits"
 	"github.com/agent-sandbox-go/abx/server/internal/route"
 )
 
@@ -108,7 +109,7 @@ func (x *exchange) body() (io.Reader, error) {
 	if encoding := x.request.Header.Get("Content-Encoding"); encoding != "" && !strings.EqualFold(encoding, "identity") {
 		return nil, contract.ErrUnsupportedEncoding.Errorf("the body has the Content-Encoding %q", encoding)
 	}
-	limit := int64(x.call.Limit("max_request_bytes"))
+	limit := int64(x.call.Limit(limits.MaxRequestBytes))
 	if limit <= 0 {
 		return codedBody{x.request.Body}, nil
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/wire"
 	"github.com/agent-sandbox-go/abx/server/internal/admission"
+	"github.com/agent-sandbox-go/abx/server/internal/limits"
 	"github.com/agent-sandbox-go/abx/server/internal/route"
 )
 
@@ -73,7 +74,7 @@ func (f *face) converse(conn *websocket.Conn, request *http.Request, r *route.Ro
 	defer hangUp()
 	defer context.AfterFunc(request.Context(), func() { conn.Close() })()
 	go keepAlive(ctx, conn, hangUp)
-	conn.SetReadLimit(int64(call.Limit("max_request_bytes")))
+	conn.SetReadLimit(int64(call.Limit(limits.MaxRequestBytes)))
 	receive := func() (proto.Message, error) {
 		for {
 			_, data, err := conn.ReadMessage()

@@ -14,6 +14,7 @@ import (
 	"github.com/agent-sandbox-go/abx/contract/wire"
 	"github.com/agent-sandbox-go/abx/server/internal/admission"
 	"github.com/agent-sandbox-go/abx/server/internal/face/oversize"
+	"github.com/agent-sandbox-go/abx/server/internal/limits"
 	"github.com/agent-sandbox-go/abx/server/internal/route"
 )
 
@@ -60,7 +61,7 @@ func (f *face) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 		return
 	}
 	defer call.Finish(errUndelivered)
-	limit := int64(call.Limit("max_request_bytes"))
+	limit := int64(call.Limit(limits.MaxRequestBytes))
 	message := limit
 	if p.Upload != nil && (limit <= 0 || limit > maxPiece) {
 		message = maxPiece

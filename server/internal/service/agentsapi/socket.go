@@ -16,6 +16,7 @@ import (
 	api "github.com/agent-sandbox-go/abx/contract/agents"
 	"github.com/agent-sandbox-go/abx/server/internal/admission"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/agent"
+	"github.com/agent-sandbox-go/abx/server/internal/limits"
 )
 
 const (
@@ -61,7 +62,7 @@ func (h *handlers) AgentsResponsesConnect(w http.ResponseWriter, r *http.Request
 	s := &socket{handlers: h, request: r, conn: conn, lanes: map[string]*lane{}}
 	s.ctx, s.hangUp = context.WithCancel(r.Context())
 	context.AfterFunc(s.ctx, func() { conn.Close() })
-	conn.SetReadLimit(int64(admission.From(r.Context()).Limit("max_request_bytes")))
+	conn.SetReadLimit(int64(admission.From(r.Context()).Limit(limits.MaxRequestBytes)))
 	s.pumps.Go(s.keepAlive)
 	for {
 		_, data, err := conn.ReadMessage()

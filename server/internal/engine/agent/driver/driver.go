@@ -99,7 +99,7 @@ func (f *Failure) Error() string { return f.Message }
 // The codes of failures that are not guessed from a message.
 const (
 	CodeSandbox = "sandbox_error"
-	CodeTimeout = "request_timeout"
+	codeTimeout = "request_timeout"
 )
 
 // Fail returns a [*Failure].
@@ -162,7 +162,7 @@ func (r *Runner) Run(ctx context.Context, request Request, sink Sink) error {
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
 	defer time.AfterFunc(r.TurnTimeout, func() {
-		abort(Fail(CodeTimeout, "the turn took more than %v; raise ABX_AGENTS_TURN_TIMEOUT, or split the task", r.TurnTimeout))
+		abort(Fail(codeTimeout, "the turn took more than %v; raise ABX_AGENTS_TURN_TIMEOUT, or split the task", r.TurnTimeout))
 	}).Stop()
 
 	var p protocol = newACP(request, sink)

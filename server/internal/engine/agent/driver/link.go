@@ -75,7 +75,7 @@ func (r *Runner) start(request Request, p protocol, abort context.CancelCauseFun
 	}
 	l.life, l.end = context.WithCancel(context.Background())
 	l.idle = time.AfterFunc(l.timeout, func() {
-		abort(Fail(CodeTimeout, "%s was silent for %v; raise ABX_AGENTS_IDLE_TIMEOUT if its commands take that long", l.name, l.timeout))
+		abort(Fail(codeTimeout, "%s was silent for %v; raise ABX_AGENTS_IDLE_TIMEOUT if its commands take that long", l.name, l.timeout))
 	})
 	messages, feed := io.Pipe()
 	context.AfterFunc(l.life, func() { messages.Close() })
