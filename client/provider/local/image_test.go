@@ -52,7 +52,10 @@ func publish(t testing.TB, layer []byte, config v1.Config) string {
 }
 
 // smallImage has the given files, in which "->" begins a link, and mounts the host's programs.
-func smallImage(t testing.TB, files map[string]string) client.Spec {
+func smallImage(t testing.TB, files map[string]string) client.Spec { return smallImageOf(t, "", files) }
+
+// smallImageOf is smallImage with a USER.
+func smallImageOf(t testing.TB, user string, files map[string]string) client.Spec {
 	var spec client.Spec
 	for _, dir := range []string{"/usr", "/bin", "/lib", "/lib64"} {
 		if target, err := os.Readlink(dir); err == nil {
@@ -72,7 +75,7 @@ func smallImage(t testing.TB, files map[string]string) client.Spec {
 		_, _ = io.WriteString(archive, content)
 	}
 	check(t, archive.Close())
-	spec.Image = publish(t, layer.Bytes(), v1.Config{Env: []string{"PATH=/usr/bin:/bin", "FROM=image", "BOTH=image"}, WorkingDir: "/app"})
+	spec.Image = publish(t, layer.Bytes(), v1.Config{Env: []string{"PATH=/usr/bin:/bin", "FROM=image", "BOTH=image"}, WorkingDir: "/app", User: user})
 	return spec
 }
 
@@ -168,7 +171,8 @@ func wheelIndex(w http.ResponseWriter, r *http.Request) {
 	wheel := zip.NewWriter(w)
 	defer wheel.Close()
 	for path, content := range map[string]string{
-		"greeting.py": "", "greeting-1.dist-info/RECORD": "",
+		"greeting.py": "def main(): print('from pip')", "greeting-1.dist-info/entry_points.txt": "[console_scripts]\npip-greet = greeting:main\n",
+		"greeting-1.dist-info/RECORD":   "",
 		"greeting-1.dist-info/METADATA": "Metadata-Version: 2.1\nName: greeting\nVersion: 1\n",
 		"greeting-1.dist-info/WHEEL":    "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
 	} {

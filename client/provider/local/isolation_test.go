@@ -14,10 +14,27 @@ import (
 	"testing"
 
 	"github.com/agent-sandbox-go/abx/client"
+	"github.com/agent-sandbox-go/abx/client/internal/testbed"
 	"github.com/agent-sandbox-go/abx/contract"
 )
 
-func TestHostIsOutOfReach(t *testing.T) {
+// inEveryMode runs a test of isolation once for each way in which a sandbox can be built.
+func inEveryMode(t *testing.T, test func(t *testing.T, mode client.Spec)) {
+	for name, mode := range map[string]client.Spec{
+		"default": {}, "accounts": {Accounts: true}, "nested": {Nested: true}, "accounts and nested": {Accounts: true, Nested: true},
+		"limited disk": {Resources: client.Resources{DiskMiB: 16}},
+	} {
+		t.Run(name, func(t *testing.T) { test(t, mode) })
+	}
+}
+
+func TestHostIsOutOfReach(t *testing.T)   { inEveryMode(t, testHostIsOutOfReach) }
+func TestKernelIsRestricted(t *testing.T) { inEveryMode(t, testKernelIsRestricted) }
+func TestServerIsOutOfReach(t *testing.T) { inEveryMode(t, testServerIsOutOfReach) }
+func TestSandboxesAreApart(t *testing.T)  { inEveryMode(t, testSandboxesAreApart) }
+func TestMounts(t *testing.T)             { inEveryMode(t, testMounts) }
+
+func testHostIsOutOfReach(t *testing.T, mode client.Spec) {
 	h, home := newHost(t), t.TempDir()
 	canary := filepath.Join(home, "canary")
 	check(t, os.WriteFile(canary, []byte("canary"), 0o644))
@@ -33,15 +50,19 @@ func TestHostIsOutOfReach(t *testing.T) {
 	check(t, err)
 	defer abstract.Close()
 
-	sb := h.create(client.Spec{})
+	sb := h.create(mode)
 	sb.need("bash")
 	for _, user := range []client.ShellOption{client.WithUser("user"), asRoot} {
 		sb.refuses("cat "+canary, "No such file", user)
 		sb.refuses("cat /proc/self/root/../.."+canary, "No such file", user)
-		sb.refuses("cat /etc/shadow", "No such file", user)
+		readOnly := []string{"/usr", "/usr/bin", "/dev", "/sys", "/.abx/bin"}
+		if !mode.Accounts { // with accounts, /etc is the sandbox's own to change
+			sb.refuses("cat /etc/shadow", "No such file", user)
+			sb.expect("ls -A /home /root", "/home:\nuser\n\n/root:", user)
+			readOnly = append(readOnly, "/etc")
+		}
 		sb.refuses("head -c1 /proc/vmallocinfo", "Permission denied", user) // in view, and only root's
-		sb.expect("ls -A /home /root", "/home:\nuser\n\n/root:", user)
-		for _, dir := range []string{"/usr", "/usr/bin", "/etc", "/dev", "/sys", "/.abx/bin"} {
+		for _, dir := range readOnly {
 			sb.refuses("touch "+dir+"/planted", "Read-only file system", user)
 		}
 		sb.refuses("chmod 777 /.abx/bin/abx-server", "Read-only file system", user)
@@ -52,8 +73,17 @@ func TestHostIsOutOfReach(t *testing.T) {
 		sb.expect("tail -n +3 /proc/net/dev | cut -d: -f1 | grep -v -e tun -e sit -e gre -e vti -e erspan -e tnl", "lo", user)
 		sb.expect("ls /proc/self/fd | xargs", "0 1 2 3", user)
 	}
-	if mapped := strings.Fields(sb.run("cat /proc/self/uid_map")); len(mapped) != 3 || mapped[1] == "0" || mapped[2] != "1" {
-		t.Errorf("the sandbox's ids are %v", mapped)
+	if mode.Accounts {
+		sb.expect("cut -d: -f1 /etc/shadow; ls -A /home /root", "user\n/home:\nuser\n\n/root:", asRoot)
+	}
+	// One id is the creator's, or an unused one. All others lie above the host's accounts.
+	for line := range strings.Lines(sb.run("cat /proc/self/uid_map /proc/self/gid_map")) {
+		var inside, onHost, count int
+		_, err := fmt.Sscan(line, &inside, &onHost, &count)
+		isUser, isSubordinate := inside == 1000 && onHost != 0 && count == 1, mode.Accounts && onHost >= 1<<16
+		if err != nil || !isUser && !isSubordinate {
+			t.Errorf("the sandbox has the ids %q", line)
+		}
 	}
 	if _, err := sb.Files().Read(t.Context(), canary); !errors.Is(err, contract.ErrFileNotFound) {
 		t.Errorf("reading the canary through the server: %v", err)
@@ -63,34 +93,58 @@ func TestHostIsOutOfReach(t *testing.T) {
 	}
 }
 
-func TestKernelIsRestricted(t *testing.T) {
-	sb := newHost(t).create(client.Spec{})
+func testKernelIsRestricted(t *testing.T, mode client.Spec) {
+	sb := newHost(t).create(mode)
 	sb.need("perl", "unshare")
-	sb.expect(`grep -E '^(CapEff|CapBnd|NoNewPrivs|Seccomp):' /proc/self/status | cut -f2 | xargs`, "0000000000000000 0000000000000000 1 2")
-	for _, flag := range []string{"--mount", "--net", "--pid"} {
-		sb.refuses("unshare "+flag+" true", "Operation not permitted", asRoot)
+	const privileges = `grep -E '^(CapEff|CapBnd|NoNewPrivs|Seccomp):' /proc/self/status | cut -f2 | xargs`
+	if mode.Accounts {
+		const dockersWithoutRawAndMknod = "00000000a00405fb"
+		sb.expect(privileges, "0000000000000000 "+dockersWithoutRawAndMknod+" 0 2")
+		sb.expect(privileges, dockersWithoutRawAndMknod+" "+dockersWithoutRawAndMknod+" 0 2", asRoot)
+	} else {
+		sb.expect(privileges, "0000000000000000 0000000000000000 1 2")
+	}
+	keyringError := "not permitted"
+	if mode.Nested {
+		keyringError = "not implemented"
+		// In namespaces of its own it can neither undo the sandbox's mounts nor get further.
+		sb.need("mount")
+		sb.refuses("unshare -Urm mount -o remount,bind,rw /usr", "ermission denied")
+		sb.refuses("unshare -Urm sh -c 'umount /usr || umount -l /.abx || touch /usr/planted'", "Read-only file system")
+		sb.refuses("mount -o remount,bind,rw /usr", "ermission denied", asRoot)
+	} else {
+		for _, flag := range []string{"--mount", "--net", "--pid"} {
+			sb.refuses("unshare "+flag+" true", "Operation not permitted", asRoot)
+		}
 	}
 	const vsock, ioUringSetup = 40, 425
 	sb.refuses(fmt.Sprintf(`perl -e 'socket(S, %d, 1, 0) or die $!'`, vsock), "not supported")
 	sb.refuses(fmt.Sprintf(`perl -e 'syscall(%d, 0, 0) < 0 and die $!'`, ioUringSetup), "not implemented")
-	sb.refuses(fmt.Sprintf(`perl -e 'syscall(%d, 0, -3, 0) < 0 and die $!'`, syscall.SYS_KEYCTL), "not permitted")
+	sb.refuses(fmt.Sprintf(`perl -e 'syscall(%d, 0, -3, 0) < 0 and die $!'`, syscall.SYS_KEYCTL), keyringError)
 }
 
-func TestServerIsOutOfReach(t *testing.T) {
-	sb := newHost(t).create(client.Spec{})
+func testServerIsOutOfReach(t *testing.T, mode client.Spec) {
+	sb := newHost(t).create(mode)
 	for _, user := range []client.ShellOption{client.WithUser("user"), asRoot} {
 		sb.refuses("cat /proc/1/environ", "Permission denied", user)
+		sb.refuses("cat /proc/1/mem", "Permission denied", user)
+		sb.refuses("readlink -v /proc/1/fd/3", "Permission denied", user)
+		const signals = "for signal in TERM INT HUP QUIT ABRT SEGV USR1 STOP KILL; do kill -s $signal 1; done"
+		if mode.Accounts { // the server is root's, so only root's signals reach it
+			sb.run(signals, asRoot)
+			continue
+		}
 		sb.refuses("ls /proc/1/fd", "Permission denied", user)
-		sb.run("for signal in TERM INT HUP QUIT ABRT SEGV USR1 STOP KILL; do kill -s $signal 1; done", user)
+		sb.run(signals, user)
 	}
 	sb.expect("abx-server healthcheck && echo alive", "alive")
 	sb.need("curl")
 	sb.expect(`curl -s -o /dev/null -w '%{http_code}' --abstract-unix-socket abx-server http://localhost/capabilities`, "401")
 }
 
-func TestSandboxesAreApart(t *testing.T) {
+func testSandboxesAreApart(t *testing.T, mode client.Spec) {
 	h := newHost(t)
-	a, b := h.create(client.Spec{}), h.create(client.Spec{})
+	a, b := h.create(mode), h.create(mode)
 	a.need("perl")
 	a.run(`touch mine /tmp/mine /dev/shm/mine
 		perl -MIO::Socket::INET -e '$s = IO::Socket::INET->new(LocalPort => 80, Listen => 9) or die; fork and exit; close STDOUT; close STDERR; sleep 27182'
@@ -120,17 +174,23 @@ func TestUsers(t *testing.T) {
 	h.create(client.Spec{User: "node", Workdir: "/srv/app"}).expect("touch f; echo $(id -un) $HOME $PWD", "node /home/node /srv/app")
 }
 
-func TestMounts(t *testing.T) {
+func testMounts(t *testing.T, mode client.Spec) {
 	h, source, out := newHost(t), t.TempDir(), t.TempDir()
-	check(t, os.WriteFile(source+"/in", []byte("given"), 0o600))
-	check(t, os.Symlink(source, out+"/to-host"))
-	sb := h.create(client.Spec{Mounts: []client.Mount{
+	check(t, errors.Join(os.WriteFile(source+"/in", []byte("given"), 0o600), os.Symlink(source, out+"/to-host")))
+	mode.Mounts = []client.Mount{
 		{Source: out, Target: "/work/out", Writable: true}, {Source: source, Target: "/home/user/src"}, {Source: source + "/in", Target: "/work/file"},
-	}})
+	}
+	if mode.Accounts && mode.Nested {
+		_, err := h.Create(t.Context(), mode)
+		testbed.ExpectError(t, err, contract.ErrFeatureNotSupported, "set-id", "--nested")
+		return
+	}
+	sb := h.create(mode)
 	sb.expect("cat src/in /work/file; mkdir /work/out/dir; echo made >/work/out/dir/made", "givengiven")
 	check(t, sb.Files().Write(t.Context(), "/work/out/uploaded", strings.NewReader("1")))
 	for _, user := range []client.ShellOption{client.WithUser("user"), asRoot} {
-		sb.refuses("echo >src/in", "Read-only file system", user)
+		sb.refuses("install -m 4755 /bin/sh /work/out/shell", "not permitted", user)
+		sb.refuses("echo >/home/user/src/in", "Read-only file system", user)
 		sb.refuses("cat /work/out/to-host/in", "No such file", user)
 		sb.refuses("chmod u+s /work/out/dir/made", "not permitted", user)
 	}
@@ -139,6 +199,12 @@ func TestMounts(t *testing.T) {
 	sb.refuses(open+fmt.Sprint("/work/out/setid ", os.O_CREATE), "not permitted")
 	sb.run(open + "/work/out/uploaded 0")
 	check(t, sb.Kill(t.Context()))
+	check(t, filepath.Walk(out, func(path string, info os.FileInfo, err error) error {
+		if err == nil && info.Mode()&(os.ModeSetuid|os.ModeSetgid) != 0 {
+			t.Errorf("%s is set-id on the host", path)
+		}
+		return err
+	}))
 	for _, name := range []string{"dir/made", "uploaded"} {
 		info, err := os.Stat(filepath.Join(out, name))
 		check(t, err)

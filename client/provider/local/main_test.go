@@ -109,6 +109,7 @@ func newHostAt(t testing.TB, home, server string) *host {
 		for snapshot, err := range c.Snapshots(context.Background()) {
 			check(t, errors.Join(err, c.DeleteSnapshot(context.Background(), snapshot.ID)))
 		}
+		(&host{c, t, home}).removeOwnedImages()
 	})
 	return &host{c, t, home}
 }
@@ -118,6 +119,9 @@ func (h *host) create(spec client.Spec) box {
 	sb, err := h.Create(h.t.Context(), spec)
 	if err != nil && strings.Contains(err.Error(), "the kernel refused") {
 		testbed.Missing(h.t, "this machine cannot run local sandboxes: %v", err)
+	}
+	if err != nil && strings.Contains(err.Error(), "cannot give a sandbox real accounts") {
+		testbed.Missing(h.t, "%v", err)
 	}
 	check(h.t, err)
 	h.t.Cleanup(func() { sb.Close() })
@@ -132,7 +136,7 @@ func (h *host) play(role string, env ...string) *exec.Cmd {
 	self, err := os.Executable()
 	check(h.t, err)
 	cmd := exec.CommandContext(h.t.Context(), self)
-	cmd.Env = append(env, roleEnv+"="+role, "ABX_PROVIDER=local", "ABX_HOME="+h.home, "ABX_SERVER_BINARY="+serverBinary())
+	cmd.Env = append(env, "PATH="+os.Getenv("PATH"), roleEnv+"="+role, "ABX_PROVIDER=local", "ABX_HOME="+h.home, "ABX_SERVER_BINARY="+serverBinary())
 	return cmd
 }
 

@@ -47,11 +47,11 @@ func serve(t *testing.T, address string, certificate *tls.Certificate, handler h
 	return server.URL
 }
 
-// trustedCertificate is for both hosts, and is among the roots of later sandboxes' supervisors.
-func trustedCertificate(t *testing.T) *tls.Certificate {
+// trustedCertificate is for both hosts and the names, and is among the roots of later sandboxes' supervisors.
+func trustedCertificate(t *testing.T, names ...string) *tls.Certificate {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	check(t, err)
-	template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.ParseIP(hostA), net.ParseIP(hostB)}}
+	template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour), DNSNames: names, IPAddresses: []net.IP{net.ParseIP(hostA), net.ParseIP(hostB)}}
 	template.Subject.CommonName = "test"
 	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	roots := filepath.Join(t.TempDir(), "roots.pem")

@@ -80,6 +80,7 @@ func (r *rootFS) generateEtc() error {
 	files := maps.Clone(generatedEtc)
 	if r.IDs.HasAccounts() {
 		files["pam.d/other"] = generatedPAM
+		files["login.defs"] = "USERGROUPS_ENAB yes\n" // useradd then gives each account a group, as distributions have it
 		if err := os.MkdirAll("/etc/pam.d", 0o755); err != nil {
 			return err
 		}

@@ -300,6 +300,12 @@ func (r *rootFS) mountSystem() error {
 	if err := attach(r.system...); err != nil {
 		return err
 	}
+	// Container runtimes look at this directory even when they are told to use no cgroups.
+	if r.Nested {
+		if err := os.MkdirAll(cgroupsDir, 0o755); err != nil {
+			return err
+		}
+	}
 	if err := seal("/sys"); err != nil {
 		return err
 	}
