@@ -21,6 +21,7 @@ import (
 
 	"github.com/agent-sandbox-go/abx/client"
 	_ "github.com/agent-sandbox-go/abx/client/image"
+	"github.com/agent-sandbox-go/abx/client/provider/local"
 )
 
 // firstCommand times the way to a new sandbox and the result of `true` there.
@@ -58,6 +59,10 @@ func (b *bench) create() ([]row, error) {
 	if b.dockerImage != "" {
 		docker = b.dockerRun
 	}
+	earlier, err := b.earlierCreate()
+	if err != nil {
+		return nil, err
+	}
 	t, err := b.contest(4,
 		b.firstCommand(func() (*client.Sandbox, error) { return c.Create(b.ctx, client.Spec{}) }),
 		b.firstCommand(func() (*client.Sandbox, error) { return c.Create(b.ctx, client.Spec{Image: image}) }),
@@ -68,7 +73,7 @@ func (b *bench) create() ([]row, error) {
 			}
 			return forks[0], nil
 		}),
-		docker)
+		docker, earlier)
 	if err != nil {
 		return nil, err
 	}
@@ -76,10 +81,27 @@ func (b *bench) create() ([]row, error) {
 	plain := t[0].median()
 	return []row{
 		{work: work, unit: milliseconds, markFigure: 50, abx: plain},
+		{work: "The same, beside an earlier server", unit: milliseconds, markRatio: 1.15, abx: plain, rivalName: "`-earlier-server`", rival: t[4].median()},
 		{work: "The same, beside Docker", unit: milliseconds, markRatio: 0.1, abx: plain, rivalName: "`docker run`", rival: t[3].median()},
 		{work: "The same, from a cached image", unit: milliseconds, markRatio: 1.5, abx: t[1].median(), rivalName: plainName, rival: plain},
 		{work: "The same, as a fork with 10 MiB changed", unit: milliseconds, markRatio: 4, abx: t[2].median(), rivalName: plainName, rival: plain},
 	}, nil
+}
+
+// earlierCreate returns nil unless another server was named.
+func (b *bench) earlierCreate() (contestant, error) {
+	if b.earlierServer == "" {
+		return nil, nil
+	}
+	p, err := local.New(local.Options{ServerBinary: b.earlierServer})
+	if err != nil {
+		return nil, err
+	}
+	c, err := client.New(client.Options{Provider: p})
+	if err != nil {
+		return nil, err
+	}
+	return b.firstCommand(func() (*client.Sandbox, error) { return c.Create(b.ctx, client.Spec{}) }), nil
 }
 
 // dockerRun leaves the container's removal out of the time, as a sandbox's kill is.

@@ -26,7 +26,7 @@ type bench struct {
 	dir  string
 	span time.Duration
 
-	peerURL, peerCommand, dockerImage string
+	peerURL, peerCommand, dockerImage, earlierServer string
 
 	abx, peer, bare *daemon
 }
@@ -42,7 +42,7 @@ var measurements = []measurement{
 	{"transfer", (*bench).transfer}, {"small", (*bench).smallFile}, {"echo", (*bench).echo},
 	{"start", (*bench).start}, {"memory", (*bench).memory},
 	{"create", (*bench).create}, {"client", (*bench).roundTrip}, {"gateway", (*bench).gateway},
-	{"cell", (*bench).cell}, {"gibibyte", (*bench).gibibyte},
+	{"cell", (*bench).cell}, {"gibibyte", (*bench).gibibyte}, {"network", (*bench).network}, {"rename", (*bench).rename},
 }
 
 func main() {
@@ -51,10 +51,18 @@ func main() {
 	flag.StringVar(&b.peerURL, "peer", "", "`URL` of an envd that runs on this machine, as this user")
 	flag.StringVar(&b.peerCommand, "peer-command", "", "`words` that start another envd on {port}, for the rows on start and memory")
 	flag.StringVar(&b.dockerImage, "docker-image", "", "`image` for docker run, which the engine has already")
+	flag.StringVar(&b.earlierServer, "earlier-server", "", "`path` of another abx-server, to compare a create with")
 	flag.DurationVar(&b.span, "span", 5*time.Second, "`time` for which the contestants of one measurement take turns")
 	only := flag.String("only", "", "`pattern` for the names of the measurements to run")
 	bare := flag.String("serve-bare", "", "be the bare handler on this `port`; for the benchmark's own use")
+	chore := flag.String("chore", "", "do and time this `work`; for the benchmark's own use")
 	flag.Parse()
+	if *chore != "" {
+		if err := doChore(*chore); err != nil {
+			log.Fatal(err)
+		}
+		return
+	}
 	if *bare != "" {
 		log.Fatal(serveBare(*bare))
 	}
