@@ -37,11 +37,16 @@ func (s *Sandbox) Terminal(ctx context.Context, options TerminalOptions) (*Termi
 	if err != nil {
 		return nil, err
 	}
+	usual := []string{"TERM=xterm-256color"}
+	// Our server sets LANG itself, unless the image has. If it cannot be asked, the start says why.
+	if ours, _ := s.envd.Ours(ctx); !ours {
+		usual = append(usual, "LANG=C.UTF-8")
+	}
 	var t *Terminal
 	prepare := func(program string, args ...string) *Cmd {
 		cmd := s.Command(ctx, program, args...)
 		cmd.Dir, cmd.User = options.Dir, options.User
-		cmd.Env = append([]string{"TERM=xterm-256color", "LANG=C.UTF-8"}, options.Env...)
+		cmd.Env = append(usual, options.Env...)
 		t = newTerminal(cmd, size)
 		return cmd
 	}

@@ -36,6 +36,9 @@ func (s *Server) obeyLaunch(config *app.Config) (err error) {
 			return err
 		}
 	}
+	if s.ownsMachine() {
+		s.furnishImage(config)
+	}
 	if config.Workdir == "" {
 		config.Workdir, _ = os.Getwd() // or else the base directory
 	}
@@ -57,7 +60,7 @@ func (s *Server) obeyLaunch(config *app.Config) (err error) {
 		maps.Copy(groups, config.PolicyOptions.Groups)
 		config.PolicyOptions.Groups = groups
 	}
-	return nil
+	return s.closeWaysToRoot(config)
 }
 
 // runsAnyCommand reports whether a policy leaves the shell open, so that running code adds no power.
@@ -81,6 +84,10 @@ func (s *Server) serveLaunched(ctx context.Context, assembled *app.App, listener
 	}
 	if own != nil {
 		listeners = append(listeners, app.Listener{Listener: own})
+	}
+	if s.ownsMachine() {
+		stopSudo := s.offerSudo(assembled)
+		defer stopSudo()
 	}
 	if spawn.Local() != nil {
 		// The supervisor uses SIGKILL, so a gentler signal can only be the workload's.

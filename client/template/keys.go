@@ -19,7 +19,7 @@ var (
 		"workflow_contract_version", "default_workflow", "workflows",
 	}
 	// policyKeys are those of a policy that a template has no use for outside its server block.
-	policyKeys = []string{"preset", "base_dir", "groups", "defaults", "endpoints", "auth"}
+	policyKeys = []string{"preset", "base_dir", "allow_root", "groups", "defaults", "endpoints", "auth"}
 	ruleKeys   = []string{"enabled", "scopes", "paths", "limits", "params"}
 	// synonyms lead from what other tools call a setting to its key here.
 	synonyms = map[string]string{

@@ -18,6 +18,9 @@ const (
 	// InstallArg fills InjectedDir with the server itself, and with the launch description
 	// at the path that follows.
 	InstallArg = "__abx-install"
+	// NoteUserArg records who it runs as in InjectedDir. A server whose launch description
+	// names no user runs its commands as that one.
+	NoteUserArg = "__abx-note-user"
 	// RelayArg joins standard input and output to InjectedPort.
 	RelayArg = "__abx-relay"
 )

@@ -25,6 +25,7 @@ type body struct {
 	Description string                  `json:"description,omitzero"`
 	Preset      string                  `json:"preset,omitzero"`
 	BaseDir     string                  `json:"base_dir,omitzero"`
+	AllowRoot   *bool                   `json:"allow_root,omitzero"`
 	Groups      map[contract.Group]bool `json:"groups,omitzero"`
 	Defaults    *patch                  `json:"defaults,omitzero"`
 	Endpoints   selections              `json:"endpoints,omitzero"`
@@ -82,6 +83,7 @@ func Parse(data []byte) (*Document, error) {
 		"description": func(v value) { b.Description = v.text() },
 		"preset":      func(v value) { b.Preset = v.oneOf("preset", presetNames()...) },
 		"base_dir":    func(v value) { b.BaseDir = v.directory() },
+		"allow_root":  func(v value) { b.AllowRoot = new(v.boolean()) },
 		"groups":      func(v value) { b.Groups = v.groups() },
 		"defaults":    func(v value) { b.Defaults = v.patch(nil) },
 		"endpoints":   func(v value) { b.Endpoints = v.selections() },

@@ -43,6 +43,8 @@ type Policy struct {
 	Configured bool
 	// BaseDir is empty unless the document sets it.
 	BaseDir string
+	// ForbidsRoot is set by allow_root: false. No call and no command may then act as root.
+	ForbidsRoot bool
 	// Audit is the mode for calls that are refused before an endpoint's rule applies.
 	Audit Audit
 	// SecretVariables are the names that token_env gives.
@@ -66,6 +68,7 @@ func Compile(document *Document, options Options) (*Policy, error) {
 	if presets[p.Preset] == nil {
 		return nil, contract.ErrPolicyInvalid.Errorf("%s", unknown("preset", p.Preset, presetNames()))
 	}
+	p.ForbidsRoot = b.AllowRoot != nil && !*b.AllowRoot
 	if b.Defaults != nil {
 		p.Audit = cmp.Or(b.Defaults.Audit, p.Audit)
 	}

@@ -66,6 +66,14 @@ func (c *Call) Shell(program string) error {
 	return nil
 }
 
+// User applies allow_root to the account that a caller wants to act as.
+func (c *Call) User(uid int) error {
+	if uid == 0 && c.gate.config.Policy.ForbidsRoot {
+		return c.label(contract.ErrPolicyDenied.Errorf("the policy forbids root").Suggest("Name another user, or take allow_root: false out of the policy."))
+	}
+	return nil
+}
+
 // Language applies the languages param. It passes if any of a language's names is listed.
 func (c *Call) Language(names ...string) error {
 	allowed := c.Rule.Params.Languages

@@ -110,6 +110,10 @@ func New(config Config) (*App, error) {
 			return nil, err
 		}
 	}
+	if a.Gate.Policy().ForbidsRoot && cmp.Or(a.Account, account.Own()).UID == 0 {
+		return nil, contract.ErrPolicyInvalid.Errorf("the policy has allow_root: false, but commands would run as root").
+			Suggest("Name another user for the sandbox, or run the server as one.")
+	}
 	a.Processes = process.New(process.Options{
 		Env: config.Env, Secret: a.Gate.IsSecret, Dir: a.Gate.Workdir(), DirOwner: a.Account, Spawn: config.Spawn, Budget: a.Memory.Output(),
 	})

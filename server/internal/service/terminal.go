@@ -41,7 +41,7 @@ func describeSession(session terminal.Session) *abxv1.PtySession {
 // PtyCreateSession starts a shell.
 func (s *Service) PtyCreateSession(ctx context.Context, in *abxv1.PtyCreateSessionRequest) (*abxv1.PtyCreateSessionResponse, error) {
 	call := admission.From(ctx)
-	shell := cmp.Or(in.GetShell(), knownShells[0])
+	shell := cmp.Or(in.GetShell(), process.UsualShell())
 	if !slices.Contains(knownShells, shell) {
 		return nil, contract.ErrInvalidArgument.Errorf("shell must be one of %q", knownShells)
 	}

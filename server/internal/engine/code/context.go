@@ -77,7 +77,7 @@ func (c *Context) Run(ctx context.Context, cell Cell, emit func(*envdv1.ExecuteE
 		emit(outputEvent(wire.EventStderr, []byte("[the interpreter had ended and was restarted: its state is lost]\n")))
 	}
 	c.crashed = false
-	if k.run(ctx, c.spec.Language.encode(cell), c.engine.options.Patience, emit) != nil {
+	if k.run(ctx, k.encode(cell), c.engine.options.Patience, emit) != nil {
 		emit(ErrorEvent("InterpreterExited", "the interpreter ended ("+k.fate()+"): its state is lost, and the next cell starts a new one"))
 		c.crashed, c.told = true, ctx.Err() == nil
 		c.stop()

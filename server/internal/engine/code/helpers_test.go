@@ -49,6 +49,8 @@ func open(t *testing.T, name string, options code.Options) session {
 	case ipython:
 		needModules(t, "IPython")
 		name = "python"
+	case "sh": // on a system without bash
+		env[0] = "PATH=" + t.TempDir()
 	case "python":
 		if err := os.WriteFile(filepath.Join(home, "IPython.py"), []byte("raise ImportError"), 0o600); err != nil {
 			t.Fatal(err)

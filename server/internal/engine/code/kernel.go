@@ -34,6 +34,7 @@ type kernel struct {
 	process *process.Process
 	control *os.File
 	events  *bufio.Reader
+	encode  func(Cell) []byte
 
 	offset         int64 // how far the output has been read
 	stdout, stderr splitter
@@ -61,6 +62,9 @@ func (e *Engine) spawn(spec Spec) (*kernel, error) {
 	_ = unix.SetNonblock(ends[0], true)
 	control, theirs := os.NewFile(uintptr(ends[0]), "kernel"), os.NewFile(uintptr(ends[1]), "kernel")
 	defer theirs.Close()
+	if _, err := process.LookPath("bash", e.processes.Env().Get("PATH"), spec.Dir); err != nil {
+		spec.Language = spec.Language.withoutBash()
+	}
 	word := rand.Text()
 	p, err := e.processes.Start(process.Spec{
 		Kind: string(contract.EndpointCodeRun), Argv: spec.Language.Argv, Dir: spec.Dir, Account: spec.Account, Owned: true,
@@ -77,7 +81,10 @@ func (e *Engine) spawn(spec Spec) (*kernel, error) {
 		_ = conn.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_RDWR) })
 	}()
 	marker := []byte("\xff" + word)
-	return &kernel{process: p, control: control, events: bufio.NewReader(control), stdout: splitter{marker: marker}, stderr: splitter{marker: marker}}, nil
+	return &kernel{
+		process: p, control: control, events: bufio.NewReader(control), encode: spec.Language.encode,
+		stdout: splitter{marker: marker}, stderr: splitter{marker: marker},
+	}, nil
 }
 
 // awaitReady waits for the end of the kernel's start-up.

@@ -3,6 +3,7 @@ package code
 import (
 	_ "embed"
 	"encoding/json"
+	"fmt"
 	"strings"
 
 	"github.com/agent-sandbox-go/abx/contract"
@@ -15,6 +16,8 @@ var (
 	javascriptKernel string
 	//go:embed kernels/bash.sh
 	bashKernel string
+	//go:embed kernels/posix.sh
+	posixKernel string
 )
 
 // Language is one that cells can be written in.
@@ -50,6 +53,14 @@ func LookupLanguage(name string) (Language, error) {
 		Suggest("Use python, javascript, typescript or bash.")
 }
 
+// withoutBash returns the language as it is run on a system that has no bash.
+func (l Language) withoutBash() Language {
+	if l.Name == "bash" {
+		l.Argv, l.kernel, l.encode = []string{"/bin/sh", "-c", `eval "$ABX_KERNEL"`}, posixKernel, encodeLines
+	}
+	return l
+}
+
 func encodeJSON(cell Cell) []byte {
 	request, _ := json.Marshal(struct {
 		Code string            `json:"code"`
@@ -64,4 +75,15 @@ func encodeFields(cell Cell) (request []byte) {
 	}
 	// Bash would take a carriage return for part of a word.
 	return append(request, "\x00"+strings.ReplaceAll(cell.Source, "\r\n", "\n")+"\x00"...)
+}
+
+func encodeLines(cell Cell) []byte {
+	quote := func(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
+	var before, after strings.Builder
+	for name, value := range cell.Env { // admission has checked that each name is a plain one
+		fmt.Fprintf(&before, "__abx_had_%[1]s=${%[1]s+yes} __abx_was_%[1]s=${%[1]s-}; export %[1]s=%[2]s; ", name, quote(value))
+		fmt.Fprintf(&after, `if [ "$__abx_had_%[1]s" ]; then export %[1]s="$__abx_was_%[1]s"; else unset %[1]s; fi; `, name)
+	}
+	oneLine := strings.NewReplacer(`\`, `\\`, "\n", `\n`).Replace
+	return []byte(oneLine(before.String()) + "\n" + oneLine(strings.ReplaceAll(cell.Source, "\r\n", "\n")) + "\n" + oneLine(after.String()) + "\n")
 }

@@ -94,3 +94,23 @@ func TestBash(t *testing.T) {
 	}
 	other.expect(`echo $PWD "[$A]"`, outcome{stdout: s.Spec().Dir + " []\n"})
 }
+
+func TestShellCellsWithoutBash(t *testing.T) {
+	t.Parallel()
+	s := open(t, "sh", code.Options{})
+	if argv := s.processes.List()[0].Spec().Argv; argv[0] != "/bin/sh" {
+		t.Fatalf("the kernel is %q", argv[0])
+	}
+	s.expect("PATH=/usr/bin:/bin; cat <<'END'\r\n$kept \\n \\c\nEND", outcome{stdout: "$kept \\n \\c\n"})
+	s.expect("echo 'unclosed", outcome{stderr: "nterminated", failure: "SyntaxError"})
+	s.expect("cd /tmp; A=1; f() { echo in f; }", outcome{})
+	s.expect("echo $PWD $A; f; cat; break", outcome{stdout: "/tmp 1\nin f\n"})
+	s.expect("echo o; echo e >&2; (exit 3)", outcome{stdout: "o\n", stderr: "e\n", failure: "ExitStatus: 3"})
+	if got := s.execute(code.Cell{Source: "printenv A B", Env: map[string]string{"A": "it's\n$x", "B": "b"}}); got.stdout != "it's\n$x\nb\n" {
+		t.Errorf("a cell's own variables gave %q", got.outcome)
+	}
+	for _, stuck := range []string{"sleep 600", "while :; do :; done"} {
+		s.expect("echo interrupt me; "+stuck+"; echo no", outcome{stdout: "interrupt me\n", failure: "Interrupted"})
+	}
+	s.expect("echo $A ${B-unset}", outcome{stdout: "1 unset\n"})
+}

@@ -34,7 +34,8 @@ type Options struct {
 	Secret func(name string) bool
 	// Dir is where a command runs if it names no directory. Empty means the server's.
 	// It is made again, for DirOwner, if a command has removed it.
-	Dir      string
+	Dir string
+	// DirOwner is who runs commands by default. A HOME that is set later is theirs.
 	DirOwner *account.Account
 	// Spawn, if set, starts each child: it may change the child, and then calls its Fork.
 	Spawn func(*Child) (pid int, err error)
@@ -123,7 +124,7 @@ func New(options Options) *Engine {
 	}
 	return &Engine{
 		options:  options,
-		env:      newEnvironment(options.Env, options.Secret),
+		env:      newEnvironment(options.Env, options.Secret, options.DirOwner),
 		store:    store{budget: options.Budget},
 		registry: registry{maxRunning: options.MaxRunning, retention: options.Retention},
 		markBase: (rand.Uint64N(1<<30) + 1) << markCounterBits,

@@ -17,9 +17,14 @@ type Environment struct {
 	mu      sync.RWMutex
 	vars    map[string]string
 	entries []string // vars as NAME=value, sorted; replaced, never changed
+
+	// user is whom commands run as by default, and given names the variables that were set for
+	// them. The rest came with the server, whose own user may be another.
+	user  *account.Account
+	given map[string]bool
 }
 
-func newEnvironment(entries []string, secret func(string) bool) *Environment {
+func newEnvironment(entries []string, secret func(string) bool, user *account.Account) *Environment {
 	if entries == nil {
 		entries = os.Environ()
 	}
@@ -30,8 +35,9 @@ func newEnvironment(entries []string, secret func(string) bool) *Environment {
 			vars[name] = value
 		}
 	}
-	env := &Environment{vars: map[string]string{}}
+	env := &Environment{vars: map[string]string{}, user: user, given: map[string]bool{}}
 	env.Set(vars)
+	clear(env.given)
 	return env
 }
 
@@ -53,12 +59,33 @@ func (e *Environment) Get(name string) string {
 func (e *Environment) Set(vars map[string]string) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	maps.Copy(e.vars, vars)
+	for name, value := range vars {
+		e.vars[name], e.given[name] = value, true
+	}
 	e.entries = make([]string, 0, len(e.vars))
 	for name, value := range e.vars {
 		e.entries = append(e.entries, name+"="+value)
 	}
 	slices.Sort(e.entries)
+}
+
+// Home returns the HOME of an account's commands.
+func (e *Environment) Home(who *account.Account) string {
+	e.mu.RLock()
+	defer e.mu.RUnlock()
+	if e.describes("HOME", who) && e.vars["HOME"] != "" {
+		return e.vars["HOME"]
+	}
+	return who.Home
+}
+
+// describes reports whether the value of a variable such as HOME is meant for this account.
+func (e *Environment) describes(name string, who *account.Account) bool {
+	if e.given[name] && e.user != nil {
+		return who.UID == e.user.UID
+	}
+	_, set := e.vars[name]
+	return set && !who.Foreign()
 }
 
 // forChild lays the account's variables, then the spec's, over the inherited ones.
@@ -71,7 +98,7 @@ func (e *Environment) forChild(spec *Spec) []string {
 		who = account.Own()
 	}
 	for _, v := range [...][2]string{{"HOME", who.Home}, {"USER", who.Name}, {"LOGNAME", who.Name}} {
-		if _, set := e.vars[v[0]]; !set || who.Foreign() {
+		if !e.describes(v[0], who) {
 			over[v[0]] = v[1]
 		}
 	}

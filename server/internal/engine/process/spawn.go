@@ -143,6 +143,14 @@ func LookPath(name, pathList, dir string) (string, error) {
 	return "", contract.ErrProgramNotFound.Errorf("%s: command not found in PATH (%s)", name, pathList)
 }
 
+// UsualShell returns /bin/bash, or /bin/sh on a system without it.
+func UsualShell() string {
+	if unix.Access("/bin/bash", unix.X_OK) == nil {
+		return "/bin/bash"
+	}
+	return "/bin/sh"
+}
+
 // ErrWorkDir is in the chain of a failed start whose cause is the work directory.
 var ErrWorkDir = errors.New("work directory")
 

@@ -44,6 +44,9 @@ func (c *caller) admit(id contract.EndpointID, message proto.Message) (*admissio
 	if c.who == nil {
 		c.who, err = account.Lookup(cmp.Or(c.user, c.face.DefaultUser))
 	}
+	if err == nil {
+		err = call.User(c.who.UID)
+	}
 	if err = cmp.Or(err, checkSize(call, message)); err != nil {
 		call.Finish(err)
 		return nil, err

@@ -18,10 +18,7 @@ func (c *caller) expand(call *admission.Call, raw string) (string, error) {
 		return filepath.Clean(raw), nil
 	}
 	start := call.StartDir()
-	home := c.who.Home
-	if !c.who.Foreign() {
-		home = cmp.Or(c.face.Processes.Env().Get("HOME"), home)
-	}
+	home := c.face.Processes.Env().Home(c.who)
 	switch {
 	case raw == "~" || strings.HasPrefix(raw, "~/"):
 		start, raw = home, raw[1:]

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -108,7 +109,18 @@ func (c *caller) command(call *admission.Call, config *envdv1.ProcessConfig) (ad
 			return admission.Command{}, err
 		}
 	}
-	return call.Command(append([]string{config.GetCmd()}, config.GetArgs()...), config.GetEnvs(), cwd)
+	return call.Command(append([]string{c.program(config)}, config.GetArgs()...), config.GetEnvs(), cwd)
+}
+
+// program returns what a request runs. E2B's SDKs run every line, and every terminal, in a login
+// /bin/bash, though their caller has not asked for bash. Those get another shell if there is none.
+func (c *caller) program(config *envdv1.ProcessConfig) string {
+	args := config.GetArgs()
+	isLine, isTerminal := len(args) == 3 && args[0] == "-l" && args[1] == "-c", slices.Equal(args, []string{"-i", "-l"})
+	if config.GetCmd() == "/bin/bash" && (isLine || isTerminal) {
+		return process.UsualShell()
+	}
+	return config.GetCmd()
 }
 
 func (c *caller) spec(call *admission.Call, req *envdv1.StartRequest) (spec process.Spec, err error) {

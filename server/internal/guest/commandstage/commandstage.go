@@ -24,10 +24,11 @@ const stageName = "__abx-command"
 // cannotExecute is the status that shells give to a program that was found but did not start.
 const cannotExecute = 126
 
-// rootCapabilities reach only the sandbox's own files. SYS_ADMIN is for writing the id map.
+// rootCapabilities reach only the sandbox's own files. SYS_ADMIN is for writing the id map,
+// and SETFCAP for the map with which sudo goes from root back to the user.
 var rootCapabilities = []uintptr{
 	unix.CAP_CHOWN, unix.CAP_DAC_OVERRIDE, unix.CAP_FOWNER, unix.CAP_FSETID, unix.CAP_KILL, unix.CAP_SETGID,
-	unix.CAP_SETUID, unix.CAP_SYS_CHROOT, unix.CAP_SYS_ADMIN,
+	unix.CAP_SETUID, unix.CAP_SYS_CHROOT, unix.CAP_SYS_ADMIN, unix.CAP_SETFCAP,
 }
 
 // options are what the stage is told, in its first argument.
@@ -100,8 +101,12 @@ func (o options) becomeRoot() error {
 			return err
 		}
 	}
-	// With one id there is nobody to give a file to, yet tar and dpkg try when they are root,
-	// and stop if that fails. So chown succeeds and does nothing.
+	return IgnoreChown()
+}
+
+// IgnoreChown makes chown succeed and do nothing, in this thread and all that it starts. With one
+// id there is nobody to give a file to, yet tar and dpkg try when they are root, and stop if that fails.
+func IgnoreChown() error {
 	chowns := append([]uint32{unix.SYS_FCHOWN, unix.SYS_FCHOWNAT}, seccomp.OldChownCalls...)
 	return seccomp.Filter{Rules: []seccomp.Rule{{Calls: chowns, Then: seccomp.Fail(0)}}}.Install()
 }

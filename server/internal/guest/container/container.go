@@ -30,12 +30,23 @@ func Injected() bool {
 
 // Adapt fits a launched server's configuration to the container.
 func Adapt(config *app.Config) (err error) {
+	if config.User == "" {
+		config.User = notedUser()
+	}
 	if err := account.Declare(config.User); err != nil {
 		return err
 	}
 	env := map[string]string{}
 	maps.Copy(env, config.ExtraEnv)
 	env["PATH"] = cmp.Or(env["PATH"], os.Getenv("PATH"), usualPath) + ":" + control.InjectedDir
+	// The engine has set HOME to the home of the server's user, unless the image sets it.
+	if home := os.Getenv("HOME"); env["HOME"] == "" && home != "" && home != account.Own().Home {
+		env["HOME"] = home
+	}
+	// A Pod's volume starts out writable by all, and root will run what is in it. Neither step
+	// can fail for root, and for anyone else there is no root to protect or to become.
+	_ = os.Symlink(path.Base(control.InjectedServer), control.InjectedDir+"/sudo")
+	_ = os.Chmod(control.InjectedDir, 0o755)
 	config.ExtraEnv, config.Spawn = env, spawn
 	config.Workdir, err = workdir(config.Workdir, config.User)
 	return err

@@ -6,14 +6,36 @@ import (
 	"net"
 	"os"
 	"path"
+	"strconv"
 
 	"github.com/agent-sandbox-go/abx/contract/control"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/account"
 	"github.com/agent-sandbox-go/abx/server/internal/stage"
 )
 
 func init() {
 	stage.Enter(control.InstallArg, install)
 	stage.Enter(control.RelayArg, relay)
+	stage.Enter(control.NoteUserArg, noteUser)
+}
+
+const userNote = control.InjectedDir + "/user"
+
+// noteUser runs as the image's user, and leaves its ids for a server that will run as root.
+func noteUser([]string) error {
+	user := strconv.Itoa(os.Getuid())
+	// Named with a group, a user has no others, so the group is left out where it is the usual one.
+	if account.Own().GID != os.Getgid() || account.Own().Name == user {
+		user += ":" + strconv.Itoa(os.Getgid())
+	}
+	return os.WriteFile(userNote, []byte(user), 0o644)
+}
+
+// notedUser returns what [noteUser] has left, or "".
+func notedUser() string {
+	user, _ := os.ReadFile(userNote)
+	_ = os.Remove(userNote)
+	return string(user)
 }
 
 // install runs in an image that holds nothing but the server, so it cannot call cp.

@@ -65,6 +65,13 @@ func (s *Sandbox) UseAccounts() (err error) {
 	return err
 }
 
+// ForbidNewPrivileges keeps all later commands from gaining anything through a set-id program.
+// It must follow [Sandbox.UseAccounts].
+func (s *Sandbox) ForbidNewPrivileges() (err error) {
+	s.forker.run(func() { err = unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) })
+	return os.NewSyscallError("prctl", err)
+}
+
 // Spawn starts a command. The server itself stays outside the command's limits, and so
 // survives a workload that reaches them.
 func (s *Sandbox) Spawn(child *process.Child) (pid int, err error) {

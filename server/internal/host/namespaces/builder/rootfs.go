@@ -74,6 +74,7 @@ func gather(o *order) (*rootFS, error) {
 		piece{target: "/dev/stdin", link: "fd/0"}, piece{target: "/dev/stdout", link: "fd/1"},
 		piece{target: "/dev/stderr", link: "fd/2"})
 	r.runtime = []piece{take(o.Binary, layout.ServerPath, readOnly), {target: layout.BinDir + "/" + layout.ServerAlias, link: layout.ServerPath}}
+	r.runtime = append(r.runtime, r.sudoLinks()...)
 	for _, m := range o.Mounts {
 		attrs := uint64(readOnly)
 		if m.Writable {
@@ -150,7 +151,7 @@ func (r *rootFS) enter() (int, error) {
 		return 0, refused("to mount /proc", err)
 	}
 	// /proc comes last: until then no planted link can lead through it to a descriptor.
-	for _, step := range []func() error{r.claimRoot, r.limitDisk, r.switchRoot, r.makeHomes, r.mountSystem, r.writeEtc, r.mountDev, r.mountRuntime, r.mountShared} {
+	for _, step := range []func() error{r.claimRoot, r.limitDisk, r.switchRoot, r.makeHomes, r.mountSystem, r.writeEtc, r.mountDev, r.mountRuntime, r.mountShared, r.coverHostSudo} {
 		if err := step(); err != nil {
 			return 0, err
 		}
