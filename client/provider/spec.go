@@ -36,6 +36,7 @@ type Spec struct {
 	// Accounts gives the sandbox real, separate accounts: su, set-id programs, file
 	// owners and daemons that drop privileges all work, and root's files are root's.
 	// Without it a local sandbox has one id, which may write everywhere.
+	// In a container all that holds too, except that set-id programs gain nothing.
 	Accounts bool
 	// Nested lets the workload make namespaces of its own, as bubblewrap, Chromium's
 	// sandbox and rootless Podman do. That opens more of the kernel to it.

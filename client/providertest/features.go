@@ -48,6 +48,9 @@ func (s *suite) featureChecks() (checks []namedCheck) {
 		{provider.FeatureNoNetwork, s.noNetwork, creating(client.Spec{Network: client.Network{Off: true}})},
 		{provider.FeatureEgress, s.egress, creating(client.Spec{Network: client.Network{Allow: []string{elsewhere}}})},
 		{provider.FeatureSecrets, s.secrets, creating(client.Spec{Secrets: []client.Secret{{Name: "KEY", Value: "v", Hosts: []string{elsewhere}}}})},
+		{provider.FeatureHostPorts, s.hostPorts, creating(client.Spec{Network: client.Network{HostPorts: []int{1}}})},
+		{provider.FeatureAccounts, s.accounts, creating(client.Spec{Accounts: true})},
+		{provider.FeatureNested, s.nested, creating(client.Spec{Nested: true})},
 		{provider.FeaturePause, s.pause, func(t *testing.T) error { return s.shared.Pause(t.Context()) }},
 	} {
 		if s.has(f.feature) {

@@ -48,6 +48,17 @@ func encode(t *template.Template) string {
 	return string(encoded)
 }
 
+func TestAccountsKey(t *testing.T) {
+	if got, err := template.Parse("t.yaml", []byte("name: db\naccounts: true")); err != nil || !strings.Contains(encode(got), `"accounts":true`) {
+		t.Errorf("got %s, %v", encode(got), err)
+	}
+	for _, mistaken := range []string{"accounts: [postgres]", "acounts: true", "allow_root: false"} {
+		if _, err := template.Parse("t.yaml", []byte("name: db\n"+mistaken)); err == nil {
+			t.Errorf("%q was taken", mistaken)
+		}
+	}
+}
+
 func TestEveryKey(t *testing.T) {
 	const want = `{"name":"kit","version":"1.10","description":"A kit","author":"me","license":"MIT","tags":["a"],"aliases":["one","two"],` +
 		`"capabilities":[],"ports":[9000],"generation":2,"base":"python:3.12-slim","env":{"A":"1","B":""},"user":"ann","workdir":"/srv",` +

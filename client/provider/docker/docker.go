@@ -102,7 +102,7 @@ func (p *Provider) Name() string { return Name }
 func (p *Provider) Features() []provider.Feature {
 	return []provider.Feature{
 		provider.FeatureImage, provider.FeaturePolicy, provider.FeatureLimits, provider.FeatureMounts,
-		provider.FeatureNoNetwork, provider.FeaturePause, provider.FeatureSnapshot,
+		provider.FeatureNoNetwork, provider.FeaturePause, provider.FeatureSnapshot, provider.FeatureAccounts,
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -75,6 +76,28 @@ func TestImageKeepsItsUserAndDirectory(t *testing.T) {
 		expectOutput(t, sb, who, want)
 		expectOutput(t, sb, "id -u", "0", client.WithUser("root"))
 	}
+}
+
+func TestSudoAndTheImagesHome(t *testing.T) {
+	t.Parallel()
+	e := newEngine(t, docker.Options{})
+	image := e.derive("USER nobody", "ENV HOME=/tmp OF_IMAGE=yes")
+	sb := e.create(client.Spec{Image: image})
+	expectOutput(t, sb, "echo $HOME; echo x | sudo tee /x; sudo sh -c 'echo $(id -u) $HOME $OF_IMAGE'; sudo sh -c 'exit 7'; echo $?", "/tmp\nx\n0 /root yes\n7")
+	expectOutput(t, sb, "sudo -u '#33' sudo true 2>&1", "sudo: only the sandbox's own account, nobody, may use sudo")
+
+	ctx, cancel := context.WithCancel(t.Context())
+	cmd := sb.Command(ctx, "sudo", "sh", "-c", "env -i setsid sleep 600 & echo $!; wait")
+	output := must(cmd.StdoutPipe())
+	check(t, cmd.Start())
+	var pid string
+	must(fmt.Fscan(output, &pid))
+	cancel()
+	_ = cmd.Wait()
+	expectOutput(t, sb, "cat /proc/"+pid+"/cmdline; echo gone", "gone")
+
+	closed := e.create(client.Spec{Image: image, Policy: []byte("allow_root: false")})
+	expectOutput(t, closed, "sudo id 2>&1", "sudo: the sandbox's policy forbids root (allow_root: false)")
 }
 
 func TestSnapshotKeepsTheUserAndNoSecret(t *testing.T) {

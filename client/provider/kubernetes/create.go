@@ -180,7 +180,7 @@ func (s sandbox) startError() error {
 				return err
 			}
 		}
-		if ended := status.State.Terminated; ended != nil && s.DeletionTimestamp == nil && (ended.ExitCode != 0 || status.Name != initContainer) {
+		if ended := status.State.Terminated; ended != nil && s.DeletionTimestamp == nil && (ended.ExitCode != 0 || status.Name == serverContainer) {
 			var log containers.LogTail
 			_, _ = log.Write([]byte(cmp.Or(ended.Message, ended.Reason)))
 			return log.StartError()

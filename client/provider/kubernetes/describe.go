@@ -21,6 +21,7 @@ import (
 const (
 	serverContainer = "sandbox"
 	initContainer   = "abx-install"
+	userContainer   = "abx-user"
 	serverVolume    = "abx-server"
 	// Only the init container sees the Secret, at secretDir.
 	secretVolume = "abx-launch"
@@ -78,8 +79,8 @@ func (p *Provider) pod(id string, spec provider.Spec) *corev1.Pod {
 	for _, capability := range containers.Capabilities() {
 		server.SecurityContext.Capabilities.Add = append(server.SecurityContext.Capabilities.Add, corev1.Capability(capability))
 	}
-	if spec.User != "" {
-		// Only root can become that user. Otherwise the server is the image's user, whom we do not know.
+	if spec.User != "" || spec.Accounts {
+		// Only root can become another user. Otherwise the server is the image's user, whom we do not know.
 		server.SecurityContext.RunAsUser, server.SecurityContext.RunAsGroup = new(int64(0)), new(int64(0))
 	}
 	install := container(initContainer, p.options.InitImage, spec.Resources, control.InstallArg, secretDir+"/"+launchKey)
@@ -108,6 +109,10 @@ func (p *Provider) pod(id string, spec provider.Spec) *corev1.Pod {
 			NodeSelector:    p.options.NodeSelector,
 		},
 	}
+	if spec.Accounts && spec.User == "" {
+		// The cluster tells nobody who the image's user is, but runs this container as that user.
+		pod.Spec.InitContainers = append(pod.Spec.InitContainers, container(userContainer, spec.Image, spec.Resources, control.NoteUserArg))
+	}
 	if p.options.RuntimeClass != "" {
 		pod.Spec.RuntimeClassName = &p.options.RuntimeClass
 	}
@@ -117,7 +122,7 @@ func (p *Provider) pod(id string, spec provider.Spec) *corev1.Pod {
 	return pod
 }
 
-// container describes one that runs abx-server with args. Both have the limits, as a quota demands.
+// container describes one that runs abx-server with args. Each has the limits, as a quota demands.
 func container(name, image string, r provider.Resources, args ...string) corev1.Container {
 	limits := corev1.ResourceList{}
 	for kind, amount := range map[corev1.ResourceName]*resource.Quantity{

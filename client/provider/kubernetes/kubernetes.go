@@ -63,7 +63,7 @@ func (p *Provider) Name() string { return Name }
 // Features lists images, policies and limits. Nothing tells whether a cluster enforces a
 // NetworkPolicy, so the provider promises nothing about the network.
 func (p *Provider) Features() []provider.Feature {
-	return []provider.Feature{provider.FeatureImage, provider.FeaturePolicy, provider.FeatureLimits}
+	return []provider.Feature{provider.FeatureImage, provider.FeaturePolicy, provider.FeatureLimits, provider.FeatureAccounts}
 }
 
 // Connect finds a sandbox.

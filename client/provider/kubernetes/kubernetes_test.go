@@ -165,3 +165,16 @@ func TestRetryFinishesWhatADeadCreatorBegan(t *testing.T) {
 	check(t, create.Run())
 	expectOutput(t, n.create(kubernetes.Options{}, spec), "echo ok", "ok")
 }
+
+// nonRootImageEnv names an image like the tests' usual one, but with USER 4321:8765.
+const nonRootImageEnv = "ABX_TEST_KUBERNETES_NONROOT_IMAGE"
+
+func TestSudoNeedsAServerThatIsRoot(t *testing.T) {
+	t.Parallel()
+	n := newNamespace(t)
+	image := testbed.Image(t, nonRootImageEnv)
+	plain := n.create(kubernetes.Options{}, client.Spec{Image: image})
+	expectOutput(t, plain, "id -u; sudo id 2>&1 | grep -c -e --accounts", "4321\n1")
+	accounts := n.create(kubernetes.Options{}, client.Spec{Image: image, Accounts: true})
+	expectOutput(t, accounts, "id -u; id -g; sudo id -u; touch /.abx/planted || echo refused", "4321\n8765\n0\nrefused")
+}
