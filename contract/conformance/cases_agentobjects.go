@@ -196,6 +196,15 @@ func agentObjectCases() (cases []testCase) {
 		{"agents_files_create/takes-json", Base, func(p *probe) {
 			p.stageUpload(p.call("agents_files_create", object{"purpose": "user_data", "filename": "a.bin", "data": b64(allBytes)}))
 		}},
+		{"agents_files_create/keeps-a-quote-in-the-name", Full, func(p *probe) {
+			var body bytes.Buffer
+			form := multipart.NewWriter(&body)
+			_, _ = form.CreateFormFile("file", "a%22b.txt") // as a browser writes a quote
+			_, _ = form.WriteField("purpose", "user_data"), form.Close()
+			request := p.raw(http.MethodPost, "/v1/files", &body)
+			request.Header.Set("Content-Type", form.FormDataContentType())
+			p.send("agents_files_create", request).ok(object{"filename": `a"b.txt`})
+		}},
 		{"agents_files_create/takes-a-form", Full, func(p *probe) {
 			var body bytes.Buffer
 			form := multipart.NewWriter(&body)

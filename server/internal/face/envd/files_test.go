@@ -97,6 +97,16 @@ func TestUploadForms(t *testing.T) {
 	f.expectFile("a/b/raw", "raw")
 }
 
+func TestUploadedNamesKeepTheirQuotes(t *testing.T) {
+	f := serve(t, "")
+	// Go escapes a quote with a backslash. Browsers, curl, Node and Python write %22.
+	for sent, name := range map[string]string{`a"b.txt`: `a"b.txt`, "c%22d.txt": `c"d.txt`, "100%25 %20.txt": "100%25 %20.txt"} {
+		body, contentType := form(sent)
+		f.expect(f.put("", body, "Content-Type", contentType), 200, "")
+		f.expectFile(name, sent)
+	}
+}
+
 func TestMetadataAndOwner(t *testing.T) {
 	f := serve(t, "")
 	got := f.put("path="+f.dir+"/f&username=nobody", "", "X-Metadata-Author-Name", "Me")

@@ -16,6 +16,7 @@ import (
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/server/internal/admission"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/files"
+	"github.com/agent-sandbox-go/abx/server/internal/formname"
 	"github.com/agent-sandbox-go/abx/server/internal/limits"
 )
 
@@ -175,7 +176,7 @@ func (u *uploader) form(form *multipart.Reader, destination string) error {
 		if disposition["name"] != "file" {
 			continue
 		}
-		if err := u.file(checkedBody{part}, cmp.Or(destination, disposition["filename"])); err != nil {
+		if err := u.file(checkedBody{part}, cmp.Or(destination, formname.Decode(disposition["filename"]))); err != nil {
 			return err
 		}
 	}

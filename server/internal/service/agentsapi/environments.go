@@ -9,6 +9,7 @@ import (
 	api "github.com/agent-sandbox-go/abx/contract/agents"
 	"github.com/agent-sandbox-go/abx/server/internal/admission"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/agent"
+	"github.com/agent-sandbox-go/abx/server/internal/formname"
 )
 
 const (
@@ -97,7 +98,7 @@ func (h *handlers) AgentsFilesCreate(w http.ResponseWriter, r *http.Request) err
 		}
 		switch part.FormName() {
 		case "file":
-			in.Filename, in.Data = part.FileName(), data
+			in.Filename, in.Data = formname.Decode(part.FileName()), data
 		case "purpose":
 			in.Purpose = string(data)
 		default:
