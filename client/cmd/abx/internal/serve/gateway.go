@@ -76,8 +76,10 @@ func (s *Service) forward(w http.ResponseWriter, r *http.Request, id string, por
 		},
 	}
 	target, _ := url.Parse(l.handle.Server.URL) // the provider made it
-	if !ownPort && port != provider.InterpreterPort {
-		proxy.Transport, proxy.FlushInterval, target = l.ports, -1, &url.URL{Scheme: "http", Host: "localhost:" + strconv.Itoa(port)}
+	isWorkload := !ownPort && port != provider.InterpreterPort
+	if isWorkload {
+		proxy.Transport = hostFallback{next: l.ports, wantsLocalhost: &l.wantsLocalhost}
+		proxy.FlushInterval, target = -1, &url.URL{Scheme: "http", Host: "localhost:" + strconv.Itoa(port)}
 	}
 	proxy.Rewrite = func(p *httputil.ProxyRequest) {
 		p.SetURL(target)
@@ -87,7 +89,7 @@ func (s *Service) forward(w http.ResponseWriter, r *http.Request, id string, por
 		}
 		if path := p.In.URL.Path; port == provider.InterpreterPort && (path == wire.ExecutePath || strings.HasPrefix(path, wire.ContextsPath)) {
 			p.Out.Header.Set(accessTokenHeader, l.handle.Token)
-		} else if proxy.Transport == l.ports {
+		} else if isWorkload {
 			p.SetXForwarded()
 			p.Out.Host = p.In.Host
 		}

@@ -25,6 +25,9 @@ const (
 
 // link is the way to one sandbox. It is only a cache.
 type link struct {
+	// wantsLocalhost is the memory of [hostFallback].
+	wantsLocalhost sync.Map
+
 	handle *provider.Handle
 	// server leads to abx-server, and ports through it to the sandbox's other ports.
 	server, ports *http.Transport
