@@ -23,6 +23,7 @@ func (a *app) createCommand() *cobra.Command {
 		policyFile     string
 		uploads        []string
 		confinement    confinementFlags
+		envFiles       envFiles
 	)
 	command := &cobra.Command{
 		Use:   "create",
@@ -39,6 +40,9 @@ func (a *app) createCommand() *cobra.Command {
 					a.warn("--" + name + " is empty, and restricts nothing")
 				}
 			}
+			if err := envFiles.addBeneath(spec.Env); err != nil {
+				return err
+			}
 			if spec.Policy, err = readPolicy(policyFile); err != nil {
 				return err
 			}
@@ -54,6 +58,7 @@ func (a *app) createCommand() *cobra.Command {
 	flags.VarP(&lifetime, "timeout", "t", "how long the sandbox lives")
 	flags.Var(&requestTimeout, "request-timeout", "how long creating it may take")
 	flags.VarP(variables{spec.Env}, "env", "e", envUsage)
+	envFiles.addTo(command)
 	flags.VarP(pairs(spec.Metadata), "metadata", "m", "label the sandbox")
 	flags.StringVar(&spec.User, "user", "", "the user who runs commands")
 	flags.StringVar(&spec.Workdir, "workdir", "", "where commands and relative paths start")

@@ -16,6 +16,7 @@ func (a *app) execCommand() *cobra.Command {
 	var (
 		dir, user  string
 		env        = variables{pairs{}}
+		envFiles   envFiles
 		timeout    duration
 		background bool
 	)
@@ -29,6 +30,7 @@ func (a *app) execCommand() *cobra.Command {
 	flags.StringVar(&dir, "cwd", "", "the directory to run in")
 	flags.StringVar(&user, "user", "", "the user to run as")
 	flags.VarP(env, "env", "e", envUsage)
+	envFiles.addTo(command)
 	flags.VarP(&timeout, "timeout", "t", "kill it after this long")
 	flags.BoolVar(&background, "background", false, "leave it running and print its id")
 	flags.Bool("stream", false, "has no effect: output always streams")
@@ -36,6 +38,9 @@ func (a *app) execCommand() *cobra.Command {
 	command.MarkFlagsMutuallyExclusive("background", "timeout")
 
 	return a.onSandbox(command, func(ctx context.Context, sb *client.Sandbox, args []string) (err error) {
+		if err := envFiles.addBeneath(env.pairs); err != nil {
+			return err
+		}
 		ctx, cancel := timeout.limit(ctx)
 		defer cancel()
 		for _, argv := range readings(args) {
