@@ -8,31 +8,40 @@ SCRIPTS = CGO_ENABLED=0 GOWORK=off go -C scripts
 INTEROP = CGO_ENABLED=0 GOWORK=off go -C contract/conformance/interop
 tool = $(shell CGO_ENABLED=0 GOWORK=off go -C $(1) tool -n $(2))
 
-.PHONY: js build cross install demo test race bench soak generate check-generated tidy
+# With paths trimmed everywhere, each package is compiled once for builds, tests and every copy of the tree.
+export GOFLAGS := $(filter-out -trimpath,$(shell go env GOFLAGS)) -trimpath
+
+.PHONY: js build cross install demo check test race bench soak generate check-generated tidy
 .PHONY: interop lint-interop
 .PHONY: check-release release dist acceptance secrets hooks lint lint-go lint-scripts lint-proto lint-python lint-js lint-shell
 
 build:
-	$(STATIC) build -trimpath -o bin/ $(PROGRAMS)
+	$(STATIC) build -o bin/ $(PROGRAMS)
 
 install:
-	$(STATIC) install -trimpath $(PROGRAMS)
+	$(STATIC) install $(PROGRAMS)
 
 # The client and the CLI also run on macOS and Windows.
 cross:
-	GOOS=darwin $(STATIC) build -trimpath ./client/... ./client/provider/kubernetes/... ./client/cmd/abx/...
-	GOOS=windows $(STATIC) build -trimpath ./client/... ./client/provider/kubernetes/... ./client/cmd/abx/...
+	GOOS=darwin $(STATIC) build ./client/... ./client/provider/kubernetes/... ./client/cmd/abx/...
+	GOOS=windows $(STATIC) build ./client/... ./client/provider/kubernetes/... ./client/cmd/abx/...
 
 demo:
 	$(STATIC) run ./examples/quickstart
 
+# The inner loop: vet, and the tests that are quick, which still include real sandboxes.
+QUICK = ./contract/policy/... ./contract/wire/... ./server/internal/... ./client/template/... ./client/providertest/...
+check:
+	$(STATIC) vet $(PACKAGES)
+	$(STATIC) test -short $(TESTFLAGS) $(QUICK)
+
 # Tests build and run other modules' programs, so a cached result could be stale.
 test:
-	$(STATIC) test -count=1 $(TESTFLAGS) $(PACKAGES)
+	$(STATIC) test -count=1 -timeout 30m $(TESTFLAGS) $(PACKAGES)
 
 # ABX_TEST_RACE has scripts/build-for-test put the detector into the servers that tests start.
 race:
-	ABX_TEST_RACE=1 CGO_ENABLED=1 go test -count=1 -race $(TESTFLAGS) $(PACKAGES)
+	ABX_TEST_RACE=1 CGO_ENABLED=1 go test -count=1 -timeout 30m -race $(TESTFLAGS) $(PACKAGES)
 
 # docs/performance.md describes these two. make test runs the soak's short forms.
 bench:

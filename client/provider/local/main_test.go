@@ -49,6 +49,9 @@ func TestAsOrdinaryUser(t *testing.T) {
 	if os.Geteuid() != 0 {
 		t.Skip("these tests are running as one")
 	}
+	if testing.Short() {
+		t.Skip("it doubles the time")
+	}
 	dir, err := os.MkdirTemp("", "abx-user")
 	check(t, err)
 	t.Cleanup(func() { os.RemoveAll(dir) })
@@ -59,7 +62,7 @@ func TestAsOrdinaryUser(t *testing.T) {
 	check(t, os.WriteFile(dir+"/tests", content, 0o755))
 	check(t, os.Chown(dir+"/tests", nobody, nobody))
 	check(t, os.Chown(dir, nobody, nobody))
-	cmd := exec.CommandContext(t.Context(), dir+"/tests", "-test.v", "-test.timeout=15m", "-test.run="+os.Getenv(secondRunPatternEnv), "-test.short="+fmt.Sprint(testing.Short()), "-test.skip="+flag.Lookup("test.skip").Value.String())
+	cmd := exec.CommandContext(t.Context(), dir+"/tests", "-test.v", "-test.timeout=15m", "-test.run="+os.Getenv(secondRunPatternEnv), "-test.skip="+flag.Lookup("test.skip").Value.String())
 	cmd.Dir, cmd.SysProcAttr = dir, &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
 	cmd.Env = []string{
 		"PATH=/usr/bin:/bin", "HOME=" + dir, "TMPDIR=" + dir, "CI=" + os.Getenv("CI"),
