@@ -170,7 +170,7 @@ func (p *Provider) hidden() []string {
 			dirs = append(dirs, actual)
 		}
 	}
-	return append(dirs, p.actualRoot())
+	return append(dirs, p.actualRoot(), control.EndedEventsDir(filepath.Join(p.actualRoot(), "sandboxes", "any")))
 }
 
 func (p *Provider) actualRoot() string {

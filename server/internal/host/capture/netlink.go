@@ -52,6 +52,9 @@ func sendRequests(socket int, messages []byte) error {
 	return os.NewSyscallError("sendto", unix.Sendto(socket, messages, 0, &unix.SockaddrNetlink{Family: unix.AF_NETLINK}))
 }
 
+// maxQueued is more messages than a socket's buffer holds.
+const maxQueued = 1 << 14
+
 // exchange sends requests and returns the first error in reply. The kernel has answered by
 // the time that the send returns, and says nothing of a request that worked.
 func exchange(socket int, messages []byte) error {
@@ -60,10 +63,11 @@ func exchange(socket int, messages []byte) error {
 	}
 	var first error
 	buffer := make([]byte, 4096)
-	for {
+	// Caught packets arrive on the same socket, and a flood of them must not keep this from ending.
+	for range maxQueued {
 		n, _, err := unix.Recvfrom(socket, buffer, unix.MSG_DONTWAIT)
 		if err != nil {
-			return first
+			break
 		}
 		replies, _ := syscall.ParseNetlinkMessage(buffer[:n]) // the kernel's are well formed
 		for _, reply := range replies {
@@ -74,6 +78,7 @@ func exchange(socket int, messages []byte) error {
 			}
 		}
 	}
+	return first
 }
 
 // addDefaultRoute is `ip address add OWN/32 dev lo; ip route add default dev lo src OWN`.
