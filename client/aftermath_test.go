@@ -13,6 +13,7 @@ import (
 	"github.com/agent-sandbox-go/abx/client"
 	"github.com/agent-sandbox-go/abx/client/internal/testbed"
 	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/contract/abxv1"
 )
 
 func TestOutputGoesOnAfterTheExit(t *testing.T) {
@@ -95,6 +96,14 @@ func TestSandboxWorksAfterItsHomeIsRemoved(t *testing.T) {
 	sh(t, sb, "rm -rf /home/user")
 	if got := sh(t, sb, "echo ok; pwd"); got != "ok\n/home/user" {
 		t.Errorf("got %q", got)
+	}
+	sh(t, sb, "rm -rf /home/user")
+	if entries, err := sb.Files().List(t.Context(), "."); err != nil || len(entries) != 0 {
+		t.Errorf("the listing gave %v, %v", entries, err)
+	}
+	sh(t, sb, "rm -rf /home/user")
+	if _, err := sb.Server().FilesList(t.Context(), &abxv1.FilesListRequest{Path: "."}); err != nil {
+		t.Errorf("the REST listing: %v", err)
 	}
 	for language, source := range writes {
 		if program := map[string]string{"python": "python3", "javascript": "node"}[language]; program != "" {

@@ -50,7 +50,7 @@ func splitLocation(location string) (id, path string) {
 	if !hasColon || id == "" || strings.ContainsAny(id, `/\.`) || filepath.VolumeName(location) != "" {
 		return "", location
 	}
-	if slices.Contains(provider.Names(), id) {
+	if slices.Contains(provider.Names(), strings.ToLower(id)) {
 		var bare string
 		bare, path, _ = strings.Cut(path, ":")
 		id += ":" + bare

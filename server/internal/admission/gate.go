@@ -37,6 +37,9 @@ type Config struct {
 
 // Gate admits calls. It is safe for concurrent use.
 type Gate struct {
+	// RestoreWorkdir, if set before the first call, makes the work directory again if it has been removed.
+	RestoreWorkdir func()
+
 	config Config
 	usage  usage
 	audit  auditLog

@@ -59,10 +59,14 @@ func (c *Call) admitPath(op Op, raw string, follow bool) (string, error) {
 	return resolved, nil
 }
 
-// StartDir returns where the call's relative paths start: the first allowed path, or else the work directory.
+// StartDir returns where the call's relative paths start: the first allowed path, or else the work
+// directory. That is restored first, or a write to "." would put a file in its place.
 func (c *Call) StartDir() string {
 	if allow := c.Rule.Paths.Allow; len(allow) > 0 {
 		return allow[0]
+	}
+	if restore := c.gate.RestoreWorkdir; restore != nil {
+		restore()
 	}
 	return c.gate.config.Workdir
 }
@@ -79,7 +83,10 @@ func (c *Call) checkPath(op Op, raw string, follow bool) (string, error) {
 		return "", contract.ErrInvalidPath.Errorf("a path must have 1 to %d characters and no NUL", maxPathLength)
 	}
 	rules := c.Rule.Paths
-	lexical := absolute(c.StartDir(), raw)
+	lexical := filepath.Clean(raw)
+	if !filepath.IsAbs(raw) {
+		lexical = filepath.Join(c.StartDir(), raw)
+	}
 	resolved, err := resolve(lexical, follow)
 	if err != nil {
 		return "", err

@@ -126,6 +126,7 @@ func New(config Config) (*App, error) {
 		}
 	}
 
+	a.Gate.RestoreWorkdir = a.Processes.RestoreDir
 	a.agents = a.newAgents(config)
 	a.service = service.New(service.Config{
 		Gate: a.Gate, Processes: a.Processes, Account: a.Account, Commands: table, Browser: config.Browser, Agents: a.agents,
