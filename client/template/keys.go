@@ -85,9 +85,10 @@ func cureOfUnknown(key string, v value, known []string) string {
 		}
 	}
 	// As in `terminal: false`.
-	turnsOff := v.Node.ShortTag() == "!!bool" && strings.EqualFold(v.Node.Value, "false") &&
-		(slices.Contains(capabilities, key) || slices.Contains(contract.Groups(), contract.Group(key)))
-	if turnsOff || restriction.Suspected(key, "paths", "scopes", "tokens", "timeout", "lifetime", "ttl", "max", "mounts", "secrets", "sudo", "root", "sandbox", "enabled", "disable", "disabled") {
+	saysOff := slices.Contains([]string{"false", "no", "off", "none", "disabled", "0"}, strings.ToLower(v.Node.Value))
+	feature := strings.ToLower(key)
+	isFeature := slices.Contains(capabilities, feature) || slices.Contains(contract.Groups(), contract.Group(feature))
+	if saysOff && isFeature || restriction.Suspected(key, "paths", "scopes", "tokens", "timeout", "lifetime", "ttl", "max", "mounts", "secrets", "sudo", "root", "sandbox", "enabled", "disable", "disabled") {
 		return "this looks like a restriction, and abx has no such key; put a policy under server and limits under resources, " +
 			"and give the network, mounts and lifetime at create"
 	}

@@ -24,6 +24,8 @@ func TestMistypedKeysAreRefused(t *testing.T) {
 		"allowInternetAccess: false":                    "t.yaml:2: allowInternetAccess: this looks like a restriction",
 		"netwrok: none":                                 "t.yaml:2: netwrok: this looks like a restriction",
 		"terminal: false":                               "t.yaml:2: terminal: this looks like a restriction",
+		"shell: off":                                    "t.yaml:2: shell: this looks like a restriction",
+		"Terminal: No":                                  "t.yaml:2: Terminal: this looks like a restriction",
 		"upload: {enabled: false}":                      "t.yaml:2: upload: this holds enabled",
 		"read_only: true":                               "t.yaml:2: read_only: this looks like a restriction",
 		"resources: {cpu:1}":                            "t.yaml:2: resources.cpu: put a space after the colon",

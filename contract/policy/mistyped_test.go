@@ -35,6 +35,13 @@ func TestMistypedRestrictionsAreRefused(t *testing.T) {
 		{deny(`[/srv/a"]`), "line 4", "stray quote"},
 		{deny(`["~ann/.ssh"]`), "line 4", "write the path in full"},
 		{deny(`[$DATA/keys]`), "line 4", "write the path in full"},
+		{deny(`[$home/.ssh]`), "line 4", "write the path in full"},
+		{deny(`["%USERPROFILE%/.ssh"]`), "line 4", "write the path in full"},
+		{deny(`["~.ssh"]`), "line 4", "write the path in full"},
+		{deny(`[～/.ssh]`), "line 4", "write the path in full"},
+		{deny(`["^.*[.]key$"]`), "line 4", "regular expression"},
+		{deny(`[".*.key$"]`), "line 4", "regular expression"},
+		{deny("\n    - /etc\n     -/var"), "line 5", "several patterns"},
 		{deny(`[../keys]`), "line 4", "write the path in full"},
 		{deny(`['conf\db']`), "line 4", "backslash"},
 		{deny(`["*.{key,pem}"]`), "line 4", "an entry of its own"},
@@ -65,6 +72,7 @@ func TestDeniedPathsMeanWhatWasMeant(t *testing.T) {
 		{`$HOME/.aws`, "/home/user/.aws/credentials", "/home/user/aws"},
 		{`“/srv/private”`, "/srv/private/a", "/srv/public"},
 		{`‘*.key’`, "/srv/a.key", "/srv/a.txt"},
+		{`«/srv/private»`, "/srv/private/a", "/srv/public"},
 		{`" .env "`, "/srv/.env", "/srv/env"},
 		// These were never mistakes.
 		{`My Documents`, "/srv/My Documents/a", "/srv/My"},
@@ -72,6 +80,7 @@ func TestDeniedPathsMeanWhatWasMeant(t *testing.T) {
 		{`"Copy of *.pdf"`, "/srv/Copy of a.pdf", "/srv/a.pdf"},
 		{`"~$*"`, "/srv/~$a.docx", "/srv/a.docx"},
 		{`$RECYCLE.BIN/old`, "/srv/$RECYCLE.BIN/old", "/srv/old"},
+		{`"[^]a"`, "/srv/^a", "/srv/a"},
 		{`Ann’s`, "/srv/Ann’s", "/srv/Ann"},
 	} {
 		paths := compile(t, "defaults: {paths: {deny: ["+c.pattern+"]}}", policy.Options{Homes: []string{"/srv/[app]", ""}}).Rule("download").Paths
@@ -101,7 +110,7 @@ func TestDeniedParamsMeanWhatWasMeant(t *testing.T) {
 	}
 	for url, allowed := range map[string]bool{
 		"http://a.test:81/x": false, "https://B.test/x": false, "https://w.c.test/x": false, "https://d.test/admin/x": false,
-		"https://d.test/x": true, "https://other.test/a.test": true,
+		"https://a.test./x": false, "https://d.test/x": true, "https://other.test/a.test": true,
 	} {
 		if p.Rule("browser_navigate").AllowsURL(url) != allowed {
 			t.Errorf("%s: want allowed=%v", url, allowed)
@@ -123,12 +132,15 @@ func TestRulesThatMissATwinAreWarnedOf(t *testing.T) {
 		`endpoints: {"files_*": {paths: {deny: ["*.key"]}}}`:       {"twin download", "twin upload"},
 		`endpoints: {download: {enabled: false}}`:                  {"twin files_archive", "twin files_download_stream"},
 		`endpoints: {"pty_*": {params: {allow_commands: [make]}}}`: {"L7: allow_commands of endpoints.pty_* has no effect"},
+		`defaults: {params: {allow_commands: []}}`:                 {"L7: allow_commands of defaults is empty"},
+		`defaults: {paths: {allow: []}}`:                           {"L7: paths.allow of defaults is empty"},
 
-		`{preset: locked, endpoints: {shell: {enabled: true}}}`:                           nil,
-		`endpoints: {"*": {enabled: false}, shell: {enabled: true}}`:                      nil,
-		`endpoints: {files_archive: {enabled: false}}`:                                    nil,
-		`{groups: {terminal: false}, defaults: {params: {allow_commands: [make]}}}`:       nil,
-		`endpoints: {"group:file_ops": {paths: {deny: [~/a]}, limits: {max_bytes: 1MB}}}`: nil,
+		`{preset: locked, endpoints: {shell: {enabled: true}}}`:                               nil,
+		`endpoints: {"*": {enabled: false}, shell: {enabled: true}}`:                          nil,
+		`endpoints: {files_archive: {enabled: false}}`:                                        nil,
+		`{groups: {terminal: false}, defaults: {params: {allow_commands: [make]}}}`:           nil,
+		`endpoints: {"group:file_ops": {paths: {deny: [~/a]}, limits: {max_bytes: 1MB}}}`:     nil,
+		`{defaults: {paths: {allow: [/srv]}}, endpoints: {files_list: {paths: {allow: []}}}}`: nil,
 		`preset: hardened`:      nil,
 		`preset: transfer-only`: nil,
 		`preset: read-only`:     nil,

@@ -14,7 +14,7 @@ import (
 // A mistyped entry of a list that refuses would match nothing, and nobody would notice. The
 // readers in this file either repair an entry whose meaning is plain, or refuse it.
 
-const curlyQuotes = "“”‘’„"
+const curlyQuotes = "“”‘’„«»"
 
 // entry reads an item of a list, without the spaces and the curly quotes around it.
 func (v value) entry() string {
@@ -63,10 +63,10 @@ func withHomes(patterns, homes []string) []string {
 }
 
 var (
-	unexpandedStart   = lazyRegexp(`^(~[\w.-]+/|\$\{?[A-Z_]+\}?(/|$)|\.\./)`)
+	unexpandedStart   = lazyRegexp(`^(~[\w.-]+/|~\.\w|～/|(\$\{?([A-Z_]+|(?i:home))\}?|%\w+%)(/|$)|\.\./)`)
 	braceAlternatives = lazyRegexp(`\{[^{}]*,[^{}]*\}`)
 	strayPunctuation  = lazyRegexp("^[\"'`]|[\"`,;]$")
-	severalPaths      = lazyRegexp(`[,;][ \x{a0}]*(/|~/|\*\.|\*\*/|\.\w)|[ \x{a0}](/|~/|\.\w)|^[*./~]\S*[ \x{a0}]\*[.*]|["'][, ]+["']`)
+	severalPaths      = lazyRegexp(`[,;][ \x{a0}]*(/|~/|\*\.|\*\*/|\.\w)|[ \x{a0}](-?/|-?~/|\.\w)|^[*./~]\S*[ \x{a0}]\*[.*]|["'][, ]+["']`)
 	severalURLs       = lazyRegexp(`^'|[,;']$|[,;](https?:|\*)`)
 )
 
@@ -84,6 +84,8 @@ func (v value) deniedPath() string {
 		v.fail("%q would match nothing, since only ~/ is expanded; write the path in full", pattern)
 	case strings.Contains(strings.ReplaceAll(pattern, `[\]`, ""), `\`):
 		v.fail(`%q has a backslash; a pattern is a glob with / between directories, such as conf/*.key, and [\] matches a backslash`, pattern)
+	case strings.HasPrefix(pattern, "^") || strings.HasPrefix(pattern, ".*") && strings.HasSuffix(pattern, "$"):
+		v.fail("%q looks like a regular expression; a pattern is a glob, such as *.key, and [^] matches a caret", pattern)
 	case braceAlternatives().MatchString(pattern):
 		v.fail("%q has alternatives in braces, which a glob lacks; give each an entry of its own", pattern)
 	case strayPunctuation().MatchString(pattern) || strings.HasSuffix(pattern, "'") && strings.Count(pattern, "'") == 1:

@@ -9,7 +9,7 @@ import (
 )
 
 // Warnings returns the part of [Policy.Lint] that the document alone decides: L6, about a
-// restriction that another endpoint gets around, and L7, about one that binds no endpoint.
+// restriction that another endpoint gets around, and L7, about one that has no effect.
 func (d *Document) Warnings() []string {
 	p, err := Compile(d, Options{})
 	if err != nil {
@@ -19,7 +19,7 @@ func (d *Document) Warnings() []string {
 }
 
 func (p *Policy) reachWarnings() []string {
-	return slices.Concat(p.twinWarnings(), p.commandListWarnings(), p.idleRuleWarnings())
+	return slices.Concat(p.twinWarnings(), p.commandListWarnings(), p.idleRuleWarnings(), p.emptyListWarnings())
 }
 
 // twins are sets of endpoints that do the same job, so that a caller who is restricted on
@@ -143,4 +143,37 @@ func (p *Policy) idleRuleWarnings() (warnings []string) {
 		}
 	}
 	return warnings
+}
+
+// emptyListWarnings names the allow lists that are empty. Such a list allows everything, which
+// is of use only to lift another rule's list, and whoever writes it alone means the opposite.
+func (p *Policy) emptyListWarnings() (warnings []string) {
+	isFilled := map[string]bool{}
+	for _, l := range p.layers {
+		for key, entries := range l.patch.allowLists() {
+			isFilled[key] = isFilled[key] || len(entries) > 0
+		}
+	}
+	for _, l := range p.layers {
+		lists := l.patch.allowLists()
+		for _, key := range sortedKeys(lists) {
+			if lists[key] != nil && !isFilled[key] {
+				warnings = append(warnings, fmt.Sprintf(
+					"L7: %s of %s is empty, and so restricts nothing; to allow nothing, turn the endpoints off", key, strings.TrimPrefix(l.name, "policy:")))
+			}
+		}
+	}
+	return warnings
+}
+
+// allowLists returns the lists that restrict only if they have an entry. One that is unset is nil.
+func (p *patch) allowLists() map[string][]string {
+	lists := map[string][]string{
+		"allow_commands": p.Params.AllowCommands, "allow_extensions": p.Params.AllowExtensions,
+		"allow_vars": p.Params.AllowVars, "url_allow": p.Params.URLAllow,
+	}
+	if p.Paths != nil {
+		lists["paths.allow"] = p.Paths.Allow
+	}
+	return lists
 }

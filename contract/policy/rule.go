@@ -150,7 +150,7 @@ func shortForms(address string) []string {
 		return nil
 	}
 	var forms []string
-	for _, host := range []string{parsed.Host, parsed.Hostname()} {
+	for _, host := range []string{parsed.Host, strings.TrimSuffix(parsed.Hostname(), ".")} {
 		for _, site := range []string{strings.ToLower(host), parsed.Scheme + "://" + strings.ToLower(host)} {
 			forms = append(forms, site, site+parsed.RequestURI())
 		}

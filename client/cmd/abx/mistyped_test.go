@@ -28,6 +28,7 @@ func TestCommandsAsPeopleTypeThem(t *testing.T) {
 	contains(t, abx(t, "ls"), id)
 
 	local := saved(t, "note", "hello")
+	abx(t, "exec", id, "rm -rf /home/user") // the copy must not become a file of that name
 	abx(t, "cp", local, id+":")
 	abx(t, "files", "mv", id, "note", "a:b")
 	contains(t, abx(t, "files", "ls", id), "a:b")
@@ -35,6 +36,7 @@ func TestCommandsAsPeopleTypeThem(t *testing.T) {
 	_, bare, _ := strings.Cut(id, ":")
 	contains(t, abx(t, "cp", id+":c:d", "-"), "hello")
 	contains(t, abx(t, "cp", bare+":/home/user/c:d", "-"), "hello")
+	contains(t, abx(t, "cp", strings.ToUpper(id)+":c:d", "-"), "hello")
 	refused(t, exitUsage, "ID:PATH", "cp", local, "./other")
 	refused(t, exitUsage, "two paths", "files", "mv", id, "a")
 
@@ -131,7 +133,7 @@ func TestKeysFile(t *testing.T) {
 			t.Errorf("%q gave %q, %v", text, keys, err)
 		}
 	}
-	for _, label := range []string{"alice", "Production", "team-red", "team2", "alice:", "[staging]", "ann@example.com", "---", "MY_KEY=" + key, "ann=" + key} {
+	for _, label := range []string{"alice", "Production", "team-red", "team2", "CI-BOT", "ann_2024_dev", "alice:", "[staging]", "ann@example.com", "---", "MY_KEY=" + key, "ann=" + key} {
 		_, err := serveKeys(saved(t, "keys", "# ours\n"+label+"\n"+key))
 		if err == nil || !strings.Contains(err.Error(), "keys, line 2") || strings.Contains(err.Error(), key) {
 			t.Errorf("%q gave %v", label, err)

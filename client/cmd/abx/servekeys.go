@@ -56,17 +56,19 @@ func readKeysFile(file string) ([]keyOnLine, error) {
 		padded     = regexp.MustCompile(`^[\w+/-]{11,}==?$`) // base64
 		word       = regexp.MustCompile(`^[A-Za-z]{1,15}$`)
 		words      = regexp.MustCompile(`^[A-Za-z][a-z]{0,14}([-_.][A-Za-z][a-z]{0,14})*[-_.]?\d{0,4}$`)
+		shortWords = regexp.MustCompile(`^[A-Za-z]+\d{0,4}([-_.]([A-Za-z]+\d{0,4}|\d{1,4}))+$`) // such as CI-BOT or ann_2024_dev
 	)
 	// Among keys such as "team-a", one more is no label. Beside a random key, it is.
 	hasRandomKey := slices.ContainsFunc(keys, func(key keyOnLine) bool { return len(key.text) >= strongKeyBytes && !words.MatchString(key.text) })
 	for _, key := range keys {
 		isPadded := padded.MatchString(key.text) && len(key.text)%4 == 0
-		isShort := len(key.text) < 2*strongKeyBytes
+		isWords := len(key.text) < 2*strongKeyBytes && words.MatchString(key.text) ||
+			len(key.text) < strongKeyBytes && shortWords.MatchString(key.text)
 		switch {
 		case assignment.MatchString(key.text):
 			return nil, contract.ErrConfig.Errorf("%s, line %d: this is NAME=VALUE, and not a key", file, key.line).
 				Suggest("Write only the key, and put its name after ` #`.")
-		case heading.MatchString(key.text) && !isPadded, word.MatchString(key.text), hasRandomKey && isShort && words.MatchString(key.text):
+		case heading.MatchString(key.text) && !isPadded, word.MatchString(key.text), hasRandomKey && isWords:
 			return nil, contract.ErrConfig.Errorf("%s, line %d: this looks like a name, and as a key it would admit whoever guessed it", file, key.line).
 				Suggest("Put # before a name. Make a key long and random, as `openssl rand -hex 20` does.")
 		}

@@ -115,8 +115,10 @@ func (c *Config) resolve(key contract.ConfigKey) Value {
 		return value
 	}
 	if key.Trusted {
-		c.Warnings = append(c.Warnings, fmt.Sprintf("%s is ignored: set it in the environment or with `abx config set`", value.Source()))
-		return c.lookup(key, false)
+		trusted := c.lookup(key, false)
+		wantsOtherProvider := key.Name == contract.ConfigProvider && !strings.EqualFold(value.Text, cmp.Or(trusted.Text, defaultProvider()))
+		c.ignore(wantsOtherProvider, "%s is ignored: set it in the environment or with `abx config set`", value.Source())
+		return trusted
 	}
 	for _, name := range key.Receives {
 		if secret := c.lookup(keyNamed(name), true); secret.Text != "" && !c.fromProject(secret) {
@@ -178,10 +180,7 @@ func (c *Config) derive() {
 			c.values[name] = Value{Key: value.Key, Text: text, Layer: Derived}
 		}
 	}
-	if runtime.GOOS == "linux" {
-		fill(contract.ConfigProvider, "local")
-	}
-	fill(contract.ConfigProvider, "docker")
+	fill(contract.ConfigProvider, defaultProvider())
 	fill(contract.ConfigTemplateDir, filepath.Join(c.Get(contract.ConfigHome), "templates"))
 	// Whoever names another control plane for one run does not want its sandboxes looked for in the cloud.
 	if layer := c.values[contract.ConfigSandboxBaseURL].Layer; layer != Override && layer != Environ {
@@ -189,6 +188,13 @@ func (c *Config) derive() {
 		fill(contract.ConfigSandboxBaseURL, "https://api."+domain)
 		fill(contract.ConfigSandboxDomain, domain)
 	}
+}
+
+func defaultProvider() string {
+	if runtime.GOOS == "linux" {
+		return "local"
+	}
+	return "docker"
 }
 
 func expandHome(dir string) (string, error) {

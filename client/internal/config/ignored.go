@@ -83,9 +83,11 @@ func (c *Config) findIgnoredInTOML() {
 		case isRead && (key.Secret || key.Name == contract.ConfigHome):
 			c.ignore(false, "%s is ignored: this file cannot hold it; set %s instead", at(), key.Variable)
 		case isRead:
-			// A provider's key has two places, and only the first that is set counts.
-			if first := tomlPlaces(key)[0]; strings.Contains(key.Name, ".") && c.general.get(first) != "" && c.general.get(first) != c.general.get(place) {
-				c.ignore(isolates(key.Name), "%s is ignored, since %s says otherwise: keep one of them", at(), first)
+			// A key has several places, and only the first that is set counts.
+			places := tomlPlaces(key)
+			first := slices.IndexFunc(places, func(place string) bool { return strings.TrimSpace(c.general.get(place)) != "" })
+			if text := c.general.get(place); strings.TrimSpace(text) != "" && text != c.general.get(places[first]) {
+				c.ignore(isolates(key.Name), "%s is ignored, since %s says otherwise: keep one of them", at(), places[first])
 			}
 		default:
 			if cure, aboutIsolation := c.judgeUnknown(place); cure != "" {

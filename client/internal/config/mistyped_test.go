@@ -45,6 +45,7 @@ func TestIgnoredSettings(t *testing.T) {
 		{"config.toml", "[[providers.docker]]\nruntime = 'runsc'", "config.toml:1:", "no such setting", true},
 		{"config.toml", "[sandbox]\nmemory = 512", "config.toml:2:", "no such setting", true},
 		{"config.toml", "[providers.docker]\nruntime = 'runc'\n[docker]\nruntime = 'runsc'", "config.toml:4:", "keep one of them", true},
+		{"config.toml", "provider = 'docker'\n[core]\nprovider = 'local'", "config.toml:1:", "since core.provider says otherwise", true},
 		{".env", "ABX_DOCKER_RUNTME=runsc", ".env", "did you mean ABX_DOCKER_RUNTIME?", true},
 		{"project", "ABX_DOCKER_RUNTIME=runsc", "project", "abx config set", true},
 
@@ -60,6 +61,18 @@ func TestIgnoredSettings(t *testing.T) {
 		}
 		if err := got.CheckIsolation(); errors.Is(err, contract.ErrConfig) != c.stopsCreate {
 			t.Errorf("%q: creating gives %v", c.text, err)
+		}
+	}
+}
+
+func TestAProjectsChoiceOfAnotherProviderStopsCreate(t *testing.T) {
+	for chosen, stopsCreate := range map[string]bool{"kubernetes": true, "Docker": false} {
+		c, err := load(t, map[string]string{"project": "ABX_PROVIDER=" + chosen, "config.toml": "provider = 'docker'"}, nil)
+		if err != nil || c.Get("provider") != "docker" {
+			t.Fatalf("%s: the provider is %q, %v", chosen, c.Get("provider"), err)
+		}
+		if err := c.CheckIsolation(); errors.Is(err, contract.ErrConfig) != stopsCreate {
+			t.Errorf("%s: creating gives %v", chosen, err)
 		}
 	}
 }
