@@ -90,7 +90,7 @@ func (p *Provider) createAnew(ctx context.Context, id string, spec provider.Spec
 			_ = p.remove(context.WithoutCancel(ctx), created.ID) // or a sweep does
 		}
 	}()
-	s := sandbox{id: id, container: created.ID, record: b.container.Config.Labels[recordLabel]}
+	s := sandbox{id: id, container: created.ID, record: b.container.Config.Labels[containers.RecordLabel]}
 	if err := p.verify(ctx, s, spec); err != nil {
 		return nil, err
 	}

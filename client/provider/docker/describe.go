@@ -57,7 +57,7 @@ func (p *Provider) draw(ctx context.Context, id string, spec provider.Spec) (b b
 		// The server is root so that a command can be any user. By default it is the image's.
 		User:        "0:0",
 		Env:         []string{control.LaunchEnv + "=" + containers.InjectedSource, tokenEnv + "=" + token},
-		Labels:      map[string]string{idLabel: id, recordLabel: containers.NewRecord(spec).String()},
+		Labels:      map[string]string{containers.IDLabel: id, containers.RecordLabel: containers.NewRecord(spec).String()},
 		Healthcheck: &container.HealthConfig{Test: []string{"NONE"}}, // it would check what is not running
 	}}
 	if host.PortBindings != nil {

@@ -134,7 +134,7 @@ func TestExpiredContainersGo(t *testing.T) {
 func TestSweepSparesOtherContainers(t *testing.T) {
 	t.Parallel()
 	e, id := newEngine(t, docker.Options{}), ids.New("")
-	config := &container.Config{Image: e.image, Cmd: []string{"true"}, Labels: map[string]string{containers.KeyPrefix + "id": id}}
+	config := &container.Config{Image: e.image, Cmd: []string{"true"}, Labels: map[string]string{containers.IDLabel: id}}
 	created := must(e.api.ContainerCreate(t.Context(), moby.ContainerCreateOptions{Name: "mine-" + id + "-1", Config: config}))
 	expectError(t, e.Kill(t.Context(), id), client.ErrSandboxNotFound)
 	must(e.api.ContainerRemove(t.Context(), created.ID, moby.ContainerRemoveOptions{}))

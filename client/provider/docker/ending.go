@@ -44,7 +44,7 @@ func (p *Provider) reasonInEvents(ctx context.Context, id string, until time.Tim
 	defer cancel()
 	stream := p.engine.Events(asking, moby.EventsListOptions{
 		Since: until.Add(-eventsWindow).Format(time.RFC3339Nano), Until: until.Format(time.RFC3339Nano),
-		Filters: moby.Filters{}.Add("type", "container").Add("label", idLabel+"="+id),
+		Filters: moby.Filters{}.Add("type", "container").Add("label", containers.IDLabel+"="+id),
 	})
 	var end ending
 	for {

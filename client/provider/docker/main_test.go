@@ -79,7 +79,7 @@ func (e engine) create(spec client.Spec) *client.Sandbox {
 
 // containers returns those of a sandbox in any state, without sweeping any.
 func (e engine) containers(id string) []container.Summary {
-	filters := moby.Filters{}.Add("label", containers.KeyPrefix+"id="+strings.TrimPrefix(id, "docker:"))
+	filters := moby.Filters{}.Add("label", containers.IDLabel+"="+strings.TrimPrefix(id, "docker:"))
 	return must(e.api.ContainerList(e.t.Context(), moby.ContainerListOptions{All: true, Filters: filters})).Items
 }
 

@@ -19,9 +19,7 @@ import (
 )
 
 const (
-	idLabel     = containers.KeyPrefix + "id"
-	recordLabel = containers.KeyPrefix + "sandbox"
-	namePrefix  = "abx-"
+	namePrefix = "abx-"
 	// unstartedLimit is how long a container may lie unstarted before its creator is taken for dead.
 	unstartedLimit = time.Minute
 )
@@ -59,7 +57,7 @@ func deadlineIn(name string) time.Time {
 
 // sandboxOf goes by the name too, since whatever is run from a snapshot inherits labels.
 func sandboxOf(c container.Summary) (sandbox, bool) {
-	s := sandbox{id: c.Labels[idLabel], container: c.ID, state: c.State, record: c.Labels[recordLabel], created: time.Unix(c.Created, 0)}
+	s := sandbox{id: c.Labels[containers.IDLabel], container: c.ID, state: c.State, record: c.Labels[containers.RecordLabel], created: time.Unix(c.Created, 0)}
 	for _, name := range c.Names {
 		s.deadline = deadlineIn(name)
 		if strings.TrimPrefix(name, "/") == s.name() {
@@ -99,7 +97,7 @@ func (s sandbox) info() (provider.Info, error) {
 
 // sweep returns the live sandboxes, or those with an id, and removes the ones that have ended.
 func (p *Provider) sweep(ctx context.Context, id string) ([]sandbox, error) {
-	label := idLabel
+	label := containers.IDLabel
 	if id != "" {
 		label += "=" + id
 	}

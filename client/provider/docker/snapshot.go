@@ -20,10 +20,8 @@ import (
 )
 
 const (
-	// A snapshot is an image with this name, and its id as the tag. Its idLabel is its sandbox's.
+	// A snapshot is an image with this name, and its id as the tag. Its id label is its sandbox's.
 	snapshotRepository = "localhost/abx-snapshot:"
-	// snapshotLabel holds a containers.Record, in base64 since a commit parses it as a Dockerfile.
-	snapshotLabel = containers.KeyPrefix + "snapshot"
 )
 
 func noSnapshot(id string) error {
@@ -47,7 +45,7 @@ func (p *Provider) Snapshot(ctx context.Context, id string, metadata map[string]
 		Reference: snapshotRepository + snapshot.ID, NoPause: s.state == container.StatePaused,
 		Config: &container.Config{}, // Podman refuses none
 		Changes: []string{
-			"LABEL " + snapshotLabel + "=" + base64.RawURLEncoding.EncodeToString([]byte(record.String())),
+			"LABEL " + containers.SnapshotLabel + "=" + base64.RawURLEncoding.EncodeToString([]byte(record.String())),
 			"ENV " + tokenEnv + "=none " + control.LaunchEnv + "=" + containers.InjectedSource,
 		},
 	})
@@ -58,14 +56,14 @@ func (p *Provider) Snapshot(ctx context.Context, id string, metadata map[string]
 }
 
 func snapshotRecord(labels map[string]string) (containers.Record, error) {
-	decoded, _ := base64.RawURLEncoding.DecodeString(labels[snapshotLabel]) // what is left does not parse
+	decoded, _ := base64.RawURLEncoding.DecodeString(labels[containers.SnapshotLabel]) // what is left does not parse
 	return containers.ParseRecord(string(decoded))
 }
 
 // Snapshots yields the snapshots.
 func (p *Provider) Snapshots(ctx context.Context) iter.Seq2[provider.Snapshot, error] {
 	return func(yield func(provider.Snapshot, error) bool) {
-		listed, err := p.engine.ImageList(ctx, moby.ImageListOptions{Filters: moby.Filters{}.Add("label", snapshotLabel)})
+		listed, err := p.engine.ImageList(ctx, moby.ImageListOptions{Filters: moby.Filters{}.Add("label", containers.SnapshotLabel)})
 		if err != nil {
 			yield(provider.Snapshot{}, p.explain(ctx, "list images", err))
 		}
@@ -73,7 +71,7 @@ func (p *Provider) Snapshots(ctx context.Context) iter.Seq2[provider.Snapshot, e
 			for _, tag := range each.RepoTags {
 				id, ours := strings.CutPrefix(tag, snapshotRepository)
 				record, err := snapshotRecord(each.Labels)
-				if ours && !yield(provider.Snapshot{ID: id, SandboxID: each.Labels[idLabel], Metadata: record.Metadata, CreatedAt: record.CreatedAt}, err) {
+				if ours && !yield(provider.Snapshot{ID: id, SandboxID: each.Labels[containers.IDLabel], Metadata: record.Metadata, CreatedAt: record.CreatedAt}, err) {
 					return
 				}
 			}

@@ -89,10 +89,10 @@ func (p *Provider) pod(id string, spec provider.Spec) *corev1.Pod {
 
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
-			Name: namePrefix + id, Labels: map[string]string{idLabel: id},
+			Name: namePrefix + id, Labels: map[string]string{containers.IDLabel: id},
 			Annotations: map[string]string{
-				recordAnnotation:  containers.NewRecord(spec).String(),
-				startByAnnotation: time.Now().Add(p.startTimeout()).UTC().Format(time.RFC3339Nano),
+				containers.RecordLabel:       containers.NewRecord(spec).String(),
+				containers.StartByAnnotation: time.Now().Add(p.startTimeout()).UTC().Format(time.RFC3339Nano),
 			},
 		},
 		Spec: corev1.PodSpec{
@@ -157,7 +157,7 @@ func (s sandbox) secretName() string {
 // secret describes the Secret of a Pod, which is collected with it.
 func (s sandbox) secret(data map[string][]byte) *corev1.Secret {
 	return &corev1.Secret{Immutable: new(true), Data: data, ObjectMeta: metav1.ObjectMeta{
-		Name: s.secretName(), Labels: map[string]string{idLabel: s.id()},
+		Name: s.secretName(), Labels: map[string]string{containers.IDLabel: s.id()},
 		OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Pod", Name: s.Name, UID: s.UID}},
 	}}
 }

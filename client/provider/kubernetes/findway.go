@@ -15,6 +15,7 @@ import (
 	"github.com/agent-sandbox-go/abx/client/internal/controlclient"
 	"github.com/agent-sandbox-go/abx/client/internal/poll"
 	"github.com/agent-sandbox-go/abx/client/provider"
+	"github.com/agent-sandbox-go/abx/client/provider/internal/containers"
 	"github.com/agent-sandbox-go/abx/contract"
 )
 
@@ -102,7 +103,7 @@ func (p *Provider) recordWay(ctx context.Context, s sandbox, way Reach) error {
 	if usual || way == ReachAddress {
 		return nil
 	}
-	return p.explainFor(ctx, s.id(), "record the way to the Pod", p.api.annotate(ctx, s, reachAnnotation, string(way)))
+	return p.explainFor(ctx, s.id(), "record the way to the Pod", p.api.annotate(ctx, s, containers.ReachAnnotation, string(way)))
 }
 
 func unreachable(s sandbox, ways []Reach, failures []error) error {

@@ -17,6 +17,7 @@ import (
 	"github.com/agent-sandbox-go/abx/client/internal/config"
 	"github.com/agent-sandbox-go/abx/client/internal/controlclient"
 	"github.com/agent-sandbox-go/abx/client/provider"
+	"github.com/agent-sandbox-go/abx/client/provider/internal/containers"
 	"github.com/agent-sandbox-go/abx/contract"
 )
 
@@ -114,7 +115,7 @@ func (p *Provider) setLifetime(ctx context.Context, s sandbox, handle *provider.
 		return err
 	}
 	handle.Info.State, handle.Info.Deadline = provider.StateRunning, time.Now().Add(lifetime).UTC()
-	err := p.api.annotate(ctx, s, deadlineAnnotation, handle.Info.Deadline.Format(time.RFC3339Nano))
+	err := p.api.annotate(ctx, s, containers.DeadlineAnnotation, handle.Info.Deadline.Format(time.RFC3339Nano))
 	return p.explainFor(ctx, s.id(), "record the deadline", err)
 }
 

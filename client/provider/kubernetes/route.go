@@ -12,6 +12,7 @@ import (
 
 	"github.com/agent-sandbox-go/abx/client/internal/transport"
 	"github.com/agent-sandbox-go/abx/client/provider"
+	"github.com/agent-sandbox-go/abx/client/provider/internal/containers"
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/control"
 )
@@ -51,7 +52,7 @@ func (p *Provider) dial(ctx context.Context, s sandbox) (net.Conn, error) {
 		return nil, err
 	}
 	// A Pod that was made from inside the cluster has no way recorded, and its runtime class is the only sign.
-	recorded := Reach(s.Annotations[reachAnnotation])
+	recorded := Reach(s.Annotations[containers.ReachAnnotation])
 	if p.mayExec && (recorded == ReachExec || recorded == "" && s.Spec.RuntimeClassName != nil) {
 		conn, err := p.dialBy(ctx, s, ReachExec)
 		if recorded == ReachExec || !errors.Is(err, contract.ErrAuthentication) {

@@ -18,15 +18,6 @@ import (
 
 const (
 	namePrefix = "abx-"
-	// idLabel is also what the NetworkPolicy selects.
-	idLabel          = containers.KeyPrefix + "id"
-	recordAnnotation = containers.KeyPrefix + "sandbox"
-	// deadlineAnnotation is set once the sandbox is ready.
-	deadlineAnnotation = containers.KeyPrefix + "deadline"
-	// startByAnnotation is the deadline until then.
-	startByAnnotation = containers.KeyPrefix + "start-by"
-	// reachAnnotation is the way through the API server that reached the server at its start.
-	reachAnnotation = containers.KeyPrefix + "reach"
 
 	pageSize = "250"
 	// endedPods selects those whose server has exited, so that a create need not read the others.
@@ -38,12 +29,12 @@ type sandbox struct{ *corev1.Pod }
 
 func (s sandbox) id() string { return strings.TrimPrefix(s.Name, namePrefix) }
 
-func (s sandbox) ours() bool { return ids.Valid(s.id()) && s.Labels[idLabel] == s.id() }
+func (s sandbox) ours() bool { return ids.Valid(s.id()) && s.Labels[containers.IDLabel] == s.id() }
 
-func (s sandbox) ready() bool { return s.Annotations[deadlineAnnotation] != "" }
+func (s sandbox) ready() bool { return s.Annotations[containers.DeadlineAnnotation] != "" }
 
 func (s sandbox) deadline() time.Time {
-	for _, key := range []string{deadlineAnnotation, startByAnnotation} {
+	for _, key := range []string{containers.DeadlineAnnotation, containers.StartByAnnotation} {
 		if at, err := time.Parse(time.RFC3339Nano, s.Annotations[key]); err == nil {
 			return at
 		}
@@ -77,7 +68,7 @@ func (s sandbox) litter() bool {
 }
 
 func (s sandbox) info() (provider.Info, error) {
-	record, err := containers.ParseRecord(s.Annotations[recordAnnotation])
+	record, err := containers.ParseRecord(s.Annotations[containers.RecordLabel])
 	state := provider.StateCreating
 	if s.ready() {
 		state = provider.StateRunning
@@ -111,7 +102,7 @@ func (p *Provider) sweep(ctx context.Context, fields string) iter.Seq2[sandbox, 
 	return func(yield func(sandbox, error) bool) {
 		for next, more := "", true; more; more = next != "" {
 			var page corev1.PodList
-			err := p.api.on(p.api.Get(), corev1.ResourcePods).Param("labelSelector", idLabel).Param("fieldSelector", fields).
+			err := p.api.on(p.api.Get(), corev1.ResourcePods).Param("labelSelector", containers.IDLabel).Param("fieldSelector", fields).
 				Param("limit", pageSize).Param("continue", next).Do(ctx).Into(&page)
 			if err != nil {
 				yield(sandbox{}, p.explain(ctx, "list Pods", err))

@@ -12,9 +12,24 @@ import (
 	"github.com/agent-sandbox-go/abx/contract/control"
 )
 
+// The names of our labels and annotations. Running sandboxes and saved snapshots are found by
+// them, so they can never change.
 const (
-	// KeyPrefix begins the names of our labels and annotations.
-	KeyPrefix = "dev.abx."
+	// IDLabel holds a sandbox's id. The NetworkPolicy of Kubernetes selects it too.
+	IDLabel = "dev.abx.id"
+	// RecordLabel holds a [Record]. On a Pod it is an annotation.
+	RecordLabel = "dev.abx.sandbox"
+	// SnapshotLabel holds the [Record] of a Docker snapshot, in base64 since a commit parses it as a Dockerfile.
+	SnapshotLabel = "dev.abx.snapshot"
+	// DeadlineAnnotation is set on a Pod once its sandbox is ready.
+	DeadlineAnnotation = "dev.abx.deadline"
+	// StartByAnnotation is a Pod's deadline until then.
+	StartByAnnotation = "dev.abx.start-by"
+	// ReachAnnotation is the way through the API server that reached a Pod's server at its start.
+	ReachAnnotation = "dev.abx.reach"
+)
+
+const (
 	// StartTimeout is how long a container may take to become ready, once its image is pulled.
 	// It is also the server's first deadline: the real lifetime is set when the server is ready,
 	// so a container whose creator died before then ends by itself after this long.

@@ -73,6 +73,18 @@ func TestTemplatesLabelsAndSessionsOfTheRelease(t *testing.T) {
 	testbed.Check(t, sb.Close())
 }
 
+// No engine runs here, so the names that the release wrote are listed.
+func TestTheLabelNamesOfTheRelease(t *testing.T) {
+	for released, today := range map[string]string{
+		"dev.abx.id": containers.IDLabel, "dev.abx.sandbox": containers.RecordLabel, "dev.abx.snapshot": containers.SnapshotLabel,
+		"dev.abx.deadline": containers.DeadlineAnnotation, "dev.abx.start-by": containers.StartByAnnotation,
+	} {
+		if today != released {
+			t.Errorf("%s is now %s, so the release's containers and Pods would not be read", released, today)
+		}
+	}
+}
+
 func TestTheIndexCopyOfTheRelease(t *testing.T) {
 	old, today := releases(t)
 	index := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
