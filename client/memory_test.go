@@ -19,5 +19,5 @@ func TestServerKeepsToItsMemory(t *testing.T) {
 	}
 	check(t, err)
 	defer func() { check(t, sb.Kill(t.Context())) }()
-	pressure.Full.Apply(t, sb)
+	pressure.Light.Apply(t, sb) // make soak applies the full load
 }

@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	noShellPolicy = `{"version": 1, "endpoints": {"shell": {"enabled": false}}}`
+	noShellPolicy = `{"version": 1, "endpoints": {"shell*": {"enabled": false}, "process_start": {"enabled": false}}}`
 	// elsewhere is reserved for documentation. It is named in rules, and never dialled.
 	elsewhere = "192.0.2.1"
 )

@@ -16,8 +16,13 @@ import (
 // Load is how much each command prints, and how many files each listing has.
 type Load struct{ OutputBytes, Files int }
 
-// Full is the whole load.
-var Full = Load{OutputBytes: 8_000_000, Files: 100_000}
+var (
+	// Full is the whole load.
+	Full = Load{OutputBytes: 8_000_000, Files: 100_000}
+	// Light takes seconds. Its output is still enough to kill a server that keeps to no budget,
+	// but only the listings of Full are.
+	Light = Load{OutputBytes: 1_000_000, Files: 10_000}
+)
 
 // ForEngine returns the load for a container engine or a cluster, where the whole takes
 // minutes. It is lighter unless ABX_TEST_FULL_PRESSURE is set.
@@ -25,12 +30,17 @@ func ForEngine() Load {
 	if os.Getenv("ABX_TEST_FULL_PRESSURE") != "" {
 		return Full
 	}
-	return Load{OutputBytes: 1_000_000, Files: 10_000}
+	return Light
 }
 
 // Apply makes many large calls at once, and demands the whole of every result.
 func (l Load) Apply(t *testing.T, sb *client.Sandbox) {
-	outputBytes, files := l.OutputBytes, l.Files
+	if t.Run("output", func(t *testing.T) { printAtOnce(t, sb, l.OutputBytes) }) {
+		t.Run("listings", func(t *testing.T) { listAtOnce(t, sb, l.Files) })
+	}
+}
+
+func printAtOnce(t *testing.T, sb *client.Sandbox, outputBytes int) {
 	ctx := t.Context()
 	// All the commands have started before any of them prints.
 	together(t, "commands", 400, outputBytes, func(started func()) (int, error) {
@@ -54,7 +64,10 @@ func (l Load) Apply(t *testing.T, sb *client.Sandbox) {
 		reply, err := sb.Server().Shell(ctx, &abxv1.ShellRequest{Command: line})
 		return len(reply.GetStdout()), err
 	})
+}
 
+func listAtOnce(t *testing.T, sb *client.Sandbox, files int) {
+	ctx := t.Context()
 	_, err := sb.Shell(ctx, fmt.Sprintf("mkdir /tmp/many && cd /tmp/many && seq %d | xargs touch", files))
 	testbed.Check(t, err)
 	together(t, "listings", 10, files, func(started func()) (int, error) {
