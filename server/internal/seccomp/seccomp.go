@@ -68,11 +68,11 @@ func (f Filter) Program() ([]unix.SockFilter, error) {
 	a.jump(unix.BPF_JEQ, auditArch, next, unknown)
 	a.load(offsetCall)
 	if f.NewestCall == 0 {
-		a.jump(unix.BPF_JGE, 0, known, known)
+		a.jump(unix.BPF_JGE, 0, known, known) // always
 		a.place(unknown)
 		a.finish(allow)
 	} else {
-		a.jump(unix.BPF_JGT, f.NewestCall, unknown, known)
+		a.jump(unix.BPF_JGT, f.NewestCall, unknown, known) // always
 		a.place(unknown)
 		a.finish(Fail(unix.ENOSYS))
 	}

@@ -273,6 +273,9 @@ func (g *Group) Views() map[string]string {
 
 // ServerRanOutOfMemory reports whether the kernel has killed the server for want of memory.
 func (g *Group) ServerRanOutOfMemory() bool {
+	if g.outer["memory"] == "" {
+		return false
+	}
 	// A kill is counted in the group that the process was in.
 	path := filepath.Join(g.outer["memory"], "memory.oom_control")
 	if g.unified {
@@ -280,7 +283,7 @@ func (g *Group) ServerRanOutOfMemory() bool {
 	}
 	events, err := os.Open(path)
 	if err != nil {
-		return false // there is no memory limit
+		return false
 	}
 	defer events.Close()
 	return oomcount.Read(events) > 0

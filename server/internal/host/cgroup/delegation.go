@@ -61,12 +61,21 @@ func findDelegated(own, scope string) (dir string, found bool) {
 	if filepath.Base(own) == scope+scopeSuffix {
 		return own, true
 	}
-	for _, dir := range []string{own, filepath.Dir(own)} {
-		if isOursToDivide(dir) {
-			return dir, true
-		}
+	if isOursToDivide(own) {
+		return own, true
+	}
+	// A group beside this one would be outside any limit that this one has.
+	if parent := filepath.Dir(own); !hasLimits(own) && isOursToDivide(parent) {
+		return parent, true
 	}
 	return "", false
+}
+
+func hasLimits(dir string) bool {
+	return slices.ContainsFunc([]string{"cpu.max", "memory.max", "memory.high", "pids.max"}, func(file string) bool {
+		limit, err := os.ReadFile(filepath.Join(dir, file))
+		return err == nil && !strings.HasPrefix(string(limit), "max")
+	})
 }
 
 // isOursToDivide reports whether no one else, such as systemd, manages the groups beneath dir.
@@ -123,6 +132,9 @@ func moveResidents(dir string) (moved int, err error) {
 	}
 	target := filepath.Join(dir, residentsDir)
 	for pid := range strings.FieldsSeq(string(listed)) {
+		if pid == "0" {
+			return moved, fmt.Errorf("the cgroup %s holds a process of another PID namespace, which cannot be moved from here", dir)
+		}
 		if err := os.MkdirAll(target, 0o755); err != nil {
 			return moved, err
 		}

@@ -111,7 +111,7 @@ func userLingers() bool {
 // It reads the files, since asking logind would add a third to the time of a create. The large
 // distributions all build systemd with this off.
 func logindKillsSessions() bool {
-	paths := []string{"/etc/systemd/logind.conf"}
+	paths := []string{"/usr/lib/systemd/logind.conf", "/etc/systemd/logind.conf"}
 	for _, dir := range []string{"/usr/lib", "/run", "/etc"} {
 		dropIns, _ := filepath.Glob(dir + "/systemd/logind.conf.d/*.conf")
 		paths = append(paths, dropIns...)

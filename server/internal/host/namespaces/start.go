@@ -49,6 +49,8 @@ func (Driver) Start(ctx context.Context, config machine.Config) (machine.Machine
 	s.changes = stage.FDPath(changes)
 	go s.watch()
 
+	// If the supervisor is told to stop, killing the server ends the wait for its answer.
+	defer context.AfterFunc(ctx, s.Kill)()
 	if err := s.bringUp(config, built, starter); err != nil {
 		s.Kill()
 		s.Wait()

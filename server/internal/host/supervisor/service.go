@@ -28,7 +28,7 @@ func (s *supervisor) call(ctx, until context.Context, body func(context.Context)
 	defer stop()
 
 	err := body(ctx)
-	if err != nil && s.alive.Err() != nil {
+	if err != nil && until.Err() != nil {
 		err = s.ended()
 	}
 	return wire.ToRPCError(err)
@@ -110,12 +110,19 @@ func (s *supervisor) resume() error {
 	if err := s.record.update(func(r *controlv1.LocalRecord) { r.Paused = false }); err != nil {
 		return err
 	}
-	return s.stillness.release()
+	if err := s.stillness.release(); err != nil {
+		// It may still stand still, so it is marked paused again, for another resume to try.
+		return errors.Join(err, s.pause(s.alive))
+	}
+	return nil
 }
 
 func (s *supervisor) Save(ctx context.Context, in *controlv1.SaveRequest) (*controlv1.SaveResponse, error) {
 	return &controlv1.SaveResponse{}, s.call(ctx, s.wanted, func(ctx context.Context) error {
 		if err := s.stillness.hold(ctx); err != nil {
+			if s.alive.Err() != nil {
+				return s.ended()
+			}
 			return err
 		}
 		saveErr := s.machine.Save(ctx, in.GetDir())
