@@ -85,6 +85,19 @@ func TestConfinementFlags(t *testing.T) {
 	}
 }
 
+func TestExecInAnImageWithoutBash(t *testing.T) {
+	t.Setenv("ABX_HOME", t.TempDir())
+	busybox := orFail(os.ReadFile(testbed.Need(t, "busybox")))
+	var layer bytes.Buffer
+	archive, saved := tar.NewWriter(&layer), t.TempDir()+"/saved.tar"
+	orFail(0, archive.WriteHeader(&tar.Header{Name: "bin/sh", Mode: 0o755, Size: int64(len(busybox))}))
+	orFail(archive.Write(busybox))
+	orFail(0, archive.Close())
+	built := orFail(mutate.AppendLayers(empty.Image, static.NewLayer(layer.Bytes(), types.DockerUncompressedLayer)))
+	orFail(0, tarball.WriteToFile(saved, name.MustParseReference("test:1"), built))
+	contains(t, abx(t, "exec", newSandbox(t, "--image", saved), "echo $0; sudo sh -c 'echo $USER'"), "/bin/sh\nroot")
+}
+
 func TestImageCommands(t *testing.T) {
 	t.Setenv("ABX_HOME", t.TempDir())
 	var layer bytes.Buffer

@@ -176,5 +176,7 @@ func TestSudoNeedsAServerThatIsRoot(t *testing.T) {
 	plain := n.create(kubernetes.Options{}, client.Spec{Image: image})
 	expectOutput(t, plain, "id -u; sudo id 2>&1 | grep -c -e --accounts", "4321\n1")
 	accounts := n.create(kubernetes.Options{}, client.Spec{Image: image, Accounts: true})
-	expectOutput(t, accounts, "id -u; id -g; sudo id -u; touch /.abx/planted || echo refused", "4321\n8765\n0\nrefused")
+	// The group is whichever the cluster gives the image's user. Some runtimes drop that of USER.
+	group := string(must(plain.Shell(t.Context(), "id -g")).Stdout)
+	expectOutput(t, accounts, "id -u; id -g; sudo id -u; touch /.abx/planted || echo refused", "4321\n"+group+"0\nrefused")
 }
