@@ -75,7 +75,7 @@ func expectWhoEverywhere(t *testing.T, h *host, sb box) {
 	cell, err := sb.RunCode(ctx, client.Code{Language: "bash", Source: "whoami-here"})
 	expect("a shell cell", cell.Stdout, err)
 	rest, err := sb.Server().Shell(ctx, &abxv1.ShellRequest{Command: "whoami-here"})
-	expect("REST", []byte(rest.GetStdout()), err)
+	expect("REST", rest.GetStdout(), err)
 	session, err := sb.Server().PtyCreateSession(ctx, &abxv1.PtyCreateSessionRequest{})
 	check(t, err)
 	sb.expect(fmt.Sprintf(`stat -c %%U /proc/%[1]d; tr '\0' '\n' </proc/%[1]d/environ | grep ^HOME=`, session.GetPid()), "games\nHOME=/srv/home")
