@@ -37,6 +37,8 @@ func (c *Client) applyTemplate(spec *Spec) error {
 	case entry.NeedsBuild():
 		return contract.ErrTemplateNotFound.Errorf("the template %s has not been built", t.Name).
 			Suggest("Run `abx template build " + filepath.Dir(entry.Path) + "`.")
+	case entry.Layout != "" && !entry.Pushed && (c.name == "local" || c.name == "docker"):
+		spec.Image = "oci:" + entry.Layout
 	case entry.Pushed, entry.Image != "" && c.name == "docker":
 		spec.Image = entry.Image
 	case entry.Image != "" && c.name == "local":

@@ -13,6 +13,7 @@ import (
 	"github.com/agent-sandbox-go/abx/server/internal/app"
 	"github.com/agent-sandbox-go/abx/server/internal/deadline"
 	"github.com/agent-sandbox-go/abx/server/internal/face/control"
+	_ "github.com/agent-sandbox-go/abx/server/internal/guest/buildstep" // the stage that runs a Dockerfile's RUN
 	"github.com/agent-sandbox-go/abx/server/internal/guest/container"
 	"github.com/agent-sandbox-go/abx/server/internal/guest/spawn"
 	_ "github.com/agent-sandbox-go/abx/server/internal/host" // the stages that the local provider runs

@@ -14,6 +14,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -29,6 +30,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
+	"github.com/agent-sandbox-go/abx/client/internal/imagesource"
 	"github.com/agent-sandbox-go/abx/client/internal/localstate"
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
@@ -139,7 +141,7 @@ func TestFiles(t *testing.T) {
 	check(t, tarball.Write(tag, imageOf("from=gzip"), zipper))
 	check(t, zipper.Close())
 	check(t, os.WriteFile(dir+"/saved.tgz", zipped.Bytes(), 0o600))
-	here := platform()
+	here := v1.Platform{OS: "linux", Architecture: runtime.GOARCH}
 	platforms := mutate.AppendManifests(empty.Index,
 		mutate.IndexAddendum{Add: imageOf("from=other"), Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: "s390x"}}},
 		mutate.IndexAddendum{Add: imageOf("from=layout"), Descriptor: v1.Descriptor{Platform: &here}})
@@ -184,7 +186,7 @@ func TestBadImagesLeaveNothing(t *testing.T) {
 			t.Errorf("%s: %v", reference, err)
 		}
 	}
-	forged := &source{open: func(context.Context, string) (v1.Image, func(), error) {
+	forged := &imagesource.Source{Open: func(context.Context, string) (v1.Image, func(), error) {
 		return impostor{imageOf("a=1"), imageOf("a=bad")}, func() {}, nil
 	}}
 	if _, err := cache.fetch(t.Context(), forged, func(provider.Progress) {}); err == nil || !strings.Contains(err.Error(), "digest") {

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"net/http"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -16,8 +15,8 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/partial"
-	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 
+	"github.com/agent-sandbox-go/abx/client/internal/imagesource"
 	"github.com/agent-sandbox-go/abx/client/internal/localstate"
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
@@ -30,12 +29,12 @@ func (c *Cache) open(ctx context.Context, reference string, refresh bool, progre
 	if err := c.root.Prepare(); err != nil {
 		return nil, err
 	}
-	from, err := parseSource(ctx, reference)
+	from, err := imagesource.Parse(ctx, reference, "")
 	if err != nil {
 		return nil, err
 	}
-	aliasPath := c.aliasPath(from.key)
-	if known, err := localstate.ReadJSON[alias](aliasPath); err == nil && known.Stamp == from.stamp && !refresh {
+	aliasPath := c.aliasPath(from.Key)
+	if known, err := localstate.ReadJSON[alias](aliasPath); err == nil && known.Stamp == from.Stamp && !refresh {
 		if image, err := c.root.HoldImage(known.ID); err == nil {
 			return image, nil
 		}
@@ -45,9 +44,9 @@ func (c *Cache) open(ctx context.Context, reference string, refresh bool, progre
 	}
 	image, err := c.fetch(ctx, from, progress)
 	if err != nil {
-		return nil, explain(ctx, reference, err)
+		return nil, imagesource.Explain(ctx, reference, err)
 	}
-	known := alias{Versioned: image.Versioned, Reference: from.name, Stamp: from.stamp, ID: image.ID}
+	known := alias{Versioned: image.Versioned, Reference: from.Name, Stamp: from.Stamp, ID: image.ID}
 	if err := writeAlias(aliasPath, known); err != nil {
 		localstate.Release(image.Hold)
 		return nil, contract.AsError(err)
@@ -62,9 +61,9 @@ func writeAlias(path string, a alias) error {
 	return localstate.WriteJSON(path, a)
 }
 
-func (c *Cache) fetch(ctx context.Context, from *source, progress func(provider.Progress)) (*localstate.Image, error) {
-	progress(provider.Progress{Step: "finding " + from.name})
-	image, done, err := from.open(ctx, string(c.root))
+func (c *Cache) fetch(ctx context.Context, from *imagesource.Source, progress func(provider.Progress)) (*localstate.Image, error) {
+	progress(provider.Progress{Step: "finding " + from.Name})
+	image, done, err := from.Open(ctx, string(c.root))
 	if err != nil {
 		return nil, err
 	}
@@ -79,7 +78,7 @@ func (c *Cache) fetch(ctx context.Context, from *source, progress func(provider.
 	for {
 		cached, err := c.root.HoldImage(id)
 		if err == nil && !hasOwners(cached.Dir()) {
-			if err := addOwners(ctx, cached.Dir(), image, from.isRemote, progress); err != nil {
+			if err := addOwners(ctx, cached.Dir(), image, from.IsRemote, progress); err != nil {
 				localstate.Release(cached.Hold)
 				return nil, err
 			}
@@ -92,7 +91,7 @@ func (c *Cache) fetch(ctx context.Context, from *source, progress func(provider.
 		case errors.Is(err, localstate.ErrBusy): // another is unpacking it
 			err = localstate.Wait(ctx)
 		case err == nil:
-			err = install(ctx, held, image, from.isRemote, progress)
+			err = install(ctx, held, image, from.IsRemote, progress)
 			localstate.Release(held)
 		}
 		if err != nil {
@@ -232,35 +231,4 @@ type meteredLayer struct {
 func (l meteredLayer) Compressed() (content io.ReadCloser, err error) {
 	l.meter.ReadCloser, err = l.CompressedLayer.Compressed()
 	return l.meter, err
-}
-
-func explain(ctx context.Context, reference string, err error) error {
-	if ctx.Err() != nil {
-		return contract.AsError(ctx.Err())
-	}
-	failure := func(kind contract.ErrorKind) *contract.Error {
-		return kind.Errorf("cannot get the image %s: %w", reference, err)
-	}
-	status := 0
-	if refusal, ok := errors.AsType[*transport.Error](err); ok {
-		status = refusal.StatusCode
-	}
-	var network interface {
-		error
-		Timeout() bool
-	}
-	_, isFile := errors.AsType[*fs.PathError](err)
-	switch {
-	case status == http.StatusNotFound:
-		return failure(contract.ErrTemplateNotFound).Suggest("Check the image's name and tag.")
-	case status == http.StatusUnauthorized || status == http.StatusForbidden:
-		return failure(contract.ErrInvalidCredentials).Suggest("Check the image's name. If it is private, run `docker login` or `podman login`.")
-	case status == http.StatusTooManyRequests:
-		return failure(contract.ErrQuotaExceeded).Suggest("Wait, or log in to the registry for a higher limit.")
-	case errors.Is(contract.AsError(err), contract.ErrDiskFull):
-		return failure(contract.ErrDiskFull).Suggest("Free space under ABX_HOME, for instance with `abx image prune`.")
-	case status != 0 || !isFile && errors.As(err, &network):
-		return failure(contract.ErrConnection)
-	}
-	return failure(contract.ErrSandboxCreation).Suggest("Check that it is a whole Linux image for " + runtime.GOARCH + ".")
 }

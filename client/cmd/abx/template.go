@@ -16,7 +16,7 @@ import (
 func (a *app) templateCommand() *cobra.Command {
 	return group("template", "Make, build and find templates",
 		a.initCommand(), a.checkCommand(), a.buildCommand(), a.pushCommand(), a.deployCommand(), a.installCommand(),
-		a.searchCommand(), a.templateListCommand(), a.templateInfoCommand(), a.templateDeleteCommand())
+		a.searchCommand(), a.templateListCommand(), a.templateInfoCommand(), a.templateDeleteCommand(), a.templatePruneCommand())
 }
 
 // configured finishes a command that needs the configuration.
@@ -108,7 +108,7 @@ func (a *app) templateInfoCommand() *cobra.Command {
 		rows := [][]string{
 			row("name", t.Name), row("version", t.Version), row("state", stateOf(entry)), row("description", t.Description),
 			row("author", t.Author), row("aliases", strings.Join(t.Aliases, " ")), row("capabilities", strings.Join(t.Capabilities, " ")),
-			row("image", cmp.Or(entry.Image, t.Base)), row("user", t.User), row("workdir", t.Workdir), row("cpus", t.CPUs),
+			row("image", cmp.Or(entry.Image, t.Base)), row("layout", entry.Layout), row("user", t.User), row("workdir", t.Workdir), row("cpus", t.CPUs),
 			row("memory (MiB)", t.MemoryMiB), row("start", t.StartCmd), row("ready", t.ReadyCmd), row("file", entry.Path),
 		}
 		return a.show(entry, slices.DeleteFunc(rows, func(cells []string) bool { return cells[1] == "" || cells[1] == "0" })...)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/agent-sandbox-go/abx/client/cmd/abx/internal/localbuild"
 	"github.com/agent-sandbox-go/abx/client/internal/catalog"
 	"github.com/agent-sandbox-go/abx/client/internal/imagebuild"
 	"github.com/agent-sandbox-go/abx/client/internal/resources"
@@ -26,6 +27,7 @@ const localRepository = "abx-template/"
 // buildFlags are those of build, deploy and install.
 type buildFlags struct {
 	build imagebuild.Build
+	builderFlags
 	// over has the settings that win over the file's.
 	over    template.Template
 	timeout duration
@@ -39,6 +41,9 @@ func (f *buildFlags) addTo(command *cobra.Command) {
 	flags.StringVarP(&f.build.Dockerfile, "dockerfile", "f", "", "use this `file` in place of the directory's Dockerfile")
 	flags.StringVar(&f.build.Platform, "platform", "", "build for this platform, such as linux/arm64")
 	flags.Var(variables{f.build.Args}, "build-arg", "set a build argument, such as BASE; a bare name passes on your variable")
+	flags.StringVar(&f.build.Target, "target", "", "build this `stage` of the Dockerfile (default the last)")
+	flags.BoolVar(&f.build.NoCache, "no-cache", false, "run every step again")
+	f.builderFlags.addTo(command)
 	flags.StringSliceVarP(&f.over.Aliases, "alias", "a", nil, "a further `name` for the template")
 	flags.IntVar(&f.over.CPUs, "cpu", 0, "limit the CPUs of its sandboxes")
 	flags.Var(&f.memory, "memory", "limit their memory"+sizeUsage)
@@ -133,16 +138,28 @@ func (a *app) buildTemplate(ctx context.Context, dir string, flags buildFlags, r
 	if b.Dir, b.Template, b.Profile = dir, t, a.profile(); !strings.ContainsAny(b.Tag, ":/") {
 		b.Tag = localRepository + strings.ToLower(t.Name) + ":" + cmp.Or(b.Tag, tagOf(t))
 	}
-	entry, shown := catalog.Entry{Template: t}, b.Tag
-	if entry.Image, err = a.engine().Build(ctx, b); err != nil {
+	inSandboxes, err := a.localBuilder(ctx, flags.builderFlags)
+	if err != nil {
 		return err
+	}
+	var builder imagebuild.Builder = a.engine()
+	if inSandboxes != nil {
+		defer inSandboxes.Close() // until the template is recorded, a prune would take its image
+		builder = inSandboxes
+	}
+	entry, shown := catalog.Entry{Template: t}, b.Tag
+	if entry.Image, err = a.engine().Build(ctx, builder, b); err != nil {
+		return err
+	}
+	if inSandboxes != nil {
+		entry.Layout, shown = inSandboxes.Layout(), "oci:"+inSandboxes.Layout()
 	}
 	if registry != nil {
 		_, tag := splitImage(b.Tag)
-		if entry.Image, err = a.engine().Push(ctx, entry.Image, prefix+"/"+cmp.Or(registry.repository, strings.ToLower(t.Name)), tag); err != nil {
+		if entry, err = a.push(ctx, entry, prefix+"/"+cmp.Or(registry.repository, strings.ToLower(t.Name)), tag); err != nil {
 			return err
 		}
-		entry.Pushed, shown = true, entry.Image
+		shown = entry.Image
 	}
 	if err := a.templates().Record(entry); err != nil {
 		return err
@@ -195,23 +212,36 @@ func (a *app) pushCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		image := args[0]
-		name, tag := splitImage(image)
-		entry, err := a.templates().Resolve(image)
+		entry, err := a.templates().Resolve(args[0])
 		if err != nil {
 			return err
 		}
-		if entry.Image != "" {
-			image, name, tag = entry.Image, strings.ToLower(entry.Template.Name), tagOf(entry.Template)
+		name, tag := splitImage(args[0])
+		isTemplate := entry.Image != ""
+		if isTemplate {
+			name, tag = strings.ToLower(entry.Template.Name), tagOf(entry.Template)
+		} else {
+			entry.Image = args[0]
 		}
-		pushed, err := a.engine().Push(command.Context(), image, prefix+"/"+cmp.Or(registry.repository, name), tag)
-		if err == nil && entry.Image != "" {
-			entry.Image, entry.Pushed = pushed, true
-			err = a.templates().Record(entry)
-		}
-		if err != nil {
+		if entry, err = a.push(command.Context(), entry, prefix+"/"+cmp.Or(registry.repository, name), tag); err != nil {
 			return err
 		}
-		return a.show(map[string]string{"image": pushed}, row(pushed))
+		if isTemplate {
+			if err := a.templates().Record(entry); err != nil {
+				return err
+			}
+		}
+		return a.show(map[string]string{"image": entry.Image}, row(entry.Image))
 	})
+}
+
+// push sends an entry's image from where it was built, and returns the entry that names the pushed one.
+func (a *app) push(ctx context.Context, entry catalog.Entry, repository, tag string) (_ catalog.Entry, err error) {
+	if entry.Layout != "" {
+		entry.Image, err = localbuild.Push(ctx, entry.Layout, repository+":"+tag)
+	} else {
+		entry.Image, err = a.engine().Push(ctx, entry.Image, repository, tag)
+	}
+	entry.Pushed = true
+	return entry, err
 }

@@ -44,9 +44,12 @@ type Entry struct {
 	Template *template.Template `json:"template"`
 	// Path is its file. It is empty for a template that only a provider can know.
 	Path string `json:"path,omitempty"`
-	// Image is empty until it is built. Unless Pushed, it is an id in this machine's engine.
+	// Image is empty until it is built. Unless Pushed, it is an id: in Layout if that is set,
+	// and otherwise in this machine's engine.
 	Image  string `json:"image,omitempty"`
 	Pushed bool   `json:"pushed,omitempty"`
+	// Layout is the directory, an OCI layout, of an image that the local builder has made.
+	Layout string `json:"layout,omitempty"`
 	// Problem is set by [Store.List] for a file that does not load.
 	Problem string `json:"problem,omitempty"`
 }

@@ -1,13 +1,12 @@
-// Package imagebuild makes a template's image with the user's docker command, which knows
-// their builders, contexts and credentials.
+// Package imagebuild makes a template's image: the author's Dockerfile, and over it the server and
+// the template. A [Builder] runs the Dockerfiles. The one here is the user's docker command, which
+// knows their builders, contexts and credentials.
 package imagebuild
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -42,6 +41,19 @@ type Build struct {
 	Platform   string
 	// Args are the Dockerfile's build arguments.
 	Args map[string]string
+	// Target is the stage to build. Empty means the last.
+	Target string
+	// NoCache runs every step again.
+	NoCache bool
+}
+
+// Builder runs the two Dockerfiles of a template.
+type Builder interface {
+	// BuildDraft builds the author's Dockerfile, and gives the image a name until discard is called.
+	BuildDraft(ctx context.Context, b Build, name string) (draft Image, discard func(), err error)
+	// BuildFinal builds a tar archive that holds a Dockerfile, which starts from the draft, and
+	// its files. It tags the image with b.Tag, and returns its id.
+	BuildFinal(ctx context.Context, b Build, archive []byte, args map[string]string) (string, error)
 }
 
 // Image is what the engine knows of an image.
@@ -56,7 +68,7 @@ type Image struct {
 }
 
 // Build makes the author's image, lays the server and the template over it, and returns its id.
-func (e Engine) Build(ctx context.Context, b Build) (string, error) {
+func (e Engine) Build(ctx context.Context, builder Builder, b Build) (string, error) {
 	dir, err := filepath.Abs(b.Dir)
 	if err != nil {
 		return "", err
@@ -81,16 +93,13 @@ func (e Engine) Build(ctx context.Context, b Build) (string, error) {
 
 	// The tag never names an image that lacks the template's policy.
 	draft := "abx-draft:" + strings.ToLower(rand.Text())
-	if err := e.build(ctx, b, draft, b.Args, nil, "--file", cmp.Or(b.Dockerfile, filepath.Join(b.Dir, catalog.Dockerfile)), b.Dir); err != nil {
-		return "", err
-	}
-	defer func() { _, _ = e.query(context.WithoutCancel(ctx), "rmi", "--no-prune", draft) }() // or a stray tag stays
-	base, err := e.Inspect(ctx, draft)
+	base, discard, err := builder.BuildDraft(ctx, b, draft)
 	if err != nil {
 		return "", err
 	}
+	defer discard()
 	// Docker's classic builder ignores the platform when it has the base already.
-	if b.Platform != "" && architectureOf(b.Platform) != base.Architecture {
+	if b.Platform != "" && ArchitectureOf(b.Platform) != base.Architecture {
 		return "", contract.ErrInvalidArgument.Errorf("the Dockerfile gave an image for linux/%s, and not for %s", base.Architecture, b.Platform).
 			Suggest("Name a base that has this platform, and get it with `docker pull --platform " + b.Platform + "`.")
 	}
@@ -102,15 +111,11 @@ func (e Engine) Build(ctx context.Context, b Build) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if err := e.build(ctx, b, b.Tag, top.args, top.context, "-"); err != nil {
-		return "", err
-	}
-	built, err := e.Inspect(ctx, b.Tag)
-	return built.ID, err
+	return builder.BuildFinal(ctx, b, top.context.Bytes(), top.args)
 }
 
-// architectureOf takes the other names that Docker takes.
-func architectureOf(platform string) string {
+// ArchitectureOf returns that of a platform such as linux/arm64. It takes the other names that Docker takes.
+func ArchitectureOf(platform string) string {
 	name := strings.ToLower(strings.Split(platform, "/")[1])
 	return cmp.Or(map[string]string{"x86_64": "amd64", "aarch64": "arm64"}[name], name)
 }
@@ -130,77 +135,8 @@ func (e Engine) implicitDockerfile(b Build) []byte {
 	return scaffold.Files(scaffold.Options{Kind: kind, Profile: b.Profile})[catalog.Dockerfile]
 }
 
-// build passes the arguments' values in the environment, which keeps them out of the
-// list of processes.
-func (e Engine) build(ctx context.Context, b Build, tag string, args map[string]string, stdin io.Reader, rest ...string) error {
-	cmd := e.docker(ctx, "build", "--force-rm", "--tag", tag)
-	cmd.Stdin = stdin
-	if b.Platform != "" {
-		cmd.Args = append(cmd.Args, "--platform", b.Platform)
-	}
-	for name, value := range args {
-		// A variable that docker itself obeys, such as PATH or HTTP_PROXY, must stay as it is.
-		if own, set := os.LookupEnv(name); set && own != value {
-			cmd.Args = append(cmd.Args, "--build-arg="+name+"="+value)
-		} else {
-			cmd.Args, cmd.Env = append(cmd.Args, "--build-arg="+name), append(cmd.Env, name+"="+value)
-		}
-	}
-	cmd.Args = append(cmd.Args, rest...)
-	return e.run(ctx, cmd, "Mend what the output names.")
-}
-
-// Inspect describes an image that the engine has.
-func (e Engine) Inspect(ctx context.Context, reference string) (Image, error) {
-	output, err := e.query(ctx, "image", "inspect", "--", reference)
-	if err != nil {
-		return Image{}, err
-	}
-	var images []Image
-	if json.Unmarshal(output, &images) != nil || len(images) != 1 {
-		return Image{}, contract.ErrProvider.Errorf("docker describes %s in an unknown form", reference)
-	}
-	return images[0], nil
-}
-
-// Push sends an image to a repository under a tag, and returns its reference by digest.
-func (e Engine) Push(ctx context.Context, image, repository, tag string) (string, error) {
-	target := repository + ":" + tag
-	if _, err := e.query(ctx, "tag", "--", image, target); err != nil {
-		return "", err
-	}
-	if err := e.run(ctx, e.docker(ctx, "push", "--", target), "Check the registry's name, and run `docker login`."); err != nil {
-		return "", err
-	}
-	pushed, err := e.Inspect(ctx, target)
-	for _, reference := range pushed.RepoDigests {
-		if strings.HasPrefix(reference, repository+"@") {
-			return reference, nil
-		}
-	}
-	return target, err
-}
-
-// docker returns a command for the engine on which the docker provider will look for the image.
-func (e Engine) docker(ctx context.Context, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, "docker", args...)
-	cmd.Env = os.Environ()
-	if host := e.Settings("docker.host"); host != "" {
-		cmd.Env = append(cmd.Env, "DOCKER_HOST="+host, "DOCKER_CONTEXT=")
-	}
-	return cmd
-}
-
-func (e Engine) query(ctx context.Context, args ...string) ([]byte, error) {
-	var output bytes.Buffer
-	cmd := e.docker(ctx, args...)
-	cmd.Stdout = &output
-	err := Engine{}.run(ctx, cmd, "Check that the engine runs, and that `docker images` lists the image.")
-	return output.Bytes(), err
-}
-
 func (e Engine) run(ctx context.Context, cmd *exec.Cmd, remedy string) error {
-	var said tail
+	var said Tail
 	if cmd.Stderr = e.Log; e.Log == nil {
 		cmd.Stderr = &said
 	}
@@ -221,10 +157,10 @@ func (e Engine) run(ctx context.Context, cmd *exec.Cmd, remedy string) error {
 	}
 }
 
-// tail keeps the end of what is written to it.
-type tail []byte
+// Tail keeps the end of what is written to it.
+type Tail []byte
 
-func (t *tail) Write(data []byte) (int, error) {
+func (t *Tail) Write(data []byte) (int, error) {
 	const kept = 4 << 10
 	*t = append(*t, data...)
 	*t = (*t)[max(0, len(*t)-kept):]

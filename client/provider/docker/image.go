@@ -20,6 +20,9 @@ import (
 
 // image returns what the engine knows of an image, which it first pulls if it has to.
 func (p *Provider) image(ctx context.Context, reference string, progress func(provider.Progress)) (image.InspectResponse, error) {
+	if dir, isLayout := layoutOf(reference); isLayout {
+		return p.fromLayout(ctx, dir)
+	}
 	parsed, err := name.ParseReference(reference)
 	if err != nil {
 		return image.InspectResponse{}, contract.ErrInvalidArgument.Errorf("%q is not the name of an image", reference).

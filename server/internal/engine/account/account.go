@@ -47,6 +47,9 @@ func Lookup(name string) (*Account, error) {
 	if _, notNumber := strconv.ParseUint(name, 10, 32); err != nil && notNumber == nil {
 		u, err = user.LookupId(name)
 	}
+	if err != nil && name == "root" { // an image need not have an /etc/passwd
+		return &Account{Name: name, Home: "/root"}, nil
+	}
 	if err != nil {
 		return nil, unknown(name)
 	}

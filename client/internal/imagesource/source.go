@@ -1,4 +1,6 @@
-package image
+// Package imagesource finds the image that a reference names: in a registry, a file or Docker.
+// Package image describes the references.
+package imagesource
 
 import (
 	"bufio"
@@ -25,53 +27,57 @@ import (
 	"github.com/agent-sandbox-go/abx/contract"
 )
 
-// source is where a reference leads.
-type source struct {
-	// name is for people, and key is the same for all spellings of it.
-	name, key string
-	// stamp changes when a local source does.
-	stamp    string
-	isRemote bool
-	// open may keep temporary data in the directory scratch, until done is called.
-	open func(ctx context.Context, scratch string) (image v1.Image, done func(), err error)
+// Source is where a reference leads.
+type Source struct {
+	// Name is for people, and Key is the same for all spellings of it.
+	Name, Key string
+	// Stamp changes when a local source does.
+	Stamp    string
+	IsRemote bool
+	// Open may keep temporary data in the directory scratch, until done is called.
+	Open func(ctx context.Context, scratch string) (image v1.Image, done func(), err error)
 }
 
 func platform() v1.Platform { return v1.Platform{OS: "linux", Architecture: runtime.GOARCH} }
 
-func parseSource(ctx context.Context, reference string) (*source, error) {
+// Parse fetches nothing yet. A relative path starts at dir, or if that is "" at the work directory.
+func Parse(ctx context.Context, reference, dir string) (*Source, error) {
 	reference = strings.TrimSpace(reference)
 	switch scheme, rest, _ := strings.Cut(reference, ":"); {
 	case scheme == "oci" || scheme == "docker-archive":
-		return fileSource(rest)
+		return fileSource(rest, dir)
 	case scheme == "docker-daemon":
 		return daemonSource(ctx, rest)
 	case strings.HasPrefix(reference, ".") || filepath.IsAbs(reference):
-		return fileSource(reference)
+		return fileSource(reference, dir)
 	}
 	parsed, err := name.ParseReference(strings.TrimPrefix(reference, "docker://"))
 	if err != nil {
 		return nil, contract.ErrInvalidArgument.Errorf("%q is not an image reference", reference).
 			Suggest("Write a lower-case NAME[:TAG], or a path that begins with ./ or /.")
 	}
-	return &source{name: reference, key: parsed.Name(), isRemote: true, open: func(ctx context.Context, _ string) (v1.Image, func(), error) {
+	return &Source{Name: reference, Key: parsed.Name(), IsRemote: true, Open: func(ctx context.Context, _ string) (v1.Image, func(), error) {
 		image, err := remote.Image(parsed, remote.WithContext(ctx), remote.WithPlatform(platform()), remote.WithAuthFromKeychain(authn.DefaultKeychain))
 		return image, func() {}, err
 	}}, nil
 }
 
-func fileSource(path string) (*source, error) {
+func fileSource(path, dir string) (*Source, error) {
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(dir, path)
+	}
 	path, err := filepath.Abs(path)
 	if err != nil {
 		return nil, contract.AsError(err)
 	}
-	s := &source{name: path, key: path, open: func(context.Context, string) (v1.Image, func(), error) {
+	s := &Source{Name: path, Key: path, Open: func(context.Context, string) (v1.Image, func(), error) {
 		image, err := tarball.Image(func() (io.ReadCloser, error) { return openArchive(path) }, nil)
 		return image, func() {}, err
 	}}
 	info, err := os.Stat(path)
 	if err == nil && info.IsDir() {
 		info, err = os.Stat(filepath.Join(path, "index.json"))
-		s.open = func(context.Context, string) (v1.Image, func(), error) {
+		s.Open = func(context.Context, string) (v1.Image, func(), error) {
 			image, err := fromLayout(path)
 			return image, func() {}, err
 		}
@@ -80,7 +86,7 @@ func fileSource(path string) (*source, error) {
 		return nil, contract.ErrTemplateNotFound.Errorf("there is no image at %s: %w", path, err).
 			Suggest("Name an OCI layout, or a file that `docker save` wrote.")
 	}
-	s.stamp = fmt.Sprint(info.Size(), info.ModTime().UnixNano())
+	s.Stamp = fmt.Sprint(info.Size(), info.ModTime().UnixNano())
 	return s, nil
 }
 
@@ -130,14 +136,14 @@ func fromLayout(dir string) (v1.Image, error) {
 }
 
 // daemonSource runs the docker command, which knows the user's contexts and credentials.
-func daemonSource(ctx context.Context, tag string) (*source, error) {
+func daemonSource(ctx context.Context, tag string) (*Source, error) {
 	var id bytes.Buffer
 	if err := docker(ctx, &id, "image", "inspect", "--format", "{{.Id}}", "--", tag); err != nil {
 		return nil, contract.ErrTemplateNotFound.Errorf("cannot find %s in Docker: %w", tag, err).
 			Suggest("Check that `docker images` lists it.")
 	}
-	s := &source{name: "docker-daemon:" + tag, key: "docker-daemon:" + tag, stamp: strings.TrimSpace(id.String())}
-	s.open = func(ctx context.Context, scratch string) (v1.Image, func(), error) {
+	s := &Source{Name: "docker-daemon:" + tag, Key: "docker-daemon:" + tag, Stamp: strings.TrimSpace(id.String())}
+	s.Open = func(ctx context.Context, scratch string) (v1.Image, func(), error) {
 		saved, err := os.CreateTemp(scratch, "save")
 		if err != nil {
 			return nil, nil, err
@@ -146,7 +152,7 @@ func daemonSource(ctx context.Context, tag string) (*source, error) {
 		if err := os.Remove(saved.Name()); err != nil {
 			return nil, nil, errors.Join(err, saved.Close())
 		}
-		if err := docker(ctx, saved, "save", "--", s.stamp); err != nil {
+		if err := docker(ctx, saved, "save", "--", s.Stamp); err != nil {
 			return nil, nil, errors.Join(err, saved.Close())
 		}
 		image, err := tarball.ImageFromPath(fmt.Sprint("/proc/self/fd/", saved.Fd()), nil)
