@@ -369,6 +369,9 @@ func TestLocalBuildShowsAFailingRun(t *testing.T) {
 			t.Errorf("got %+v", got)
 		}
 	}
+	// The limit ends the build wherever it is, which is in this RUN unless the machine is very slow.
+	putFile(t, dir+"/Dockerfile", busyboxStage+"RUN sleep 1000\n")
+	refused(t, exitTimeout, "", "template", "build", dir, "--builder=local", "--timeout=700ms")
 	if left := abx(t, "list", "--json"); left != "[]" {
 		t.Errorf("left: %s", left)
 	}
@@ -422,11 +425,11 @@ func TestLocalBuildNetworkAndRegistry(t *testing.T) {
 	pushed := abx(t, "template", "deploy", dir, "--host-port", port, "--registry", hub.Listener.Addr().String()+"/team")
 
 	// The policy and the commands of a base that is a template are for its sandboxes, and not for a build.
-	child := newProject(t, "FROM "+pushed+"\nRUN cp /fetched /again\nRUN true\n")
-	built := abx(t, "template", "build", child)
+	child := newProject(t, "FROM "+pushed+"\nRUN cp /fetched /again\nRUN echo $HTTP_PROXY$http_proxy >/proxy\n")
+	built := abx(t, "template", "build", child, "--build-arg", "HTTP_PROXY=mine")
 	hub.Close()
 	_, files := readBuilt(t, built)
-	expectFiles(t, files, map[string]string{"/again": "0:0 644 package"})
+	expectFiles(t, files, map[string]string{"/again": "0:0 644 package", "/proxy": "0:0 644 mine"})
 	if again := abx(t, "template", "build", child); again != built {
 		t.Errorf("without the registry, got %s after %s", again, built)
 	}

@@ -73,11 +73,7 @@ func newCommand(step control.BuildStep) (*exec.Cmd, error) {
 	if len(step.Args) == 0 {
 		return nil, errors.New("there is no command")
 	}
-	// The command gets none of the sandbox's variables but those that lead to its proxy.
-	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
-		name, _, _ := strings.Cut(entry, "=")
-		return !strings.HasSuffix(strings.ToUpper(name), "_PROXY")
-	})
+	env := proxyEnv(step.Env)
 	attr := &syscall.SysProcAttr{Setsid: true}
 	if step.OneID {
 		// apt would switch to its download user, whom the sandbox lacks.
@@ -103,6 +99,19 @@ func newCommand(step control.BuildStep) (*exec.Cmd, error) {
 	cmd := exec.Command(step.Args[0], step.Args[1:]...)
 	cmd.Env, cmd.SysProcAttr = slices.Concat(env, step.Env), attr
 	return cmd, nil
+}
+
+// proxyEnv returns the only variables that a command gets from the sandbox: those that lead to its
+// proxy. One that the build sets too, in either letter case, is left out.
+func proxyEnv(own []string) []string {
+	nameOf := func(entry string) string {
+		name, _, _ := strings.Cut(entry, "=")
+		return strings.ToUpper(name)
+	}
+	return slices.DeleteFunc(os.Environ(), func(entry string) bool {
+		isReplaced := slices.ContainsFunc(own, func(other string) bool { return nameOf(other) == nameOf(entry) })
+		return isReplaced || !strings.HasSuffix(nameOf(entry), "_PROXY")
+	})
 }
 
 // reapUntil collects orphans as init would, since a script may wait for a daemon's pid to go.
