@@ -1,9 +1,10 @@
 // Package furnish adds to an image the few files that make it behave as its users expect:
 // sudo on the PATH, and a PATH that survives a login shell.
 //
-// Each file is inert outside a sandbox, since it may end up in a snapshot. None is needed to
-// run commands, so one that cannot be written is left out: the directory may be read-only, the
-// disk full, or the server not root.
+// The files end up in snapshots. The links and the script do nothing outside a sandbox, and the
+// entry for an installed sudo is written or removed again at each start. None is needed to run
+// commands, so one that cannot be written is left out: the directory may be read-only, the disk
+// full, or the server not root.
 package furnish
 
 import (
