@@ -52,7 +52,8 @@ func TestAccountsAreSeparateAndSurviveSnapshots(t *testing.T) {
 	sb.run("su ann -c 'setsid sleep 600 >/dev/null 2>&1 &'", asRoot)
 	pids := h.processes()
 	check(t, sb.Pause(t.Context()))
-	for info := range h.List(t.Context(), client.Filter{}) {
+	for info, err := range h.List(t.Context(), client.Filter{}) {
+		check(t, err)
 		check(t, h.Kill(t.Context(), info.ID))
 	}
 	check(t, h.DeleteSnapshot(t.Context(), snapshot))

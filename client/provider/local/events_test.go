@@ -75,8 +75,11 @@ func TestServerOutOfMemoryIsNamed(t *testing.T) {
 	sb, _ := h.limited(client.Resources{MemoryMiB: 8})
 	pids := h.processes()
 	// The server keeps within its share, so the test takes that share away. Cgroup v1 refuses a
-	// limit below what is in use, so the limit is lowered in steps while the server is kept busy.
+	// limit below what is in use, so there it is lowered in steps while the server is kept busy.
 	limit, data := h.outerMemoryLimit(), strings.Repeat("x", 4<<20)
+	if os.WriteFile(limit, []byte("4096"), 0) == nil {
+		testbed.Eventually(t, "the server's end", func() bool { return !anyAlive(pids[1:]) })
+	}
 	for size := 32 << 20; anyAlive(pids[1:]); {
 		if os.WriteFile(limit, []byte(strconv.Itoa(size)), 0) == nil {
 			size -= size / 4

@@ -2,6 +2,7 @@ package intercept
 
 import (
 	"crypto/rand"
+	"errors"
 	"path"
 	"slices"
 	"strconv"
@@ -118,9 +119,9 @@ func mayRenameIn(caller uint32, parent int) bool {
 // rebuild replaces a directory with an equal one that is only in the upper layer.
 func rebuild(parent int, name string) {
 	aside := ".abx-" + rand.Text()
-	switch err := rename(parent, name, parent, aside); err {
-	case nil: // it was not stuck after all
-	case unix.EXDEV:
+	switch err := rename(parent, name, parent, aside); {
+	case err == nil: // it was not stuck after all
+	case errors.Is(err, unix.EXDEV):
 		// All that needs room on the disk is done first, while failing still changes nothing.
 		if copyUp(parent, name, 0) != nil {
 			return

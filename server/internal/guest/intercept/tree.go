@@ -12,7 +12,7 @@ import (
 // maxDepth bounds the nesting of a tree that is moved, as it does that of a snapshot.
 const maxDepth = 1000
 
-// rename never replaces anything, and is not intercepted. Its error is a bare errno.
+// rename never replaces anything, and is not intercepted.
 func rename(fromDir int, from string, toDir int, to string) error {
 	fromText, err := unix.BytePtrFromString(from)
 	if err != nil {
