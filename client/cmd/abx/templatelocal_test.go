@@ -496,3 +496,16 @@ func TestOnDockerLocalBuildRuns(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+func TestOnDockerBuildTakesATargetAndNoCache(t *testing.T) {
+	base := testbed.Image(t, testbed.DockerImageEnv)
+	buildHome(t)
+	removeImage(t, "abx-template/made:1.0.0")
+	dir := newProject(t, "FROM "+base+" AS first\nRUN echo $((6*7))-ran\nFROM first\nRUN false\n")
+	for range 2 {
+		got := abxWithInput(t, "", "template", "build", dir, "--builder", "docker", "--target", "first", "--no-cache")
+		if contains(t, got.stderr, "42-ran"); got.status != 0 {
+			t.Fatalf("got %+v", got)
+		}
+	}
+}
