@@ -12,8 +12,10 @@ import (
 
 	"golang.org/x/net/dns/dnsmessage"
 
+	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/controlv1"
 	"github.com/agent-sandbox-go/abx/server/internal/host/machine"
+	"github.com/agent-sandbox-go/abx/server/internal/layout"
 )
 
 // paperSandbox plays a program that looks names up and connects, in a world that sends no packet.
@@ -88,6 +90,7 @@ func TestRefusedNameIsNeverLookedUp(t *testing.T) {
 	for _, rules := range []*Rules{
 		{off: true}, mustRules(t, "example.test", ""), mustRules(t, "example.test:443 10.1.2.3", ""), mustRules(t, "10.0.0.0/8", ""),
 		mustRules(t, "", "*.attacker.test"), mustRules(t, "", "*"), mustRules(t, "10.0.0.0/8", "*"),
+		mustRules(t, "", "0.0.0.0/0"), mustRules(t, "", "0.0.0.0/0 ::/0"),
 	} {
 		s := newPaperSandbox(t, rules, nil)
 		for _, kind := range kinds {
@@ -202,6 +205,14 @@ func TestHostPortNeedsNoRuleAndOpensNoOther(t *testing.T) {
 	localhost := netip.MustParseAddr("127.0.0.1")
 	if s.connect(localhost, 5432) != "127.0.0.1:5432" || s.connect(localhost, 22) != "" || s.connect(localhost.Next(), 5432) != "" {
 		t.Error("not exactly the host port was dialled")
+	}
+}
+
+func TestHostPortCannotTakeThePlaceOfTheProxy(t *testing.T) {
+	for _, port := range []uint32{layout.ProxyPort, layout.CapturePort} {
+		if _, err := NewRules(false, nil, nil, port); !errors.Is(err, contract.ErrInvalidArgument) {
+			t.Errorf("port %d: %v", port, err)
+		}
 	}
 }
 

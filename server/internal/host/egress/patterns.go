@@ -122,6 +122,11 @@ func (ps patterns) matchAddr(addr netip.Addr) (best match) {
 	return best
 }
 
+// matchFamily finds a pattern that covers all addresses of the same kind as addr, IPv4 or IPv6.
+func (ps patterns) matchFamily(addr netip.Addr) match {
+	return ps.where(func(p pattern) bool { return p.prefix.Bits() == 0 }).matchAddr(addr)
+}
+
 func (ps patterns) matchHost(host string) match {
 	if addr, ok := publicnet.ParseAddr(host); ok {
 		return ps.matchAddr(addr)

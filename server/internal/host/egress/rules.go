@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/server/internal/layout"
 	"github.com/agent-sandbox-go/abx/server/internal/publicnet"
 )
 
@@ -32,6 +33,10 @@ func NewRules(off bool, allow, deny []string, hostPorts ...uint32) (*Rules, erro
 	for _, port := range hostPorts {
 		if port == 0 || port > 0xffff {
 			return nil, contract.ErrInvalidArgument.Errorf("the host port %d is not from 1 to 65535", port)
+		}
+		if port == layout.ProxyPort || port == layout.CapturePort {
+			return nil, contract.ErrInvalidArgument.Errorf("the host port %d cannot be shown, since abx has that port inside the sandbox", port).
+				Suggest("Move the host's server to another port.")
 		}
 		rules.hostPorts = append(rules.hostPorts, uint16(port))
 	}
@@ -114,7 +119,16 @@ func (r *Rules) checkLookup(host string, port uint16) error {
 	if err := applying.checkHost(host); err != nil {
 		return err
 	}
-	if _, isAddr := publicnet.ParseAddr(host); isAddr || !applying.restricted || r.allow.matchName(host).found() {
+	if _, isAddr := publicnet.ParseAddr(host); isAddr || r.allow.matchName(host).found() {
+		return nil
+	}
+	if !applying.restricted {
+		// Denying every address is a common way to close the network, and must close DNS too.
+		// Programs that ask DNS have only IPv4. The proxy can also reach IPv6.
+		everyIPv4 := applying.deny.matchFamily(netip.IPv4Unspecified())
+		if everyIPv4.found() && (port == anyPort || applying.deny.matchFamily(netip.IPv6Unspecified()).found()) {
+			return &refusal{host, deniedBy(everyIPv4)}
+		}
 		return nil
 	}
 	// The name is not listed, but may turn out to have an address that is. It gets that chance

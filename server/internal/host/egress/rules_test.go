@@ -145,7 +145,7 @@ func TestRules(t *testing.T) {
 }
 
 func TestUnlistedNameIsNotLookedUp(t *testing.T) {
-	for _, rules := range []*Rules{{off: true}, mustRules(t, "example.test", ""), mustRules(t, "corp.test 10.1.2.3", "")} {
+	for _, rules := range []*Rules{{off: true}, mustRules(t, "example.test", ""), mustRules(t, "corp.test 10.1.2.3", ""), mustRules(t, "", "0.0.0.0/0 ::/0")} {
 		paper := newPaperWorld()
 		if _, err := New(paper.world(), rules, nil).dial(t.Context(), "https", "stolen-data.attacker.test:443"); err == nil || paper.lookups != nil {
 			t.Errorf("looked up %v: %v", paper.lookups, err)
