@@ -2,6 +2,7 @@ package intercept
 
 import (
 	"errors"
+	"io"
 	"os"
 	"strings"
 	"unsafe"
@@ -87,10 +88,7 @@ func moveTree(fromParent int, name string, toParent int, toName string, depth in
 	if err := unix.Fstat(int(from.Fd()), &stat); err != nil {
 		return err
 	}
-	if err := unix.Mkdirat(toParent, toName, 0o700); err != nil && !errors.Is(err, unix.EEXIST) {
-		return err
-	}
-	to, err := openDir(toParent, toName)
+	to, err := openTarget(toParent, toName, &stat)
 	if err != nil {
 		return err
 	}
@@ -116,6 +114,33 @@ func moveTree(fromParent int, name string, toParent int, toName string, depth in
 		}
 	}
 	return unix.Unlinkat(fromParent, name, unix.AT_REMOVEDIR)
+}
+
+// openTarget makes or takes the directory that is to get the entries, and then the owner, of source.
+//
+// The server may be root, and an account that can rename in parent can put any of its directories
+// under this name. So a directory is taken only if it is empty, or has that owner already.
+func openTarget(parent int, name string, source *unix.Stat_t) (*os.File, error) {
+	if err := unix.Mkdirat(parent, name, 0o700); err != nil && !errors.Is(err, unix.EEXIST) {
+		return nil, err
+	}
+	dir, err := openDir(parent, name)
+	if err != nil {
+		return nil, err
+	}
+	var stat unix.Stat_t
+	if err := unix.Fstat(int(dir.Fd()), &stat); err != nil {
+		dir.Close()
+		return nil, err
+	}
+	if stat.Uid == source.Uid && stat.Gid == source.Gid {
+		return dir, nil
+	}
+	if _, err := dir.Readdirnames(1); !errors.Is(err, io.EOF) {
+		dir.Close()
+		return nil, unix.ENOTEMPTY
+	}
+	return dir, nil
 }
 
 // describeAs gives a directory the owner, mode and times in stat, as far as it can.
