@@ -79,12 +79,13 @@ func findImageUser(d *controlv1.LocalLaunch, spec string) (string, *controlv1.Im
 	name := who
 	if !isName(name, "-.") {
 		name = defaultAccount
-		if entries, _ := user.ParsePasswdFilter(strings.NewReader(users), func(u user.User) bool { return u.Uid == found.Uid }); len(entries) > 0 {
+		if entries, _ := user.ParsePasswdFilter(strings.NewReader(users), func(u user.User) bool { return u.Uid == found.Uid }); len(entries) > 0 && isName(entries[0].Name, "-.") {
 			name = entries[0].Name
 		}
 	}
+	// Commands start in the home, and system accounts have ones such as /dev/null.
 	home := found.Home
-	if !path.IsAbs(home) {
+	if !path.IsAbs(home) || isReserved(path.Clean(home)) {
 		home = "/home/" + name
 	}
 	return name, &controlv1.ImageAccount{Uid: uint32(found.Uid), Gid: uint32(found.Gid), Home: home}, nil
@@ -104,20 +105,14 @@ func readTable(d *controlv1.LocalLaunch, name string) string {
 }
 
 func readRegular(tree, name string) (string, error) {
-	root, err := os.OpenRoot(tree)
-	if err != nil {
-		return "", err
-	}
-	defer root.Close()
-	// A snapshot may hold a FIFO there, and opening that would wait for ever.
-	if info, err := root.Stat(name); err != nil || !info.Mode().IsRegular() {
-		return "", cmp.Or(err, os.ErrInvalid)
-	}
-	file, err := root.Open(name)
+	file, err := openInTree(tree, name)
 	if err != nil {
 		return "", err
 	}
 	defer file.Close()
+	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
+		return "", cmp.Or(err, os.ErrInvalid)
+	}
 	content, err := io.ReadAll(io.LimitReader(file, maxTableBytes))
 	return string(content), err
 }

@@ -216,9 +216,8 @@ func (p *Provider) toMounts(mounts []provider.Mount) ([]*controlv1.Mount, error)
 			source, err = filepath.EvalSymlinks(source)
 		}
 		target, state := path.Clean(m.Target), p.actualRoot()
-		reserved := slices.ContainsFunc([]string{"/proc", "/dev", "/sys", "/.abx"}, func(dir string) bool { return within(target, dir) })
 		switch {
-		case m.Source == "" || !path.IsAbs(target) || target == "/" || reserved:
+		case m.Source == "" || !path.IsAbs(target) || target == "/" || isReserved(target):
 			return nil, contract.ErrInvalidArgument.Errorf("cannot mount %q at %q", m.Source, m.Target).
 				Suggest("Give a host directory, and an absolute path other than /, /proc, /dev and /sys.")
 		case slices.ContainsFunc(all, func(other *controlv1.Mount) bool { return other.GetTarget() == target }):
@@ -232,6 +231,11 @@ func (p *Provider) toMounts(mounts []provider.Mount) ([]*controlv1.Mount, error)
 		all = append(all, &controlv1.Mount{Source: source, Target: target, Writable: m.Writable})
 	}
 	return all, nil
+}
+
+// isReserved reports whether a clean path inside a sandbox is on one of the mounts that abx makes.
+func isReserved(name string) bool {
+	return slices.ContainsFunc([]string{"/proc", "/dev", "/sys", "/.abx"}, func(dir string) bool { return within(name, dir) })
 }
 
 func within(name, dir string) bool {

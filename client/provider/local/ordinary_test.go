@@ -8,6 +8,7 @@ import (
 	"compress/gzip"
 	"io"
 	"net/http"
+	"os"
 	"strings"
 	"testing"
 
@@ -44,6 +45,31 @@ func TestImagesUserRunsTheCommands(t *testing.T) {
 	}
 	_, err := h.Create(t.Context(), withUser("missing"))
 	testbed.ExpectError(t, err, contract.ErrInvalidArgument, `USER "missing"`, "--user")
+}
+
+// Docker runs each of these images.
+func TestImagesUserWithAnUnusualEntry(t *testing.T) {
+	const table = "root:x:0:0::/root:/bin/sh\nguest:x:405:100::/dev/null:/sbin/nologin\n2000:x:2000:2000::/srv:/bin/sh\nweb:x:7:7::/srv:/bin/sh\n"
+	for name, test := range map[string]struct {
+		user, want string
+		files      map[string]string
+	}{
+		"a home in /dev, as Alpine's guest has": {"guest", "guest 405 /home/guest", map[string]string{"/etc/passwd": table}},
+		"a name that is a number":               {"2000", "user 2000 /srv", map[string]string{"/etc/passwd": table}},
+		"a linked table, as Nix makes":          {"web", "web 7 /srv", map[string]string{"/etc/passwd": "->/nix/store/passwd", "/nix/store/passwd": table}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			spec := smallImageOf(t, test.user, test.files)
+			spec.Workdir, spec.Network.Off = ".", true // the home
+			newHost(t).create(spec).expect("touch file; echo $(id -un) $(id -u) $PWD", test.want)
+		})
+	}
+
+	// The link means the image's file, and never the host's.
+	hosts := t.TempDir() + "/passwd"
+	check(t, os.WriteFile(hosts, []byte(table), 0o644))
+	_, err := newHost(t).Create(t.Context(), smallImageOf(t, "web", map[string]string{"/etc/passwd": "->" + hosts}))
+	testbed.ExpectError(t, err, contract.ErrInvalidArgument, `USER "web"`)
 }
 
 // rename is the system call itself. mv would hide a failure by copying.

@@ -21,5 +21,7 @@ func startDetached(*exec.Cmd) (*net.UnixConn, <-chan struct{}, error) {
 	return nil, nil, localstate.Supported()
 }
 
+func openInTree(string, string) (*os.File, error) { return nil, localstate.Supported() }
+
 func watchPeer(net.Conn) *os.File { return nil }
 func awaitExit(*os.File)          {}
