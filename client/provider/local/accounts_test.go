@@ -85,6 +85,7 @@ func TestWithoutAccountsAnotherOneNamesTheFlag(t *testing.T) {
 	_, err := sb.Shell(t.Context(), "true", client.WithUser("www-data"))
 	testbed.ExpectError(t, err, contract.ErrFeatureNotSupported, "--accounts")
 	sb.refuses(`perl -MPOSIX -e 'setgid(33) or die $!'`, "--accounts", asRoot)
+	sb.refuses(`sudo perl -MPOSIX -e 'setuid(33) or die $!'`, "--accounts")
 	sb.expect(`perl -MPOSIX -e 'setuid(0) or die $!'`, "", asRoot)
 }
 
@@ -115,8 +116,8 @@ func TestAccountsWithoutSubordinateIDs(t *testing.T) {
 	}
 }
 
-// servers are started as their packages' init scripts do it.
-const startServers = "for name in postgresql nginx redis-server ssh; do service $name start; done >/dev/null 2>&1 </dev/null; pg_isready -q"
+// startServers runs their packages' init scripts, as the sandbox's user would.
+const startServers = "for name in postgresql nginx redis-server ssh; do sudo service $name start; done; pg_isready -q"
 
 func TestAccountsRunDebiansServers(t *testing.T) {
 	if testing.Short() {
@@ -147,9 +148,11 @@ func TestAccountsRunDebiansServers(t *testing.T) {
 		check(t, h.DeleteSnapshot(t.Context(), snapshot))
 	})
 
-	sb.run(install+"postgresql nginx redis-server openssh-server sudo", asRoot)
-	sb.run(startServers, asRoot)
-	sb.expect("cd /; su postgres -c 'id -un; psql -qc \"create user app password '\\''word'\\''\"'; useradd a; id -un a", "postgres\na", asRoot)
+	sb.run("sudo " + install + "postgresql nginx redis-server openssh-server sudo")
+	sb.run(startServers)
+	sb.run(`sudo -u postgres psql -qc "create user app password 'word'"`)
+	sb.expect("sudo su postgres -c 'id -un'; sudo useradd a; id -un a; sudo usermod -aG a user", "postgres\na")
+	sb.expect("id -Gn", "user a") // a new group counts from the next command on
 	sb.run("ssh-keygen -q -t ed25519 -N '' -f ~/.ssh/key; cp ~/.ssh/key.pub ~/.ssh/authorized_keys")
 	sb.expectServers()
 
@@ -168,7 +171,7 @@ func TestAccountsRunDebiansServers(t *testing.T) {
 	})
 
 	fork := sb.fork(1)[0]
-	fork.run(startServers, asRoot)
+	fork.run(startServers)
 	fork.expectServers()
 
 	check(t, fork.Kill(t.Context()))

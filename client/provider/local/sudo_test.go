@@ -278,7 +278,17 @@ func checkInstalledSudo(t *testing.T, h *host, sb box, accounts bool) {
 		testbed.Missing(t, "this test needs %s", packagesEnv)
 	}
 	check(t, sb.Files().Upload(t.Context(), packages[0], "/tmp/sudo.deb"))
-	sb.run("sudo dpkg -i /tmp/sudo.deb")
+	// The same lines work before the image has a sudo, and afterwards.
+	for _, line := range []string{"true", "sudo dpkg -i /tmp/sudo.deb"} {
+		sb.run(line)
+		sb.expect("sudo -n true; echo x | sudo tee /root/x; sudo cat /root/x; A=1 sudo -E printenv A", "x\nx\n1")
+		if accounts {
+			sb.expect("sudo -u www-data id -un", "www-data")
+			sb.refuses("cat /etc/shadow", "Permission denied")
+		} else {
+			sb.refuses("sudo -u www-data id", "--accounts")
+		}
+	}
 	sb.expect("sudo id -u; bash -lc 'sudo id -u'; env -i bash -lc 'sudo id -u'", "0\n0\n0")
 	if !accounts {
 		sb.refuses("env -i bash -lc 'su www-data'", "--accounts")
