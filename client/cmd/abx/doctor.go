@@ -173,10 +173,6 @@ func (a *app) examine(name string, create bool, spec client.Spec, try func(check
 			return contract.ErrFeatureNotSupported.Errorf("%s", warning).Suggest("Sandboxes work all the same.")
 		})
 	}
-	if spec.Accounts = true; spec.Check(p) == nil {
-		try("accounts", run)
-	}
-	spec.Accounts = false
 	if spec.Resources = (client.Resources{CPUs: 1, MemoryMiB: 256}); spec.Check(p) == nil {
 		try("CPU and memory limits", run)
 	}

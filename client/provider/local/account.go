@@ -6,9 +6,8 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"strconv"
 	"strings"
-
-	"github.com/moby/sys/user"
 
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/control"
@@ -66,29 +65,56 @@ func chooseAccount(d *controlv1.LocalLaunch, imageUser string) error {
 // findImageUser looks a user up as Docker does: by name or number, with a group after a colon.
 // For root it returns no account. A number that has no name gets the default one.
 func findImageUser(d *controlv1.LocalLaunch, spec string) (string, *controlv1.ImageAccount, error) {
-	users := readTable(d, "etc/passwd")
-	found, err := user.GetExecUser(spec, nil, strings.NewReader(users), strings.NewReader(readTable(d, "etc/group")))
-	who, _, _ := strings.Cut(spec, ":")
-	switch {
-	case who == "root" || err == nil && found.Uid == 0:
+	who, group, hasGroup := strings.Cut(spec, ":")
+	unknown := contract.ErrInvalidArgument.Errorf("the image's USER %q is not in its /etc/passwd or /etc/group", spec).
+		Suggest("Name a user in the spec, as --user does, or mend the image.")
+	entry, uid, known := findEntry(readTable(d, "etc/passwd"), who)
+	if who == "root" || known && uid == 0 {
 		return "root", nil, nil
-	case err != nil:
-		return "", nil, contract.ErrInvalidArgument.Errorf("the image's USER %q is not in its /etc/passwd or /etc/group", spec).
-			Suggest("Name a user in the spec, as --user does, or mend the image.")
 	}
-	name := who
-	if !isName(name, "-.") {
-		name = defaultAccount
-		if entries, _ := user.ParsePasswdFilter(strings.NewReader(users), func(u user.User) bool { return u.Uid == found.Uid }); len(entries) > 0 && isName(entries[0].Name, "-.") {
-			name = entries[0].Name
-		}
+	if !known {
+		return "", nil, unknown
+	}
+	const gidField, homeField = 3, 5
+	name, account := defaultAccount, &controlv1.ImageAccount{Uid: uid}
+	if len(entry) > homeField {
+		account.Gid, _ = parseID(entry[gidField])
+		account.Home = entry[homeField]
+	}
+	if len(entry) > 0 && isName(entry[0], "-.") {
+		name = entry[0]
 	}
 	// Commands start in the home, and system accounts have ones such as /dev/null.
-	home := found.Home
-	if !path.IsAbs(home) || isReserved(path.Clean(home)) {
-		home = "/home/" + name
+	if home := account.GetHome(); !path.IsAbs(home) || isReserved(path.Clean(home)) {
+		account.Home = "/home/" + name
 	}
-	return name, &controlv1.ImageAccount{Uid: uint32(found.Uid), Gid: uint32(found.Gid), Home: home}, nil
+	if hasGroup && group != "" {
+		if _, account.Gid, known = findEntry(readTable(d, "etc/group"), group); !known {
+			return "", nil, unknown
+		}
+	}
+	return name, account, nil
+}
+
+// findEntry looks a name or a number up in a passwd or group table. A number is known even
+// if it has no entry.
+func findEntry(table, nameOrNumber string) (entry []string, id uint32, known bool) {
+	number, isNumber := parseID(nameOrNumber)
+	for line := range strings.Lines(table) {
+		fields := strings.Split(strings.TrimSpace(line), ":")
+		if len(fields) < 3 {
+			continue
+		}
+		if id, ok := parseID(fields[2]); ok && (isNumber && id == number || !isNumber && fields[0] == nameOrNumber) {
+			return fields, id, true
+		}
+	}
+	return nil, number, isNumber
+}
+
+func parseID(text string) (uint32, bool) {
+	id, err := strconv.ParseUint(text, 10, 31)
+	return uint32(id), err == nil
 }
 
 // readTable returns a file of the snapshot or else of the image, or "". It follows no link out of them.

@@ -41,7 +41,7 @@ func testPause(t *testing.T, h *host, sb box) {
 		}
 		return info.Size()
 	}
-	for range 20 {
+	for range rounds(20) {
 		check(t, sb.Pause(ctx))
 		check(t, sb.Resume(ctx))
 	}
@@ -81,7 +81,7 @@ func TestPauseLeavesATerminalsJobInTheForeground(t *testing.T) {
 	defer terminal.Close()
 	fmt.Fprintln(terminal, "sh -c 'touch started; exec head -1 >typed'; exit")
 	sb.run("until [ -e started ]; do sleep 0.01; done")
-	for range 20 {
+	for range rounds(20) {
 		check(t, sb.Pause(t.Context()))
 		check(t, sb.Resume(t.Context()))
 	}
@@ -90,4 +90,12 @@ func TestPauseLeavesATerminalsJobInTheForeground(t *testing.T) {
 		t.Errorf("%v\n%s", err, screen)
 	}
 	sb.expect("cat typed", "exit # for the job")
+}
+
+// rounds is how often to repeat something that may fail only now and then.
+func rounds(full int) int {
+	if testing.Short() {
+		return 2
+	}
+	return full
 }
