@@ -91,7 +91,7 @@ func (r row) String() string {
 
 // digits gives three significant ones, and every one before the point.
 func digits(n float64) string {
-	return strconv.FormatFloat(n, 'f', min(3, max(0, 2-int(math.Floor(math.Log10(n))))), 64)
+	return strconv.FormatFloat(n, 'f', min(3, max(0, 2-int(math.Floor(math.Log10(math.Abs(n)))))), 64)
 }
 
 func printHead(w io.Writer) {

@@ -56,6 +56,9 @@ func Pinned(imageDir string) bool {
 
 // OpenImage returns a held image, fetching it if need be. It is nil unless the program
 // imports package image, whose registry client the others need not link.
-//
+var OpenImage imageSource
+
 // PullImage is the same, but asks the source even for an image that is in the cache.
-var OpenImage, PullImage func(ctx context.Context, root Root, reference string, progress func(provider.Progress)) (*Image, error)
+var PullImage imageSource
+
+type imageSource func(ctx context.Context, root Root, reference string, progress func(provider.Progress)) (*Image, error)

@@ -55,7 +55,7 @@ func TestContainerIsConfined(t *testing.T) {
 		t.Error("the sandbox's variables are in the container's configuration")
 	}
 	expectOutput(t, sb, `echo $(grep -E '^(CapBnd|NoNewPrivs)' /proc/self/status)`, "CapBnd: 00000000000004fb NoNewPrivs: 1")
-	expectOutput(t, sb, `echo $(ls /.abx) $(agent-sandbox-server version)`, "abx-server agent-sandbox-server "+contract.Version)
+	expectOutput(t, sb, `echo $(ls /.abx) $(agent-sandbox-server version)`, "abx-server agent-sandbox-server sudo "+contract.Version)
 	expectOutput(t, sb, `env | grep -e ABX_LAUNCH -e ABX_SERVER; cat /proc/1/environ`, "")
 
 	err := sb.Command(t.Context(), "dd", "if=/dev/zero", "of=/dev/null", "count=1", "bs=256M").Run()
