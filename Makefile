@@ -49,6 +49,7 @@ bench:
 
 soak:
 	$(STATIC) test -C client/internal/soak -v -timeout 30m -full $(TESTFLAGS)
+	$(if $(TESTFLAGS),,$(MAKE) race acceptance) # CI runs only a part of these two
 
 # OpenAI's SDK and real coding agents, against a scripted model. It needs npm, and Linux with namespaces.
 interop: scripts/agents/node_modules

@@ -3,6 +3,7 @@ package acceptance
 import "testing"
 
 func TestArchive(t *testing.T) {
+	rebuildsEverything(t)
 	clone := scratchClone(t)
 	clone.sh(`make dist PLATFORMS="linux/$(go env GOARCH) windows/amd64"; cd dist; sha256sum --check SHA256SUMS`)
 	elsewhere := newPlace(t).with("dist=" + clone.dir + "/dist")
@@ -18,6 +19,7 @@ func TestMakeInstall(t *testing.T) {
 }
 
 func TestSetPrefix(t *testing.T) {
+	rebuildsEverything(t)
 	clone := scratchClone(t)
 	old := clone.prefix()
 	if output, err := clone.try("scripts/set-prefix 'not a|path'"); err == nil {

@@ -10,6 +10,7 @@ import (
 const first, second, third = "v1.900.0", "v1.901.0", "v1.902.0"
 
 func TestRelease(t *testing.T) {
+	rebuildsEverything(t)
 	clone := scratchClone(t)
 	clone.sh(`last=$(grep -o 'v[0-9][^"]*' contract/version.go); [ "$last" = v0.0.0 ] || git tag "contract/$last"`)
 	clone.sh("make release VERSION=" + first)

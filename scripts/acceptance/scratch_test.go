@@ -52,6 +52,14 @@ func scratchClone(t *testing.T) place {
 	return clone
 }
 
+// rebuildsEverything marks a test that compiles the whole project anew, under another version,
+// module path or platform. CI passes -short, and leaves those to make soak.
+func rebuildsEverything(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it compiles the whole project anew")
+	}
+}
+
 // prefix is what the module paths start with.
 func (p place) prefix() string {
 	return p.sh(`sed -n 's|^module \(.*\)/contract$|\1|p' contract/go.mod`)
