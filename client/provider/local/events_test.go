@@ -90,6 +90,7 @@ func TestServerOutOfMemoryIsNamed(t *testing.T) {
 		}
 		writers.Wait()
 	}
+	testbed.Eventually(t, "the supervisor's end", func() bool { return !anyAlive(pids) })
 	sb.expectEnd("its server ran out of memory")
 }
 

@@ -152,6 +152,9 @@ func TestDiskLimit(t *testing.T) {
 	withAccounts := onImage
 	withAccounts.Accounts, withAccounts.User = true, "root"
 	for name, spec := range map[string]client.Spec{"plain": {}, "image": onImage, "accounts": withAccounts} {
+		if testing.Short() && name != "accounts" { // that one covers the most
+			continue
+		}
 		spec.Resources.DiskMiB = 64
 		sb := h.create(spec)
 		for _, file := range []string{"big", "/tmp/big"} {
