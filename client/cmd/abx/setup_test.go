@@ -27,7 +27,7 @@ func createExecKill(t *testing.T, provider, imageEnv string) {
 	}
 	contains(t, abx(t, "--provider", provider, "list"), id)
 	abx(t, "kill", id)
-	contains(t, abxWithInput(t, "", "exec", id, "--", "true").stderr, "there is no sandbox "+id)
+	contains(t, abxWithInput(t, "", "exec", id, "--", "true").stderr, "[E2009]", id)
 }
 
 func TestOnDockerCreateExecKill(t *testing.T) { createExecKill(t, "docker", testbed.DockerImageEnv) }

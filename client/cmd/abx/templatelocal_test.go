@@ -352,6 +352,7 @@ func TestLocalBuildRefusesBeforeAnythingRuns(t *testing.T) {
 			t.Errorf("%.40q: got %+v", line, got)
 		}
 	}
+	putFile(t, dir+"/Dockerfile", "FROM scratch\nRUN [\"never\"]\n")
 	refused(t, exitUsage, "no stage", "template", "build", dir, "--builder", "local", "--target", "third")
 	refused(t, exitUsage, "--builder local", "template", "build", dir, "--builder", "lokal")
 	refused(t, exitUsage, "--allow is empty", "template", "build", dir, "--allow=")

@@ -22,12 +22,7 @@ import (
 // inBothModes runs a test with one id, where sudo works alone, and with accounts, where the server helps.
 func inBothModes(t *testing.T, test func(t *testing.T, accounts bool)) {
 	t.Run("one id", func(t *testing.T) { test(t, false) })
-	t.Run("accounts", func(t *testing.T) {
-		if os.Geteuid() != 0 {
-			needWorld(t)
-		}
-		test(t, true)
-	})
+	t.Run("accounts", func(t *testing.T) { test(t, true) })
 }
 
 // screen is a terminal and all that it has shown.
