@@ -81,7 +81,7 @@ func TestImageKeepsItsUserAndDirectory(t *testing.T) {
 func TestSudoAndTheImagesHome(t *testing.T) {
 	t.Parallel()
 	e := newEngine(t, docker.Options{})
-	image := e.derive("USER nobody", "ENV HOME=/tmp OF_IMAGE=yes")
+	image := e.derive("USER nobody", "ENV HOME=/tmp", "ENV OF_IMAGE=yes")
 	sb := e.create(client.Spec{Image: image})
 	expectOutput(t, sb, "echo $HOME; echo x | sudo tee /x; sudo sh -c 'echo $(id -u) $HOME $OF_IMAGE'; sudo sh -c 'exit 7'; echo $?", "/tmp\nx\n0 /root yes\n7")
 	expectOutput(t, sb, "sudo -u '#33' sudo true 2>&1", "sudo: only the sandbox's own account, nobody, may use sudo")

@@ -46,7 +46,7 @@ func TestPod(t *testing.T) {
 	if strings.Contains(pod.String(), "hush") {
 		t.Error("the sandbox's variables are in the Pod")
 	}
-	expectOutput(t, sb, `touch file; echo $(id -u) $PWD $API_KEY $(ls . /.abx)`, "65534 /srv/new hush .: file /.abx: abx-server agent-sandbox-server")
+	expectOutput(t, sb, `touch file; echo $(id -u) $PWD $API_KEY $(ls . /.abx)`, "65534 /srv/new hush .: file /.abx: abx-server agent-sandbox-server sudo")
 	expectOutput(t, sb, `grep -e serviceaccount -e launch /proc/mounts; echo $(grep -E '^(CapBnd|NoNewPrivs|Seccomp):' /proc/self/status)`,
 		"CapBnd: 00000000000004fb NoNewPrivs: 1 Seccomp: 2")
 
