@@ -59,6 +59,7 @@ linters:
             - {pkg: "github.com/agent-sandbox-go/abx/client/provider/e2b", desc: providers import this package}
             - {pkg: "github.com/agent-sandbox-go/abx/client/provider/kubernetes", desc: providers import this package}
             - {pkg: "github.com/agent-sandbox-go/abx/client/provider/local", desc: providers import this package}
+            - {pkg: "github.com/agent-sandbox-go/abx/client/provider/microvm", desc: providers import this package}
         client-connections:
           files:
             - "**/client/internal/config/**"
@@ -67,6 +68,7 @@ linters:
             - "**/client/internal/resources/**"
             - "**/client/internal/transport/**"
             - "**/client/provider/internal/**"
+            - "!**/client/provider/internal/supervised/**"
             - "!$test"
           deny:
             - {pkg: "github.com/agent-sandbox-go/abx/client/template", desc: reaching or starting a server needs no template}
@@ -106,6 +108,7 @@ linters:
           files: ["**/server/internal/host/supervisor/**", "!$test"]
           deny:
             - {pkg: github.com/agent-sandbox-go/abx/server/internal/host/namespaces, desc: the supervisor knows only package machine}
+            - {pkg: github.com/agent-sandbox-go/abx/server/internal/host/microvm, desc: the supervisor knows only package machine}
             - {pkg: github.com/agent-sandbox-go/abx/server/internal/host/cgroup, desc: the supervisor knows only package machine}
             - {pkg: github.com/agent-sandbox-go/abx/server/internal/host/layer, desc: the supervisor knows only package machine}
         inside:

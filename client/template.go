@@ -28,6 +28,7 @@ func (c *Client) applyTemplate(spec *Spec) error {
 	t := entry.Template
 	c.warnOf(t.Warnings)
 	isCloud, isFile := !slices.Contains(p.Features(), provider.FeatureImage), catalog.IsPath(strings.TrimSpace(spec.Template))
+	usesImageCache := c.name == "local" || c.name == "microvm"
 	switch spec.Template = t.Name; {
 	case isCloud && isFile && !entry.Pushed:
 		return contract.ErrFeatureNotSupported.Errorf("the %s provider runs only templates that are registered with it, and not a file", c.name).
@@ -37,11 +38,11 @@ func (c *Client) applyTemplate(spec *Spec) error {
 	case entry.NeedsBuild():
 		return contract.ErrTemplateNotFound.Errorf("the template %s has not been built", t.Name).
 			Suggest("Run `abx template build " + filepath.Dir(entry.Path) + "`.")
-	case entry.Layout != "" && !entry.Pushed && (c.name == "local" || c.name == "docker"):
+	case entry.Layout != "" && !entry.Pushed && (usesImageCache || c.name == "docker"):
 		spec.Image = "oci:" + entry.Layout
 	case entry.Pushed, entry.Image != "" && c.name == "docker":
 		spec.Image = entry.Image
-	case entry.Image != "" && c.name == "local":
+	case entry.Image != "" && usesImageCache:
 		spec.Image = "docker-daemon:" + entry.Image
 	case entry.Image != "":
 		return contract.ErrTemplateNotFound.Errorf("the image of the template %s is only on this machine, where the %s provider cannot get it", t.Name, c.name).

@@ -46,6 +46,8 @@ type Snapshot struct {
 	SandboxID string            `json:"sandbox_id"`
 	Metadata  map[string]string `json:"metadata,omitempty"`
 	CreatedAt time.Time         `json:"created_at"`
+	// Memory says that it holds the running processes too. See [FeatureMemorySnapshot].
+	Memory bool `json:"memory,omitempty"`
 }
 
 // Handle is a sandbox and the way to reach it.

@@ -57,6 +57,8 @@ const (
 	FeatureHostPorts Feature = "host-ports" // Network.HostPorts
 	FeatureAccounts  Feature = "accounts"   // Spec.Accounts
 	FeatureNested    Feature = "nested"     // Spec.Nested
+
+	FeatureMemorySnapshot Feature = "memory-snapshot" // snapshots and forks keep the running processes
 )
 
 // Pauser stops and continues a sandbox's processes. Both calls succeed if the

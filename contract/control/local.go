@@ -24,6 +24,9 @@ const (
 	LogFile          = "log"
 	// EventsFile holds length-delimited controlv1.Event messages.
 	EventsFile = "events"
+	// AsleepFile holds the controlv1.LocalLaunch of a virtual machine that is paused on disk.
+	// While it is there, the sandbox lives until its deadline, locked or not.
+	AsleepFile = "asleep"
 )
 
 // EndedEventsLifetime is how long a sandbox's events can be read after its end.
@@ -45,6 +48,20 @@ const (
 	// OwnedImagePrefix begins the name of a directory, in an image, with a copy of its files
 	// for sandboxes with real accounts. An ordinary user can remove it only with [SweepArg].
 	OwnedImagePrefix = "accounts-"
+)
+
+// Files in the directory that `abx provider setup` makes for virtual machines.
+const (
+	KernelFile = "kernel"
+	// BootModulesDir has the modules that the kernel needs to reach its disks. They are loaded
+	// in the order of their names.
+	BootModulesDir = "boot-modules"
+	// ModulesDisk is an EROFS image with every module as NAME.ko, and [ModulesIndex].
+	ModulesDisk = "modules.disk"
+	// ModulesIndex has a line for each name or alias: that, and then the modules to load for it.
+	ModulesIndex = "index"
+	// RootDisk is an EROFS image of a root file system. An image's directory gets one too.
+	RootDisk = "root.disk"
 )
 
 // EmbeddedEnv names the variable that holds the process id of a program that can be its

@@ -47,7 +47,11 @@ type Launch struct {
 	// cannot obey it.
 	Release string `protobuf:"bytes,9,opt,name=release,proto3" json:"release,omitempty"`
 	// The sandbox has real, separate accounts, and the server is its root.
-	Accounts      bool `protobuf:"varint,10,opt,name=accounts,proto3" json:"accounts,omitempty"`
+	Accounts bool `protobuf:"varint,10,opt,name=accounts,proto3" json:"accounts,omitempty"`
+	// An inherited socket, in a sandbox with a kernel of its own. In each copy of
+	// that machine a new Launch arrives on it, after its length as a varint. The
+	// server takes its token and its env, and answers with one byte.
+	RenewalFd     int32 `protobuf:"varint,11,opt,name=renewal_fd,json=renewalFd,proto3" json:"renewal_fd,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -150,6 +154,13 @@ func (x *Launch) GetAccounts() bool {
 		return x.Accounts
 	}
 	return false
+}
+
+func (x *Launch) GetRenewalFd() int32 {
+	if x != nil {
+		return x.RenewalFd
+	}
+	return 0
 }
 
 // How a start went. A process that read its description from a socket answers
@@ -392,7 +403,7 @@ var File_abx_control_v1_control_proto protoreflect.FileDescriptor
 
 const file_abx_control_v1_control_proto_rawDesc = "" +
 	"\n" +
-	"\x1cabx/control/v1/control.proto\x12\x0eabx.control.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf8\x02\n" +
+	"\x1cabx/control/v1/control.proto\x12\x0eabx.control.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x97\x03\n" +
 	"\x06Launch\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x14\n" +
 	"\x05token\x18\x02 \x01(\tR\x05token\x126\n" +
@@ -405,7 +416,9 @@ const file_abx_control_v1_control_proto_rawDesc = "" +
 	"listenerFd\x12\x18\n" +
 	"\arelease\x18\t \x01(\tR\arelease\x12\x1a\n" +
 	"\baccounts\x18\n" +
-	" \x01(\bR\baccounts\x1a6\n" +
+	" \x01(\bR\baccounts\x12\x1d\n" +
+	"\n" +
+	"renewal_fd\x18\v \x01(\x05R\trenewalFd\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"x\n" +

@@ -110,7 +110,9 @@ type LocalLaunch struct {
 	// The workload may make namespaces of its own.
 	Nested bool `protobuf:"varint,15,opt,name=nested,proto3" json:"nested,omitempty"`
 	// Absent unless the account is one that the image has.
-	ImageAccount  *ImageAccount `protobuf:"bytes,16,opt,name=image_account,json=imageAccount,proto3" json:"image_account,omitempty"`
+	ImageAccount *ImageAccount `protobuf:"bytes,16,opt,name=image_account,json=imageAccount,proto3" json:"image_account,omitempty"`
+	// Absent for a sandbox that shares the host's kernel.
+	Microvm       *MicroVM `protobuf:"bytes,17,opt,name=microvm,proto3" json:"microvm,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -257,6 +259,104 @@ func (x *LocalLaunch) GetImageAccount() *ImageAccount {
 	return nil
 }
 
+func (x *LocalLaunch) GetMicrovm() *MicroVM {
+	if x != nil {
+		return x.Microvm
+	}
+	return nil
+}
+
+// What a sandbox with a kernel of its own is made from.
+type MicroVM struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The path of qemu-system-x86_64.
+	Qemu string `protobuf:"bytes,1,opt,name=qemu,proto3" json:"qemu,omitempty"`
+	// Run the guest in software, without KVM.
+	Emulate bool `protobuf:"varint,2,opt,name=emulate,proto3" json:"emulate,omitempty"`
+	// The kernel and its modules, as `abx provider setup` has prepared them.
+	SystemDir string `protobuf:"bytes,3,opt,name=system_dir,json=systemDir,proto3" json:"system_dir,omitempty"`
+	// The read-only disk under the sandbox's changes. A snapshot brings its own.
+	RootDisk string `protobuf:"bytes,4,opt,name=root_disk,json=rootDisk,proto3" json:"root_disk,omitempty"`
+	// Where machines that have just booted are kept, for later sandboxes to start from.
+	BootsDir string `protobuf:"bytes,5,opt,name=boots_dir,json=bootsDir,proto3" json:"boots_dir,omitempty"`
+	// The sandbox is paused on disk in its directory, and has lost its supervisor.
+	Asleep        bool `protobuf:"varint,6,opt,name=asleep,proto3" json:"asleep,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MicroVM) Reset() {
+	*x = MicroVM{}
+	mi := &file_abx_control_v1_local_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MicroVM) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MicroVM) ProtoMessage() {}
+
+func (x *MicroVM) ProtoReflect() protoreflect.Message {
+	mi := &file_abx_control_v1_local_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MicroVM.ProtoReflect.Descriptor instead.
+func (*MicroVM) Descriptor() ([]byte, []int) {
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *MicroVM) GetQemu() string {
+	if x != nil {
+		return x.Qemu
+	}
+	return ""
+}
+
+func (x *MicroVM) GetEmulate() bool {
+	if x != nil {
+		return x.Emulate
+	}
+	return false
+}
+
+func (x *MicroVM) GetSystemDir() string {
+	if x != nil {
+		return x.SystemDir
+	}
+	return ""
+}
+
+func (x *MicroVM) GetRootDisk() string {
+	if x != nil {
+		return x.RootDisk
+	}
+	return ""
+}
+
+func (x *MicroVM) GetBootsDir() string {
+	if x != nil {
+		return x.BootsDir
+	}
+	return ""
+}
+
+func (x *MicroVM) GetAsleep() bool {
+	if x != nil {
+		return x.Asleep
+	}
+	return false
+}
+
 // The ids and the home that an image gives to an account.
 type ImageAccount struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -269,7 +369,7 @@ type ImageAccount struct {
 
 func (x *ImageAccount) Reset() {
 	*x = ImageAccount{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[1]
+	mi := &file_abx_control_v1_local_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -281,7 +381,7 @@ func (x *ImageAccount) String() string {
 func (*ImageAccount) ProtoMessage() {}
 
 func (x *ImageAccount) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[1]
+	mi := &file_abx_control_v1_local_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -294,7 +394,7 @@ func (x *ImageAccount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImageAccount.ProtoReflect.Descriptor instead.
 func (*ImageAccount) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{1}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *ImageAccount) GetUid() uint32 {
@@ -331,7 +431,7 @@ type ImageOwners struct {
 
 func (x *ImageOwners) Reset() {
 	*x = ImageOwners{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[2]
+	mi := &file_abx_control_v1_local_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -343,7 +443,7 @@ func (x *ImageOwners) String() string {
 func (*ImageOwners) ProtoMessage() {}
 
 func (x *ImageOwners) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[2]
+	mi := &file_abx_control_v1_local_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -356,7 +456,7 @@ func (x *ImageOwners) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImageOwners.ProtoReflect.Descriptor instead.
 func (*ImageOwners) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{2}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *ImageOwners) GetVersion() uint32 {
@@ -388,7 +488,7 @@ type FileOwner struct {
 
 func (x *FileOwner) Reset() {
 	*x = FileOwner{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[3]
+	mi := &file_abx_control_v1_local_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -400,7 +500,7 @@ func (x *FileOwner) String() string {
 func (*FileOwner) ProtoMessage() {}
 
 func (x *FileOwner) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[3]
+	mi := &file_abx_control_v1_local_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -413,7 +513,7 @@ func (x *FileOwner) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileOwner.ProtoReflect.Descriptor instead.
 func (*FileOwner) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{3}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *FileOwner) GetPath() []byte {
@@ -456,7 +556,7 @@ type Labels struct {
 
 func (x *Labels) Reset() {
 	*x = Labels{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[4]
+	mi := &file_abx_control_v1_local_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -468,7 +568,7 @@ func (x *Labels) String() string {
 func (*Labels) ProtoMessage() {}
 
 func (x *Labels) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[4]
+	mi := &file_abx_control_v1_local_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -481,7 +581,7 @@ func (x *Labels) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Labels.ProtoReflect.Descriptor instead.
 func (*Labels) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{4}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Labels) GetTemplate() string {
@@ -517,7 +617,7 @@ type Mount struct {
 
 func (x *Mount) Reset() {
 	*x = Mount{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[5]
+	mi := &file_abx_control_v1_local_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -529,7 +629,7 @@ func (x *Mount) String() string {
 func (*Mount) ProtoMessage() {}
 
 func (x *Mount) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[5]
+	mi := &file_abx_control_v1_local_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -542,7 +642,7 @@ func (x *Mount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mount.ProtoReflect.Descriptor instead.
 func (*Mount) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{5}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Mount) GetSource() string {
@@ -580,7 +680,7 @@ type Network struct {
 
 func (x *Network) Reset() {
 	*x = Network{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[6]
+	mi := &file_abx_control_v1_local_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -592,7 +692,7 @@ func (x *Network) String() string {
 func (*Network) ProtoMessage() {}
 
 func (x *Network) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[6]
+	mi := &file_abx_control_v1_local_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -605,7 +705,7 @@ func (x *Network) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Network.ProtoReflect.Descriptor instead.
 func (*Network) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{6}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Network) GetOff() bool {
@@ -648,7 +748,7 @@ type Secret struct {
 
 func (x *Secret) Reset() {
 	*x = Secret{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[7]
+	mi := &file_abx_control_v1_local_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -660,7 +760,7 @@ func (x *Secret) String() string {
 func (*Secret) ProtoMessage() {}
 
 func (x *Secret) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[7]
+	mi := &file_abx_control_v1_local_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -673,7 +773,7 @@ func (x *Secret) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Secret.ProtoReflect.Descriptor instead.
 func (*Secret) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{7}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Secret) GetName() string {
@@ -710,7 +810,7 @@ type Limits struct {
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[8]
+	mi := &file_abx_control_v1_local_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -722,7 +822,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[8]
+	mi := &file_abx_control_v1_local_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -735,7 +835,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{8}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Limits) GetCpus() float64 {
@@ -788,7 +888,7 @@ type LocalRecord struct {
 
 func (x *LocalRecord) Reset() {
 	*x = LocalRecord{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[9]
+	mi := &file_abx_control_v1_local_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -800,7 +900,7 @@ func (x *LocalRecord) String() string {
 func (*LocalRecord) ProtoMessage() {}
 
 func (x *LocalRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[9]
+	mi := &file_abx_control_v1_local_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -813,7 +913,7 @@ func (x *LocalRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocalRecord.ProtoReflect.Descriptor instead.
 func (*LocalRecord) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{9}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *LocalRecord) GetVersion() uint32 {
@@ -895,7 +995,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[10]
+	mi := &file_abx_control_v1_local_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -907,7 +1007,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[10]
+	mi := &file_abx_control_v1_local_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -920,7 +1020,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{10}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Event) GetVersion() uint32 {
@@ -960,7 +1060,7 @@ type DescribeRequest struct {
 
 func (x *DescribeRequest) Reset() {
 	*x = DescribeRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[11]
+	mi := &file_abx_control_v1_local_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -972,7 +1072,7 @@ func (x *DescribeRequest) String() string {
 func (*DescribeRequest) ProtoMessage() {}
 
 func (x *DescribeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[11]
+	mi := &file_abx_control_v1_local_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -985,7 +1085,7 @@ func (x *DescribeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeRequest.ProtoReflect.Descriptor instead.
 func (*DescribeRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{11}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{12}
 }
 
 // The reply of SupervisorService.Describe.
@@ -998,7 +1098,7 @@ type DescribeResponse struct {
 
 func (x *DescribeResponse) Reset() {
 	*x = DescribeResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[12]
+	mi := &file_abx_control_v1_local_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1010,7 +1110,7 @@ func (x *DescribeResponse) String() string {
 func (*DescribeResponse) ProtoMessage() {}
 
 func (x *DescribeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[12]
+	mi := &file_abx_control_v1_local_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1023,7 +1123,7 @@ func (x *DescribeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeResponse.ProtoReflect.Descriptor instead.
 func (*DescribeResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{12}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *DescribeResponse) GetDescription() *LocalLaunch {
@@ -1043,7 +1143,7 @@ type MoveDeadlineRequest struct {
 
 func (x *MoveDeadlineRequest) Reset() {
 	*x = MoveDeadlineRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[13]
+	mi := &file_abx_control_v1_local_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1055,7 +1155,7 @@ func (x *MoveDeadlineRequest) String() string {
 func (*MoveDeadlineRequest) ProtoMessage() {}
 
 func (x *MoveDeadlineRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[13]
+	mi := &file_abx_control_v1_local_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1068,7 +1168,7 @@ func (x *MoveDeadlineRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveDeadlineRequest.ProtoReflect.Descriptor instead.
 func (*MoveDeadlineRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{13}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *MoveDeadlineRequest) GetDeadline() *timestamppb.Timestamp {
@@ -1087,7 +1187,7 @@ type MoveDeadlineResponse struct {
 
 func (x *MoveDeadlineResponse) Reset() {
 	*x = MoveDeadlineResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[14]
+	mi := &file_abx_control_v1_local_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1099,7 +1199,7 @@ func (x *MoveDeadlineResponse) String() string {
 func (*MoveDeadlineResponse) ProtoMessage() {}
 
 func (x *MoveDeadlineResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[14]
+	mi := &file_abx_control_v1_local_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1112,7 +1212,7 @@ func (x *MoveDeadlineResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveDeadlineResponse.ProtoReflect.Descriptor instead.
 func (*MoveDeadlineResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{14}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{15}
 }
 
 // The request to SupervisorService.SetNetwork.
@@ -1125,7 +1225,7 @@ type SetNetworkRequest struct {
 
 func (x *SetNetworkRequest) Reset() {
 	*x = SetNetworkRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[15]
+	mi := &file_abx_control_v1_local_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1137,7 +1237,7 @@ func (x *SetNetworkRequest) String() string {
 func (*SetNetworkRequest) ProtoMessage() {}
 
 func (x *SetNetworkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[15]
+	mi := &file_abx_control_v1_local_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1150,7 +1250,7 @@ func (x *SetNetworkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetNetworkRequest.ProtoReflect.Descriptor instead.
 func (*SetNetworkRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{15}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *SetNetworkRequest) GetNetwork() *Network {
@@ -1169,7 +1269,7 @@ type SetNetworkResponse struct {
 
 func (x *SetNetworkResponse) Reset() {
 	*x = SetNetworkResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[16]
+	mi := &file_abx_control_v1_local_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1181,7 +1281,7 @@ func (x *SetNetworkResponse) String() string {
 func (*SetNetworkResponse) ProtoMessage() {}
 
 func (x *SetNetworkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[16]
+	mi := &file_abx_control_v1_local_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1194,7 +1294,7 @@ func (x *SetNetworkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetNetworkResponse.ProtoReflect.Descriptor instead.
 func (*SetNetworkResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{16}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{17}
 }
 
 // The request to SupervisorService.SetPaused.
@@ -1207,7 +1307,7 @@ type SetPausedRequest struct {
 
 func (x *SetPausedRequest) Reset() {
 	*x = SetPausedRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[17]
+	mi := &file_abx_control_v1_local_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1219,7 +1319,7 @@ func (x *SetPausedRequest) String() string {
 func (*SetPausedRequest) ProtoMessage() {}
 
 func (x *SetPausedRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[17]
+	mi := &file_abx_control_v1_local_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1232,7 +1332,7 @@ func (x *SetPausedRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetPausedRequest.ProtoReflect.Descriptor instead.
 func (*SetPausedRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{17}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *SetPausedRequest) GetPaused() bool {
@@ -1251,7 +1351,7 @@ type SetPausedResponse struct {
 
 func (x *SetPausedResponse) Reset() {
 	*x = SetPausedResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[18]
+	mi := &file_abx_control_v1_local_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1263,7 +1363,7 @@ func (x *SetPausedResponse) String() string {
 func (*SetPausedResponse) ProtoMessage() {}
 
 func (x *SetPausedResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[18]
+	mi := &file_abx_control_v1_local_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1276,7 +1376,7 @@ func (x *SetPausedResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetPausedResponse.ProtoReflect.Descriptor instead.
 func (*SetPausedResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{18}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{19}
 }
 
 // The request to SupervisorService.Save.
@@ -1290,7 +1390,7 @@ type SaveRequest struct {
 
 func (x *SaveRequest) Reset() {
 	*x = SaveRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[19]
+	mi := &file_abx_control_v1_local_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1302,7 +1402,7 @@ func (x *SaveRequest) String() string {
 func (*SaveRequest) ProtoMessage() {}
 
 func (x *SaveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[19]
+	mi := &file_abx_control_v1_local_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1315,7 +1415,7 @@ func (x *SaveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SaveRequest.ProtoReflect.Descriptor instead.
 func (*SaveRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{19}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *SaveRequest) GetDir() string {
@@ -1334,7 +1434,7 @@ type SaveResponse struct {
 
 func (x *SaveResponse) Reset() {
 	*x = SaveResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[20]
+	mi := &file_abx_control_v1_local_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1346,7 +1446,7 @@ func (x *SaveResponse) String() string {
 func (*SaveResponse) ProtoMessage() {}
 
 func (x *SaveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[20]
+	mi := &file_abx_control_v1_local_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1359,7 +1459,7 @@ func (x *SaveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SaveResponse.ProtoReflect.Descriptor instead.
 func (*SaveResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{20}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{21}
 }
 
 // The request to SupervisorService.Measure.
@@ -1371,7 +1471,7 @@ type MeasureRequest struct {
 
 func (x *MeasureRequest) Reset() {
 	*x = MeasureRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[21]
+	mi := &file_abx_control_v1_local_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1383,7 +1483,7 @@ func (x *MeasureRequest) String() string {
 func (*MeasureRequest) ProtoMessage() {}
 
 func (x *MeasureRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[21]
+	mi := &file_abx_control_v1_local_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1396,7 +1496,7 @@ func (x *MeasureRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MeasureRequest.ProtoReflect.Descriptor instead.
 func (*MeasureRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{21}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{22}
 }
 
 // The reply of SupervisorService.Measure.
@@ -1411,7 +1511,7 @@ type MeasureResponse struct {
 
 func (x *MeasureResponse) Reset() {
 	*x = MeasureResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[22]
+	mi := &file_abx_control_v1_local_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1423,7 +1523,7 @@ func (x *MeasureResponse) String() string {
 func (*MeasureResponse) ProtoMessage() {}
 
 func (x *MeasureResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[22]
+	mi := &file_abx_control_v1_local_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1436,7 +1536,7 @@ func (x *MeasureResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MeasureResponse.ProtoReflect.Descriptor instead.
 func (*MeasureResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{22}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *MeasureResponse) GetCpuSeconds() float64 {
@@ -1469,7 +1569,7 @@ type KillRequest struct {
 
 func (x *KillRequest) Reset() {
 	*x = KillRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[23]
+	mi := &file_abx_control_v1_local_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1481,7 +1581,7 @@ func (x *KillRequest) String() string {
 func (*KillRequest) ProtoMessage() {}
 
 func (x *KillRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[23]
+	mi := &file_abx_control_v1_local_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1494,7 +1594,7 @@ func (x *KillRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KillRequest.ProtoReflect.Descriptor instead.
 func (*KillRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{23}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{24}
 }
 
 // The reply of SupervisorService.Kill.
@@ -1506,7 +1606,7 @@ type KillResponse struct {
 
 func (x *KillResponse) Reset() {
 	*x = KillResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[24]
+	mi := &file_abx_control_v1_local_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1518,7 +1618,7 @@ func (x *KillResponse) String() string {
 func (*KillResponse) ProtoMessage() {}
 
 func (x *KillResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[24]
+	mi := &file_abx_control_v1_local_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1531,14 +1631,14 @@ func (x *KillResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KillResponse.ProtoReflect.Descriptor instead.
 func (*KillResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{24}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{25}
 }
 
 var File_abx_control_v1_local_proto protoreflect.FileDescriptor
 
 const file_abx_control_v1_local_proto_rawDesc = "" +
 	"\n" +
-	"\x1aabx/control/v1/local.proto\x12\x0eabx.control.v1\x1a\x1cabx/control/v1/control.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd6\x04\n" +
+	"\x1aabx/control/v1/local.proto\x12\x0eabx.control.v1\x1a\x1cabx/control/v1/control.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x89\x05\n" +
 	"\vLocalLaunch\x12.\n" +
 	"\x06launch\x18\x01 \x01(\v2\x16.abx.control.v1.LaunchR\x06launch\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x10\n" +
@@ -1556,7 +1656,16 @@ const file_abx_control_v1_local_proto_rawDesc = "" +
 	"\x06labels\x18\r \x01(\v2\x16.abx.control.v1.LabelsR\x06labels\x12.\n" +
 	"\x06limits\x18\x0e \x01(\v2\x16.abx.control.v1.LimitsR\x06limits\x12\x16\n" +
 	"\x06nested\x18\x0f \x01(\bR\x06nested\x12A\n" +
-	"\rimage_account\x18\x10 \x01(\v2\x1c.abx.control.v1.ImageAccountR\fimageAccount\"F\n" +
+	"\rimage_account\x18\x10 \x01(\v2\x1c.abx.control.v1.ImageAccountR\fimageAccount\x121\n" +
+	"\amicrovm\x18\x11 \x01(\v2\x17.abx.control.v1.MicroVMR\amicrovm\"\xa8\x01\n" +
+	"\aMicroVM\x12\x12\n" +
+	"\x04qemu\x18\x01 \x01(\tR\x04qemu\x12\x18\n" +
+	"\aemulate\x18\x02 \x01(\bR\aemulate\x12\x1d\n" +
+	"\n" +
+	"system_dir\x18\x03 \x01(\tR\tsystemDir\x12\x1b\n" +
+	"\troot_disk\x18\x04 \x01(\tR\brootDisk\x12\x1b\n" +
+	"\tboots_dir\x18\x05 \x01(\tR\bbootsDir\x12\x16\n" +
+	"\x06asleep\x18\x06 \x01(\bR\x06asleep\"F\n" +
 	"\fImageAccount\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\rR\x03uid\x12\x10\n" +
 	"\x03gid\x18\x02 \x01(\rR\x03gid\x12\x12\n" +
@@ -1665,76 +1774,78 @@ func file_abx_control_v1_local_proto_rawDescGZIP() []byte {
 }
 
 var file_abx_control_v1_local_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_abx_control_v1_local_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_abx_control_v1_local_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_abx_control_v1_local_proto_goTypes = []any{
 	(EventKind)(0),                // 0: abx.control.v1.EventKind
 	(*LocalLaunch)(nil),           // 1: abx.control.v1.LocalLaunch
-	(*ImageAccount)(nil),          // 2: abx.control.v1.ImageAccount
-	(*ImageOwners)(nil),           // 3: abx.control.v1.ImageOwners
-	(*FileOwner)(nil),             // 4: abx.control.v1.FileOwner
-	(*Labels)(nil),                // 5: abx.control.v1.Labels
-	(*Mount)(nil),                 // 6: abx.control.v1.Mount
-	(*Network)(nil),               // 7: abx.control.v1.Network
-	(*Secret)(nil),                // 8: abx.control.v1.Secret
-	(*Limits)(nil),                // 9: abx.control.v1.Limits
-	(*LocalRecord)(nil),           // 10: abx.control.v1.LocalRecord
-	(*Event)(nil),                 // 11: abx.control.v1.Event
-	(*DescribeRequest)(nil),       // 12: abx.control.v1.DescribeRequest
-	(*DescribeResponse)(nil),      // 13: abx.control.v1.DescribeResponse
-	(*MoveDeadlineRequest)(nil),   // 14: abx.control.v1.MoveDeadlineRequest
-	(*MoveDeadlineResponse)(nil),  // 15: abx.control.v1.MoveDeadlineResponse
-	(*SetNetworkRequest)(nil),     // 16: abx.control.v1.SetNetworkRequest
-	(*SetNetworkResponse)(nil),    // 17: abx.control.v1.SetNetworkResponse
-	(*SetPausedRequest)(nil),      // 18: abx.control.v1.SetPausedRequest
-	(*SetPausedResponse)(nil),     // 19: abx.control.v1.SetPausedResponse
-	(*SaveRequest)(nil),           // 20: abx.control.v1.SaveRequest
-	(*SaveResponse)(nil),          // 21: abx.control.v1.SaveResponse
-	(*MeasureRequest)(nil),        // 22: abx.control.v1.MeasureRequest
-	(*MeasureResponse)(nil),       // 23: abx.control.v1.MeasureResponse
-	(*KillRequest)(nil),           // 24: abx.control.v1.KillRequest
-	(*KillResponse)(nil),          // 25: abx.control.v1.KillResponse
-	nil,                           // 26: abx.control.v1.Labels.MetadataEntry
-	(*Launch)(nil),                // 27: abx.control.v1.Launch
-	(*timestamppb.Timestamp)(nil), // 28: google.protobuf.Timestamp
+	(*MicroVM)(nil),               // 2: abx.control.v1.MicroVM
+	(*ImageAccount)(nil),          // 3: abx.control.v1.ImageAccount
+	(*ImageOwners)(nil),           // 4: abx.control.v1.ImageOwners
+	(*FileOwner)(nil),             // 5: abx.control.v1.FileOwner
+	(*Labels)(nil),                // 6: abx.control.v1.Labels
+	(*Mount)(nil),                 // 7: abx.control.v1.Mount
+	(*Network)(nil),               // 8: abx.control.v1.Network
+	(*Secret)(nil),                // 9: abx.control.v1.Secret
+	(*Limits)(nil),                // 10: abx.control.v1.Limits
+	(*LocalRecord)(nil),           // 11: abx.control.v1.LocalRecord
+	(*Event)(nil),                 // 12: abx.control.v1.Event
+	(*DescribeRequest)(nil),       // 13: abx.control.v1.DescribeRequest
+	(*DescribeResponse)(nil),      // 14: abx.control.v1.DescribeResponse
+	(*MoveDeadlineRequest)(nil),   // 15: abx.control.v1.MoveDeadlineRequest
+	(*MoveDeadlineResponse)(nil),  // 16: abx.control.v1.MoveDeadlineResponse
+	(*SetNetworkRequest)(nil),     // 17: abx.control.v1.SetNetworkRequest
+	(*SetNetworkResponse)(nil),    // 18: abx.control.v1.SetNetworkResponse
+	(*SetPausedRequest)(nil),      // 19: abx.control.v1.SetPausedRequest
+	(*SetPausedResponse)(nil),     // 20: abx.control.v1.SetPausedResponse
+	(*SaveRequest)(nil),           // 21: abx.control.v1.SaveRequest
+	(*SaveResponse)(nil),          // 22: abx.control.v1.SaveResponse
+	(*MeasureRequest)(nil),        // 23: abx.control.v1.MeasureRequest
+	(*MeasureResponse)(nil),       // 24: abx.control.v1.MeasureResponse
+	(*KillRequest)(nil),           // 25: abx.control.v1.KillRequest
+	(*KillResponse)(nil),          // 26: abx.control.v1.KillResponse
+	nil,                           // 27: abx.control.v1.Labels.MetadataEntry
+	(*Launch)(nil),                // 28: abx.control.v1.Launch
+	(*timestamppb.Timestamp)(nil), // 29: google.protobuf.Timestamp
 }
 var file_abx_control_v1_local_proto_depIdxs = []int32{
-	27, // 0: abx.control.v1.LocalLaunch.launch:type_name -> abx.control.v1.Launch
-	6,  // 1: abx.control.v1.LocalLaunch.mounts:type_name -> abx.control.v1.Mount
-	7,  // 2: abx.control.v1.LocalLaunch.network:type_name -> abx.control.v1.Network
-	8,  // 3: abx.control.v1.LocalLaunch.secrets:type_name -> abx.control.v1.Secret
-	5,  // 4: abx.control.v1.LocalLaunch.labels:type_name -> abx.control.v1.Labels
-	9,  // 5: abx.control.v1.LocalLaunch.limits:type_name -> abx.control.v1.Limits
-	2,  // 6: abx.control.v1.LocalLaunch.image_account:type_name -> abx.control.v1.ImageAccount
-	4,  // 7: abx.control.v1.ImageOwners.files:type_name -> abx.control.v1.FileOwner
-	26, // 8: abx.control.v1.Labels.metadata:type_name -> abx.control.v1.Labels.MetadataEntry
-	28, // 9: abx.control.v1.LocalRecord.created_at:type_name -> google.protobuf.Timestamp
-	28, // 10: abx.control.v1.LocalRecord.deadline:type_name -> google.protobuf.Timestamp
-	5,  // 11: abx.control.v1.LocalRecord.labels:type_name -> abx.control.v1.Labels
-	9,  // 12: abx.control.v1.LocalRecord.limits:type_name -> abx.control.v1.Limits
-	28, // 13: abx.control.v1.Event.time:type_name -> google.protobuf.Timestamp
-	0,  // 14: abx.control.v1.Event.kind:type_name -> abx.control.v1.EventKind
-	1,  // 15: abx.control.v1.DescribeResponse.description:type_name -> abx.control.v1.LocalLaunch
-	28, // 16: abx.control.v1.MoveDeadlineRequest.deadline:type_name -> google.protobuf.Timestamp
-	7,  // 17: abx.control.v1.SetNetworkRequest.network:type_name -> abx.control.v1.Network
-	12, // 18: abx.control.v1.SupervisorService.Describe:input_type -> abx.control.v1.DescribeRequest
-	14, // 19: abx.control.v1.SupervisorService.MoveDeadline:input_type -> abx.control.v1.MoveDeadlineRequest
-	16, // 20: abx.control.v1.SupervisorService.SetNetwork:input_type -> abx.control.v1.SetNetworkRequest
-	18, // 21: abx.control.v1.SupervisorService.SetPaused:input_type -> abx.control.v1.SetPausedRequest
-	20, // 22: abx.control.v1.SupervisorService.Save:input_type -> abx.control.v1.SaveRequest
-	22, // 23: abx.control.v1.SupervisorService.Measure:input_type -> abx.control.v1.MeasureRequest
-	24, // 24: abx.control.v1.SupervisorService.Kill:input_type -> abx.control.v1.KillRequest
-	13, // 25: abx.control.v1.SupervisorService.Describe:output_type -> abx.control.v1.DescribeResponse
-	15, // 26: abx.control.v1.SupervisorService.MoveDeadline:output_type -> abx.control.v1.MoveDeadlineResponse
-	17, // 27: abx.control.v1.SupervisorService.SetNetwork:output_type -> abx.control.v1.SetNetworkResponse
-	19, // 28: abx.control.v1.SupervisorService.SetPaused:output_type -> abx.control.v1.SetPausedResponse
-	21, // 29: abx.control.v1.SupervisorService.Save:output_type -> abx.control.v1.SaveResponse
-	23, // 30: abx.control.v1.SupervisorService.Measure:output_type -> abx.control.v1.MeasureResponse
-	25, // 31: abx.control.v1.SupervisorService.Kill:output_type -> abx.control.v1.KillResponse
-	25, // [25:32] is the sub-list for method output_type
-	18, // [18:25] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	28, // 0: abx.control.v1.LocalLaunch.launch:type_name -> abx.control.v1.Launch
+	7,  // 1: abx.control.v1.LocalLaunch.mounts:type_name -> abx.control.v1.Mount
+	8,  // 2: abx.control.v1.LocalLaunch.network:type_name -> abx.control.v1.Network
+	9,  // 3: abx.control.v1.LocalLaunch.secrets:type_name -> abx.control.v1.Secret
+	6,  // 4: abx.control.v1.LocalLaunch.labels:type_name -> abx.control.v1.Labels
+	10, // 5: abx.control.v1.LocalLaunch.limits:type_name -> abx.control.v1.Limits
+	3,  // 6: abx.control.v1.LocalLaunch.image_account:type_name -> abx.control.v1.ImageAccount
+	2,  // 7: abx.control.v1.LocalLaunch.microvm:type_name -> abx.control.v1.MicroVM
+	5,  // 8: abx.control.v1.ImageOwners.files:type_name -> abx.control.v1.FileOwner
+	27, // 9: abx.control.v1.Labels.metadata:type_name -> abx.control.v1.Labels.MetadataEntry
+	29, // 10: abx.control.v1.LocalRecord.created_at:type_name -> google.protobuf.Timestamp
+	29, // 11: abx.control.v1.LocalRecord.deadline:type_name -> google.protobuf.Timestamp
+	6,  // 12: abx.control.v1.LocalRecord.labels:type_name -> abx.control.v1.Labels
+	10, // 13: abx.control.v1.LocalRecord.limits:type_name -> abx.control.v1.Limits
+	29, // 14: abx.control.v1.Event.time:type_name -> google.protobuf.Timestamp
+	0,  // 15: abx.control.v1.Event.kind:type_name -> abx.control.v1.EventKind
+	1,  // 16: abx.control.v1.DescribeResponse.description:type_name -> abx.control.v1.LocalLaunch
+	29, // 17: abx.control.v1.MoveDeadlineRequest.deadline:type_name -> google.protobuf.Timestamp
+	8,  // 18: abx.control.v1.SetNetworkRequest.network:type_name -> abx.control.v1.Network
+	13, // 19: abx.control.v1.SupervisorService.Describe:input_type -> abx.control.v1.DescribeRequest
+	15, // 20: abx.control.v1.SupervisorService.MoveDeadline:input_type -> abx.control.v1.MoveDeadlineRequest
+	17, // 21: abx.control.v1.SupervisorService.SetNetwork:input_type -> abx.control.v1.SetNetworkRequest
+	19, // 22: abx.control.v1.SupervisorService.SetPaused:input_type -> abx.control.v1.SetPausedRequest
+	21, // 23: abx.control.v1.SupervisorService.Save:input_type -> abx.control.v1.SaveRequest
+	23, // 24: abx.control.v1.SupervisorService.Measure:input_type -> abx.control.v1.MeasureRequest
+	25, // 25: abx.control.v1.SupervisorService.Kill:input_type -> abx.control.v1.KillRequest
+	14, // 26: abx.control.v1.SupervisorService.Describe:output_type -> abx.control.v1.DescribeResponse
+	16, // 27: abx.control.v1.SupervisorService.MoveDeadline:output_type -> abx.control.v1.MoveDeadlineResponse
+	18, // 28: abx.control.v1.SupervisorService.SetNetwork:output_type -> abx.control.v1.SetNetworkResponse
+	20, // 29: abx.control.v1.SupervisorService.SetPaused:output_type -> abx.control.v1.SetPausedResponse
+	22, // 30: abx.control.v1.SupervisorService.Save:output_type -> abx.control.v1.SaveResponse
+	24, // 31: abx.control.v1.SupervisorService.Measure:output_type -> abx.control.v1.MeasureResponse
+	26, // 32: abx.control.v1.SupervisorService.Kill:output_type -> abx.control.v1.KillResponse
+	26, // [26:33] is the sub-list for method output_type
+	19, // [19:26] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_abx_control_v1_local_proto_init() }
@@ -1749,7 +1860,7 @@ func file_abx_control_v1_local_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_abx_control_v1_local_proto_rawDesc), len(file_abx_control_v1_local_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   26,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -16,7 +16,7 @@ import (
 // other releases open. One about isolation also stops sandboxes from being created.
 
 // builtInProviders may be configured in a file that a program without them also reads.
-var builtInProviders = []string{"local", "docker", "kubernetes", "e2b", "alicloud-express"}
+var builtInProviders = []string{"local", "microvm", "docker", "kubernetes", "e2b", "alicloud-express"}
 
 // maxWarnings bounds the search through a file. What is left unread then may be about isolation.
 const maxWarnings = 200

@@ -61,4 +61,8 @@ var OpenImage imageSource
 // PullImage is the same, but asks the source even for an image that is in the cache.
 var PullImage imageSource
 
+// ImageDisk returns a held image as a read-only disk, which it makes on first use. Like
+// OpenImage, it is nil unless the program imports package image.
+var ImageDisk func(ctx context.Context, imageDir string, progress func(provider.Progress)) (path string, err error)
+
 type imageSource func(ctx context.Context, root Root, reference string, progress func(provider.Progress)) (*Image, error)

@@ -43,6 +43,13 @@ func (r Root) Snapshots() string { return filepath.Join(string(r), "snapshots") 
 // Images returns the directory of the unpacked images.
 func (r Root) Images() string { return filepath.Join(string(r), "images") }
 
+// MicroVM returns the root of the microvm provider's sandboxes and snapshots. It lies inside
+// this one, so whatever keeps a local sandbox out of this keeps it out of that.
+func (r Root) MicroVM() Root { return Root(filepath.Join(string(r), "microvm")) }
+
+// System returns the directory that `abx provider setup` makes for virtual machines.
+func (r Root) System() string { return filepath.Join(string(r.MicroVM()), "system") }
+
 // Prepare makes the root, readable by its owner alone.
 func (r Root) Prepare() error {
 	if err := Supported(); err != nil {
@@ -128,7 +135,7 @@ func ReadJSON[T any](path string) (*T, error) {
 	return value, nil
 }
 
-// WriteJSON makes the file appear whole or not at all.
+// WriteJSON makes the file appear whole or not at all, even after a power cut.
 func WriteJSON[T any](path string, value T) error {
 	draft, err := os.CreateTemp(filepath.Dir(path), ".draft")
 	if err != nil {
@@ -138,8 +145,15 @@ func WriteJSON[T any](path string, value T) error {
 	if err := json.NewEncoder(draft).Encode(value); err != nil {
 		return errors.Join(err, draft.Close())
 	}
-	if err := draft.Close(); err != nil {
+	if err := errors.Join(draft.Sync(), draft.Close()); err != nil {
 		return err
 	}
-	return os.Rename(draft.Name(), path)
+	if err := os.Rename(draft.Name(), path); err != nil {
+		return err
+	}
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
 }

@@ -1,4 +1,4 @@
-package local
+package supervised
 
 import (
 	"context"
@@ -31,10 +31,19 @@ func supervisorAt(dial func(context.Context) (net.Conn, error)) controlv1connect
 }
 
 func (p *Provider) dialSupervisor(ctx context.Context, id string) (net.Conn, error) {
-	if _, err := p.find(ctx, id); err != nil {
-		return nil, err
+	for began := time.Now(); ; {
+		record, err := p.find(ctx, id)
+		if err != nil {
+			return nil, err
+		}
+		conn, err := dialSocket(ctx, p.dir(id), control.SupervisorSocket)
+		if err == nil || !p.isAsleep(id) || time.Since(began) > reviveTime {
+			return conn, err
+		}
+		if err := p.revive(ctx, id, record); err != nil {
+			return nil, err
+		}
 	}
-	return dialSocket(ctx, p.dir(id), control.SupervisorSocket)
 }
 
 // callError tells a sandbox that ended during a call from one that does not answer.

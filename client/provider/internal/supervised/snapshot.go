@@ -1,4 +1,4 @@
-package local
+package supervised
 
 import (
 	"cmp"
@@ -40,6 +40,8 @@ type manifest struct {
 	Accounts bool `json:"accounts,omitempty"`
 	// ImageAccount is set if Account is one that the image has.
 	ImageAccount *imageAccount `json:"image_account,omitempty"`
+	// Resources are the sizes of a virtual machine.
+	Resources provider.Resources `json:"resources,omitzero"`
 }
 
 type imageAccount struct {
@@ -48,18 +50,18 @@ type imageAccount struct {
 	Home string `json:"home"`
 }
 
-func (p *Provider) snapshotDir(id string) string { return filepath.Join(p.root.Snapshots(), id) }
+func (p *Provider) snapshotDir(id string) string { return filepath.Join(p.state.Snapshots(), id) }
 
 func (p *Provider) manifestPath(id string) string {
 	return filepath.Join(p.snapshotDir(id), control.ManifestFile)
 }
 
-func noSnapshot(id string) error {
-	return contract.ErrResourceNotFound.Errorf("there is no snapshot %s:%s", Name, id)
+func (p *Provider) noSnapshot(id string) error {
+	return contract.ErrResourceNotFound.Errorf("there is no snapshot %s:%s", p.kind.Name, id)
 }
 
-// Snapshot saves the files that the sandbox has changed, but not its mounts. Its
-// processes stand still meanwhile.
+// Snapshot saves the files that the sandbox has changed, but not its mounts, and a
+// virtual machine's memory too. Its processes stand still meanwhile.
 func (p *Provider) Snapshot(ctx context.Context, id string, metadata map[string]string) (snapshot provider.Snapshot, err error) {
 	err = p.withSavedTree(ctx, id, func(source *controlv1.LocalLaunch, dir string) error {
 		m := manifest{
@@ -69,6 +71,9 @@ func (p *Provider) Snapshot(ctx context.Context, id string, metadata map[string]
 			Account: source.GetAccount(), User: source.GetLaunch().GetUser(), Workdir: source.GetLaunch().GetWorkdir(),
 		}
 		m.Accounts = source.GetLaunch().GetAccounts()
+		if p.kind.VM != nil {
+			m.Memory, m.Resources = true, toResources(source.GetLimits())
+		}
 		if own := source.GetImageAccount(); own != nil {
 			m.ImageAccount = &imageAccount{UID: own.GetUid(), GID: own.GetGid(), Home: own.GetHome()}
 		}
@@ -123,7 +128,7 @@ func (p *Provider) newSnapshotDir() (*os.File, error) {
 // Snapshots yields the snapshots.
 func (p *Provider) Snapshots(context.Context) iter.Seq2[provider.Snapshot, error] {
 	return func(yield func(provider.Snapshot, error) bool) {
-		ids, err := listIDs(p.root.Snapshots())
+		ids, err := listIDs(p.state.Snapshots())
 		if err != nil {
 			yield(provider.Snapshot{}, err)
 		}
@@ -142,11 +147,11 @@ func (p *Provider) Snapshots(context.Context) iter.Seq2[provider.Snapshot, error
 // DeleteSnapshot deletes a snapshot. Sandboxes that started from it keep their files.
 func (p *Provider) DeleteSnapshot(ctx context.Context, id string) error {
 	if !ids.Valid(id) {
-		return noSnapshot(id)
+		return p.noSnapshot(id)
 	}
 	switch err := os.Remove(p.manifestPath(id)); {
 	case errors.Is(err, fs.ErrNotExist):
-		return noSnapshot(id)
+		return p.noSnapshot(id)
 	case err != nil:
 		return contract.AsError(err)
 	}
@@ -156,16 +161,16 @@ func (p *Provider) DeleteSnapshot(ctx context.Context, id string) error {
 // fromSnapshot holds a snapshot, and returns the image under it, which may be nil.
 func (p *Provider) fromSnapshot(b *blueprint, spec *provider.Spec) (*localstate.Image, error) {
 	if !ids.Valid(spec.Snapshot) {
-		return nil, noSnapshot(spec.Snapshot)
+		return nil, p.noSnapshot(spec.Snapshot)
 	}
 	held, err := localstate.Share(p.snapshotDir(spec.Snapshot))
 	if err != nil {
-		return nil, noSnapshot(spec.Snapshot)
+		return nil, p.noSnapshot(spec.Snapshot)
 	}
 	b.holds = append(b.holds, held)
 	m, err := localstate.ReadJSON[manifest](p.manifestPath(spec.Snapshot))
 	if errors.Is(err, fs.ErrNotExist) {
-		err = noSnapshot(spec.Snapshot)
+		err = p.noSnapshot(spec.Snapshot)
 	}
 	if err != nil {
 		return nil, err
@@ -173,10 +178,12 @@ func (p *Provider) fromSnapshot(b *blueprint, spec *provider.Spec) (*localstate.
 	b.SnapshotDir, b.Account, b.Labels.Image, b.Labels.Template = held.Name(), m.Account, m.Image, m.Template
 	spec.User, spec.Workdir = cmp.Or(spec.User, m.User), cmp.Or(spec.Workdir, m.Workdir)
 	if spec.Accounts && !m.Accounts {
-		return nil, contract.ErrInvalidArgument.Errorf("the snapshot %s:%s is of a sandbox without accounts, so its files have no owners", Name, m.ID).
+		return nil, contract.ErrInvalidArgument.Errorf("the snapshot %s:%s is of a sandbox without accounts, so its files have no owners", p.kind.Name, m.ID).
 			Suggest("Leave out --accounts, or take the snapshot of a sandbox that was created with it.")
 	}
 	spec.Accounts = m.Accounts
+	asked, saved := &spec.Resources, m.Resources
+	asked.CPUs, asked.MemoryMiB, asked.DiskMiB = cmp.Or(asked.CPUs, saved.CPUs), cmp.Or(asked.MemoryMiB, saved.MemoryMiB), cmp.Or(asked.DiskMiB, saved.DiskMiB)
 	if own := m.ImageAccount; own != nil {
 		b.ImageAccount = &controlv1.ImageAccount{Uid: own.UID, Gid: own.GID, Home: own.Home}
 	}
@@ -185,14 +192,14 @@ func (p *Provider) fromSnapshot(b *blueprint, spec *provider.Spec) (*localstate.
 	}
 	image, err := p.root.HoldImage(m.ImageID)
 	if err != nil {
-		return nil, contract.ErrResourceNotFound.Errorf("the image under the snapshot %s:%s is gone: %w", Name, m.ID, err).
+		return nil, contract.ErrResourceNotFound.Errorf("the image under the snapshot %s:%s is gone: %w", p.kind.Name, m.ID, err).
 			Suggest("Pull the same build of " + m.Image + " again.")
 	}
 	return image, nil
 }
 
 // Fork starts count sandboxes with the files, the settings and the deadline that this one
-// has now. They have none of its processes.
+// has now. Only those of a virtual machine have its processes too.
 func (p *Provider) Fork(ctx context.Context, id string, count int) ([]*provider.Handle, error) {
 	if count < 1 || count > maxForks {
 		return nil, contract.ErrInvalidArgument.Errorf("cannot make %d forks", count).Suggest("Ask for 1 to 1000 at a time.")

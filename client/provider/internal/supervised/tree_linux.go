@@ -1,4 +1,4 @@
-package local
+package supervised
 
 import (
 	"os"

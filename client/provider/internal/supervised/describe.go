@@ -1,4 +1,4 @@
-package local
+package supervised
 
 import (
 	"cmp"
@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/agent-sandbox-go/abx/client/internal/controlclient"
 	"github.com/agent-sandbox-go/abx/client/internal/localstate"
 	"github.com/agent-sandbox-go/abx/client/internal/templatespec"
 	"github.com/agent-sandbox-go/abx/client/provider"
@@ -62,6 +63,12 @@ func (p *Provider) draw(ctx context.Context, b *blueprint, spec provider.Spec) (
 	if err := p.chooseBase(ctx, b, &spec); err != nil {
 		return err
 	}
+	if vm := p.kind.VM; vm != nil {
+		spec.Accounts = true
+		if spec.Resources, err = vm.Size(spec.Resources); err != nil {
+			return err
+		}
+	}
 	if b.Limits, err = toLimits(spec.Resources); err != nil {
 		return err
 	}
@@ -76,7 +83,14 @@ func (p *Provider) draw(ctx context.Context, b *blueprint, spec provider.Spec) (
 	if err := p.ensureOwners(ctx, b, spec); err != nil {
 		return err
 	}
-	return chooseAccount(b.LocalLaunch, b.imageUser)
+	if err := chooseAccount(b.LocalLaunch, b.imageUser); err != nil || p.kind.VM == nil {
+		return err
+	}
+	if b.Microvm, err = p.kind.VM.Describe(ctx, b.ImageDir, spec.Progress); err != nil {
+		return err
+	}
+	b.Launch.Deadline, err = controlclient.DeadlineAfter(cmp.Or(spec.Lifetime, provider.DefaultLifetime)) // a disk may have been made
+	return err
 }
 
 // checkNesting refuses the one combination in which a set-id file could reach the host. A sandbox
@@ -120,12 +134,12 @@ func (p *Provider) chooseBase(ctx context.Context, b *blueprint, spec *provider.
 	case spec.Snapshot != "":
 		image, err = p.fromSnapshot(b, spec)
 	case spec.Image != "" && localstate.OpenImage == nil:
-		return contract.ErrFeatureNotSupported.Errorf("this program was built without support for images in local sandboxes").
+		return contract.ErrFeatureNotSupported.Errorf("this program was built without support for images in %s sandboxes", p.kind.Name).
 			Suggest(`Add: import _ "github.com/agent-sandbox-go/abx/client/image"`)
 	case spec.Image != "":
 		image, err = localstate.OpenImage(ctx, p.root, spec.Image, spec.Progress)
 	case spec.Template != "" && spec.Template != baseTemplate && spec.Template != interpreterTemplate:
-		return contract.ErrTemplateNotFound.Errorf("the local provider has no template %q", spec.Template).
+		return contract.ErrTemplateNotFound.Errorf("the %s provider has no template %q", p.kind.Name, spec.Template).
 			Suggest("Build it with `abx template build`, or name an image.")
 	}
 	if image == nil {

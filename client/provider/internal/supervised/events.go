@@ -1,4 +1,4 @@
-package local
+package supervised
 
 import (
 	"bufio"
@@ -45,13 +45,13 @@ func (p *Provider) Events(ctx context.Context, id string) iter.Seq2[provider.Eve
 func (p *Provider) explainEnd(id string) error {
 	events, _ := p.readEvents(id)
 	if len(events) == 0 || events[len(events)-1].Kind != provider.EventEnded {
-		return notFound(id)
+		return p.notFound(id)
 	}
-	return endedBecause(id, errors.New(events[len(events)-1].Message))
+	return p.endedBecause(id, errors.New(events[len(events)-1].Message))
 }
 
-func endedBecause(id string, reason error) error {
-	return contract.ErrSandboxNotFound.Errorf("the sandbox %s:%s has ended: %w", Name, id, reason)
+func (p *Provider) endedBecause(id string, reason error) error {
+	return contract.ErrSandboxNotFound.Errorf("the sandbox %s:%s has ended: %w", p.kind.Name, id, reason)
 }
 
 func (p *Provider) readEvents(id string) ([]provider.Event, error) {

@@ -1,4 +1,4 @@
-package local
+package supervised
 
 import (
 	"bytes"
@@ -26,12 +26,12 @@ const sweepSample = 64
 // each kind, but not at the sandbox spare. What it cannot clear now waits for the next time.
 func (p *Provider) sweep(ctx context.Context, count int, spare string) {
 	var dead []string
-	for _, id := range sample(p.root.Sandboxes(), count) {
-		if id != spare && abandoned(p.dir(id)) {
+	for _, id := range sample(p.state.Sandboxes(), count) {
+		if id != spare && abandoned(p.dir(id)) && !p.outlivesSupervisor(id) {
 			dead = append(dead, p.dir(id))
 		}
 	}
-	for _, id := range sample(p.root.Snapshots(), count) {
+	for _, id := range sample(p.state.Snapshots(), count) {
 		if _, err := os.Lstat(p.manifestPath(id)); errors.Is(err, fs.ErrNotExist) {
 			if held, err := localstate.Seize(p.snapshotDir(id)); err == nil {
 				localstate.Release(held)
@@ -70,8 +70,8 @@ func listIDs(dir string) ([]string, error) {
 // abandoned reports whether a sandbox's directory is there with no supervisor.
 func abandoned(dir string) bool { return probe(dir) == nil }
 
-// supervised is not the opposite of abandoned: a directory that has just gone is neither.
-func supervised(dir string) bool {
+// isSupervised is not the opposite of abandoned: a directory that has just gone is neither.
+func isSupervised(dir string) bool {
 	err := probe(dir)
 	return err != nil && !errors.Is(err, fs.ErrNotExist)
 }

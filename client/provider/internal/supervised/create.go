@@ -1,4 +1,4 @@
-package local
+package supervised
 
 import (
 	"bytes"
@@ -28,6 +28,11 @@ func (p *Provider) Create(ctx context.Context, spec provider.Spec) (*provider.Ha
 	if err := p.root.Prepare(); err != nil {
 		return nil, err
 	}
+	if vm := p.kind.VM; vm != nil {
+		if err := errors.Join(spec.Check(p), vm.Check()); err != nil {
+			return nil, contract.AsError(err)
+		}
+	}
 	id := ids.New(spec.RetryKey)
 	if record, err := p.confirm(ctx, id); err == nil {
 		return p.handle(id, record), nil
@@ -46,7 +51,7 @@ func (p *Provider) Create(ctx context.Context, spec provider.Spec) (*provider.Ha
 // start runs a sandbox under the id, or returns the one that has it.
 func (p *Provider) start(ctx context.Context, id string, description *controlv1.LocalLaunch) (*provider.Handle, error) {
 	server, err := serverbin.Find(p.server)
-	if err == nil && description.GetImageDir() != "" {
+	if err == nil && (description.GetImageDir() != "" || p.kind.VM != nil) {
 		err = serverbin.CheckStatic(server, runtime.GOARCH)
 	}
 	if err != nil {
@@ -82,7 +87,7 @@ func (p *Provider) confirm(ctx context.Context, id string) (*controlv1.LocalReco
 		return nil, err
 	}
 	if _, err := p.supervisor(id).Describe(ctx, &controlv1.DescribeRequest{}); err != nil {
-		return nil, notFound(id)
+		return nil, p.notFound(id)
 	}
 	return p.read(id)
 }
