@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"crypto/rand"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -16,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/agent-sandbox-go/abx/client/cmd/abx/internal/serve"
+	"github.com/agent-sandbox-go/abx/client/cmd/abx/internal/serve/store"
 	"github.com/agent-sandbox-go/abx/client/internal/config"
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
@@ -38,12 +38,18 @@ func (a *app) serveCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "serve",
 		Short: "Offer the provider's sandboxes as a service that E2B's SDKs use unchanged",
-		Args:  cobra.NoArgs,
+		Example: `  abx serve
+  abx serve --listen :443 --domain sandboxes.example.com --tls-cert cert.pem --tls-key key.pem
+  abx serve --database postgres://abx@db.internal/abx`,
+		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			if min(f.config.MaxSandboxes, f.config.CreatesPerMinute) < 1 || f.maxLifetime < duration(time.Minute) {
 				return usageError(command, errors.New("the quotas must be 1 at least, and the lifetime a minute"))
 			}
-			return a.serve(command.Context(), f)
+			if f.config.MaxTotal < 0 {
+				return usageError(command, errors.New("--max-total-sandboxes is negative"))
+			}
+			return a.serve(command, f)
 		},
 	}
 	flags := command.Flags()
@@ -52,18 +58,22 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.StringVar(&f.certificate, "tls-cert", "", "a TLS certificate `file`")
 	flags.StringVar(&f.certificateKey, "tls-key", "", "its key `file`")
 	flags.StringVar(&f.config.Domain, "domain", "", "a domain whose subdomains lead here, for the host names of ports")
-	flags.IntVar(&f.config.MaxSandboxes, "max-sandboxes", 100, "the most sandboxes that one key may have")
-	flags.IntVar(&f.config.CreatesPerMinute, "creates-per-minute", 600, "how fast one key may create them")
+	flags.IntVar(&f.config.MaxSandboxes, "max-sandboxes", 100, "the most sandboxes that one team may have")
+	flags.IntVar(&f.config.MaxTotal, "max-total-sandboxes", 0, "the most sandboxes of all teams together (default no cap)")
+	flags.IntVar(&f.config.CreatesPerMinute, "creates-per-minute", 600, "how fast one team may create them")
 	flags.Var(&f.maxLifetime, "max-timeout", "the longest lifetime that a caller may ask for")
 	flags.Float64Var(&f.config.Resources.CPUs, "cpu", 0, "limit each sandbox's CPUs")
 	flags.Var((*size)(&f.config.Resources.MemoryMiB), "memory", "limit each sandbox's memory"+sizeUsage)
 	flags.Int64Var(&f.config.Resources.Processes, "processes", 0, "limit each sandbox's processes")
 	flags.BoolVar(&f.config.AllowAddresses, "allow-addresses", false, "let callers' allow lists name addresses, which may be private ones")
 	command.MarkFlagsRequiredTogether("tls-cert", "tls-key")
+	command.PersistentFlags().String(databaseFlag, "", "postgres://... or sqlite:FILE, or set "+databaseVariable+" (default SQLite under ABX_HOME)")
+	command.AddCommand(a.serveKeysCommand(), a.serveTeamsCommand())
 	return command
 }
 
-func (a *app) serve(ctx context.Context, f serveFlags) (err error) {
+func (a *app) serve(command *cobra.Command, f serveFlags) (err error) {
+	ctx := command.Context()
 	if a.configErr != nil {
 		return a.configErr
 	}
@@ -86,13 +96,23 @@ func (a *app) serve(ctx context.Context, f serveFlags) (err error) {
 	if slices.ContainsFunc(config.Keys, func(key string) bool { return len(key) < strongKeyBytes }) {
 		config.Log.Warn(fmt.Sprintf("a key has fewer than %d characters, and could be guessed", strongKeyBytes))
 	}
-	exports := map[string]string{}
-	if len(config.Keys) == 0 {
-		config.Keys = []string{fmt.Sprintf("e2b_%x", rand.Text()[:26])}
-		exports["E2B_API_KEY"] = config.Keys[0]
-		config.Log.Warn("made a key that lasts for this run; set " + serveKeysVariable + " to keep sandboxes across a restart")
+	if err := a.giveDatabase(command, &config); err != nil {
+		return err
 	}
-	service, err := serve.New(config)
+	defer config.Store.Close()
+	stored, err := config.Store.Keys(ctx, "")
+	if err != nil {
+		return err
+	}
+	exports := map[string]string{}
+	// A key that was made with an earlier run's key has ended with that run.
+	lasts := func(key store.Key) bool { return key.CreatedBy == "" || !store.IsConfigured(key.TeamID) }
+	if len(config.Keys) == 0 && !slices.ContainsFunc(stored, lasts) {
+		config.Keys = []string{store.NewSecret()}
+		exports["E2B_API_KEY"] = config.Keys[0]
+		config.Log.Warn("made a key that lasts for this run; for one that lasts, run `abx serve keys create --team NAME`")
+	}
+	service, err := serve.New(ctx, config)
 	if err != nil {
 		return err
 	}
@@ -107,14 +127,14 @@ func (a *app) serve(ctx context.Context, f serveFlags) (err error) {
 		return contract.ErrNetwork.Errorf("%w", err).Suggest("Give --listen a free address.")
 	}
 	defer listener.Close()
-	url, run := "http://"+listener.Addr().String(), func() error { return web.Serve(listener) }
+	url, run := publicURL(listener.Addr().(*net.TCPAddr), f.listen, config.Domain, nil), func() error { return web.Serve(listener) }
 	if f.certificate != "" {
 		pair, err := tls.LoadX509KeyPair(f.certificate, f.certificateKey)
 		if err != nil {
 			return contract.ErrConfig.Errorf("the TLS certificate: %w", err)
 		}
 		web.TLSConfig = &tls.Config{Certificates: []tls.Certificate{pair}}
-		url, run = "https://"+listener.Addr().String(), func() error { return web.ServeTLS(listener, "", "") }
+		url, run = publicURL(listener.Addr().(*net.TCPAddr), f.listen, config.Domain, pair.Leaf), func() error { return web.ServeTLS(listener, "", "") }
 	}
 	exports["E2B_API_URL"], exports["E2B_SANDBOX_URL"] = url, url
 	var lines [][]string

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/agent-sandbox-go/abx/client/cmd/abx/internal/serve/store"
 	"github.com/agent-sandbox-go/abx/client/internal/e2bapi"
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
@@ -97,9 +98,9 @@ func (s *Service) specOf(r *request) (spec provider.Spec, err error) {
 		User: body.Metadata[e2bapi.UserMetadata], Workdir: body.Metadata[e2bapi.WorkdirMetadata], Resources: s.Resources,
 	}
 	maps.Copy(spec.Env, body.EnvVars)
-	spec.Metadata[ownerMetadata], spec.Metadata[templateMetadata] = r.tenant.owner, body.TemplateID
+	spec.Metadata[ownerMetadata], spec.Metadata[templateMetadata] = r.team.ID, body.TemplateID
 	if key := body.Metadata[e2bapi.RetryKeyMetadata]; key != "" {
-		spec.RetryKey = r.tenant.owner + key
+		spec.RetryKey = r.team.ID + key
 	}
 	rules := *cmp.Or(body.Network, &e2bapi.Network{})
 	rules.AllowInternetAccess = cmp.Or(body.AllowInternetAccess, rules.AllowInternetAccess)
@@ -107,13 +108,6 @@ func (s *Service) specOf(r *request) (spec provider.Spec, err error) {
 		spec.Metadata[privateMetadata] = "true"
 	}
 	if spec.Network, err = s.networkOf(rules); err != nil {
-		return spec, err
-	}
-	switch _, id, err := s.findSnapshot(r, body.TemplateID); {
-	case err == nil:
-		spec.Template, spec.Snapshot = "", id
-	case !errors.Is(err, contract.ErrResourceNotFound) && !errors.Is(err, contract.ErrNotSupported):
-		// Without the listing, a snapshot that has a template's name would give way to the template.
 		return spec, err
 	}
 	spec.Lifetime, err = s.lifetime(r, body.Timeout)
@@ -125,30 +119,39 @@ func (s *Service) create(r *request) error {
 	if err != nil {
 		return err
 	}
-	done, err := s.admit(r.Context(), r.tenant, 1)
+	room, err := s.reserve(r.Context(), r.caller, store.Claim{Count: 1, RetryKey: spec.RetryKey})
 	if err != nil {
 		return err
 	}
-	defer done()
-	if spec.Snapshot == "" {
-		if err := s.checkTemplate(spec.Template); err != nil {
+	defer room.release()
+	handle := room.existing
+	if handle == nil {
+		if err := s.chooseSource(r, &spec); err != nil {
 			return err
 		}
+		if handle, err = s.start(r.Context(), spec); err != nil {
+			return err
+		}
+		s.metrics.created.Inc()
+		room.settle(handle)
 	}
+	defer release(handle)
+	return r.reply(http.StatusCreated, s.withTokens(r, handle))
+}
+
+func (s *Service) start(ctx context.Context, spec provider.Spec) (*provider.Handle, error) {
 	// The client applies templates, and the provider has the token.
-	sb, err := s.client.Create(r.Context(), spec)
+	sb, err := s.client.Create(ctx, spec)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer sb.Close()
 	_, id, _ := strings.Cut(sb.ID(), ":")
-	handle, err := s.Provider.Connect(r.Context(), id)
+	handle, err := s.Provider.Connect(ctx, id)
 	if err != nil {
-		return errors.Join(err, sb.Kill(r.Context()))
+		return nil, errors.Join(err, sb.Kill(ctx))
 	}
-	defer release(handle)
-	s.metrics.created.Inc()
-	return r.reply(http.StatusCreated, s.withTokens(handle))
+	return handle, nil
 }
 
 func (s *Service) fork(r *request, source *provider.Handle) error {
@@ -165,16 +168,17 @@ func (s *Service) fork(r *request, source *provider.Handle) error {
 	if err := cmp.Or(err, unable); err != nil {
 		return err
 	}
-	done, err := s.admit(r.Context(), r.tenant, count)
+	room, err := s.reserve(r.Context(), r.caller, store.Claim{Count: count})
 	if err != nil {
 		return err
 	}
-	defer done()
+	defer room.release()
 	handles, err := forker.Fork(r.Context(), source.Info.ID, count)
 	if err != nil {
 		return err
 	}
 	var outcomes []e2bapi.Forked
+	var made []*provider.Handle
 	for _, handle := range handles {
 		defer release(handle)
 		handle.Info.Deadline = time.Now().Add(lifetime)
@@ -184,7 +188,8 @@ func (s *Service) fork(r *request, source *provider.Handle) error {
 			continue
 		}
 		s.metrics.created.Inc()
-		outcomes = append(outcomes, e2bapi.Forked{Sandbox: new(s.withTokens(handle))})
+		made, outcomes = append(made, handle), append(outcomes, e2bapi.Forked{Sandbox: new(s.withTokens(r, handle))})
 	}
+	room.settle(made...)
 	return r.reply(http.StatusCreated, outcomes)
 }

@@ -2,9 +2,7 @@ package serve
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"crypto/subtle"
-	"encoding/base64"
+	"context"
 	"errors"
 	"log/slog"
 	"net/http"
@@ -20,8 +18,6 @@ import (
 	"github.com/agent-sandbox-go/abx/contract/wire"
 )
 
-const accessTokenHeader = "X-Access-Token"
-
 // target reads the sandbox and port that a request names, by host name or by headers.
 func (s *Service) target(r *http.Request) (id string, port int, routed bool) {
 	label, _, dotted := strings.Cut(strings.ToLower(r.Host), ".")
@@ -36,8 +32,6 @@ func (s *Service) target(r *http.Request) (id string, port int, routed bool) {
 	port, _ = strconv.Atoi(r.Header.Get(e2bapi.PortHeader))
 	return id, port, true
 }
-
-func sameSecret(a, b string) bool { return subtle.ConstantTimeCompare([]byte(a), []byte(b)) == 1 }
 
 // forward carries a request to a port of a sandbox, without buffering either way.
 func (s *Service) forward(w http.ResponseWriter, r *http.Request, id string, port int) {
@@ -55,13 +49,25 @@ func (s *Service) forward(w http.ResponseWriter, r *http.Request, id string, por
 		s.fail(w, http.StatusTooManyRequests, contract.ErrConcurrencyLimited.Errorf("the sandbox has %d requests in progress", maxConnections).Suggest("Let some finish."), id)
 		return
 	}
+	ctx, cut := context.WithCancel(r.Context())
+	defer cut()
+	r = r.Clone(ctx)
+	door := &door{keys: s.keys, sandbox: l.handle, request: r, cut: cut}
+	defer door.close()
 	// The server checks its own token. The SDK sends none on the interpreter's context routes.
 	ownPort := port == provider.EnvdPort || port == provider.ServerPort
-	guarded := port == provider.InterpreterPort || !ownPort && l.handle.Info.Metadata[privateMetadata] != ""
-	if guarded && !sameSecret(r.Header.Get(e2bapi.TrafficTokenHeader), trafficToken(l.handle)) {
-		s.fail(w, http.StatusForbidden, contract.ErrUnauthorized.Errorf("the %s header is missing or wrong", e2bapi.TrafficTokenHeader).
-			Suggest("Send the sandbox's trafficAccessToken in it."), id)
-		return
+	isWorkload := !ownPort && port != provider.InterpreterPort
+	if port == provider.InterpreterPort || isWorkload && l.handle.Info.Metadata[privateMetadata] != "" {
+		if err := door.demandTrafficToken(); err != nil {
+			s.fail(w, http.StatusForbidden, err, id)
+			return
+		}
+	}
+	if !isWorkload {
+		if err := door.exchangeAccessTokens(); err != nil {
+			s.fail(w, http.StatusUnauthorized, err, id)
+			return
+		}
 	}
 
 	proxy := &httputil.ReverseProxy{
@@ -76,7 +82,6 @@ func (s *Service) forward(w http.ResponseWriter, r *http.Request, id string, por
 		},
 	}
 	target, _ := url.Parse(l.handle.Server.URL) // the provider made it
-	isWorkload := !ownPort && port != provider.InterpreterPort
 	if isWorkload {
 		proxy.Transport = hostFallback{next: l.ports, wantsLocalhost: &l.wantsLocalhost}
 		proxy.FlushInterval, target = -1, &url.URL{Scheme: "http", Host: "localhost:" + strconv.Itoa(port)}
@@ -118,35 +123,39 @@ func (s *Service) forwardSigned(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusNoContent)
 		return
 	}
-	query, operation := r.URL.Query(), "read"
-	if r.Method == http.MethodPost {
-		operation = "write"
-	}
-	signs := func(token string) bool {
-		parts := []string{query.Get("path"), operation, query.Get("username"), token}
-		digest := sha256.Sum256([]byte(strings.Join(append(parts, query["signature_expiration"]...), ":")))
-		return sameSecret(query.Get("signature"), "v1_"+base64.RawStdEncoding.EncodeToString(digest[:]))
-	}
-	if query.Has("signature") {
-		var listErr error
-		for info, err := range s.Provider.List(r.Context()) {
-			listErr = cmp.Or(listErr, err)
-			if err != nil || info.Metadata[ownerMetadata] == "" {
-				continue
-			}
-			if token, err := s.tokenOf(r.Context(), info); err == nil && signs(token) {
-				s.forward(w, r, info.ID, provider.EnvdPort)
-				return
-			}
-		}
+	id, err := s.findSigned(r)
+	switch {
+	case id != "":
+		s.forward(w, r, id, provider.EnvdPort)
+	case err != nil:
 		// The sandbox may be one that was not listed. The caller has shown no key, so only the log gets the cause.
-		if listErr != nil {
-			s.Log.Error("the sandboxes cannot be listed", "error", contract.AsError(listErr).Message)
-			s.fail(w, http.StatusServiceUnavailable, contract.ErrProvider.Errorf("the signature cannot be checked now").Suggest("Try again."), "")
-			return
+		s.logFailure("check a signature", err)
+		s.fail(w, http.StatusServiceUnavailable, contract.ErrProvider.Errorf("the signature cannot be checked now").Suggest("Try again."), "")
+	default:
+		writeJSON(w, http.StatusUnauthorized, e2bapi.Error{Code: http.StatusUnauthorized, Message: "the signature is not that of a running sandbox"})
+	}
+}
+
+func (s *Service) findSigned(r *http.Request) (id string, failure error) {
+	if !r.URL.Query().Has(signatureParameter) {
+		return "", nil
+	}
+	signed, keysOf := signedURLOf(r), map[string][]string{}
+	for info, err := range s.Provider.List(r.Context()) {
+		failure = cmp.Or(failure, err)
+		owner := info.Metadata[ownerMetadata]
+		if err != nil || owner == "" {
+			continue
+		}
+		if keysOf[owner] == nil {
+			keysOf[owner], err = s.keys.idsOf(r.Context(), owner)
+			failure = cmp.Or(failure, err)
+		}
+		if token, err := s.tokenOf(r.Context(), info); err == nil && signed.signer(token, keysOf[owner]) != "" {
+			return info.ID, nil
 		}
 	}
-	writeJSON(w, http.StatusUnauthorized, e2bapi.Error{Code: http.StatusUnauthorized, Message: "the signature is not that of a running sandbox"})
+	return "", failure
 }
 
 type bufferPool struct{ pool sync.Pool }

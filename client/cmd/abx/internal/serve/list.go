@@ -26,7 +26,7 @@ func (s *Service) list(r *request) error {
 		return contract.ErrInvalidArgument.Errorf("the query: %w", err)
 	}
 	states := strings.Join(append(query["state"], query["status"]...), ",")
-	infos, err := s.sandboxesOf(r.Context(), r.tenant)
+	infos, err := s.sandboxesOf(r.Context(), r.team.ID)
 	if err != nil {
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/agent-sandbox-go/abx/client/cmd/abx/internal/serve"
+	"github.com/agent-sandbox-go/abx/client/cmd/abx/internal/serve/store"
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
 )
@@ -61,9 +62,14 @@ func TestAFailedListingIsNotTakenForAnEmptyOne(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			c.provider.t = t
-			service, err := serve.New(serve.Config{
+			db, err := store.OpenInMemory(t.Context())
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer db.Close()
+			service, err := serve.New(t.Context(), serve.Config{
 				Provider: c.provider, Settings: func(string) string { return "" }, Keys: []string{"ann"},
-				MaxSandboxes: 1, CreatesPerMinute: 10, MaxLifetime: time.Hour, Log: slog.New(slog.DiscardHandler),
+				Store: db, Limits: store.Limits{MaxSandboxes: 1, CreatesPerMinute: 10}, MaxLifetime: time.Hour, Log: slog.New(slog.DiscardHandler),
 			})
 			if err != nil {
 				t.Fatal(err)

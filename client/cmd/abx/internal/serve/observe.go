@@ -5,12 +5,16 @@ import (
 	"log/slog"
 	"net/http"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 )
+
+// labelOf keeps the labels that the first release gave its routes, which operators' queries use.
+var labelOf = strings.NewReplacer("{sandbox}", "{id}", "{template}", "{id}")
 
 // metrics name no key and no sandbox, since every key may read them.
 type metrics struct {
@@ -41,7 +45,7 @@ func (s *Service) observe(r *http.Request, route, sandboxID string, status int, 
 	if r.Pattern == "" || r.URL.Path == "/health" {
 		level = slog.LevelDebug
 	}
-	s.Log.LogAttrs(r.Context(), level, "request", slog.String("route", route), slog.String("sandbox", cmp.Or(sandboxID, r.PathValue("id"))),
+	s.Log.LogAttrs(r.Context(), level, "request", slog.String("route", route), slog.String("sandbox", cmp.Or(sandboxID, r.PathValue("sandbox"))),
 		slog.Int("status", status), slog.Float64("seconds", took.Seconds()))
 }
 
@@ -61,3 +65,8 @@ func (r *recorder) Write(p []byte) (int, error) {
 }
 
 func (r *recorder) Unwrap() http.ResponseWriter { return r.ResponseWriter }
+
+func (s *Service) exportMetrics(r *request) error {
+	s.metrics.handler.ServeHTTP(r.w, r.Request)
+	return nil
+}

@@ -2,9 +2,7 @@ package serve
 
 import (
 	"cmp"
-	"crypto/hmac"
-	"crypto/sha256"
-	"encoding/hex"
+	"context"
 	"encoding/json"
 	"io"
 	"math"
@@ -12,6 +10,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/agent-sandbox-go/abx/client/cmd/abx/internal/serve/store"
 	"github.com/agent-sandbox-go/abx/client/internal/e2bapi"
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
@@ -29,21 +28,14 @@ func (s *Service) describe(info provider.Info) e2bapi.Sandbox {
 	}
 }
 
-func (s *Service) withTokens(handle *provider.Handle) e2bapi.Sandbox {
+func (s *Service) withTokens(r *request, handle *provider.Handle) e2bapi.Sandbox {
 	sandbox := s.describe(handle.Info)
-	sandbox.EnvdAccessToken, sandbox.TrafficAccessToken = handle.Token, trafficToken(handle)
+	sandbox.EnvdAccessToken, sandbox.TrafficAccessToken = accessToken(handle.Token, r.keyID), trafficToken(handle.Token, r.keyID)
 	return sandbox
 }
 
-// trafficToken follows from the sandbox's own, so that nothing has to store it.
-func trafficToken(handle *provider.Handle) string {
-	mac := hmac.New(sha256.New, []byte(handle.Token))
-	mac.Write([]byte("traffic"))
-	return hex.EncodeToString(mac.Sum(nil))
-}
-
 func (s *Service) info(r *request, sandbox *provider.Handle) error {
-	return r.reply(http.StatusOK, s.withTokens(sandbox))
+	return r.reply(http.StatusOK, s.withTokens(r, sandbox))
 }
 
 func (s *Service) kill(r *request, sandbox *provider.Handle) error {
@@ -51,6 +43,8 @@ func (s *Service) kill(r *request, sandbox *provider.Handle) error {
 	if err := s.Provider.Kill(r.Context(), sandbox.Info.ID); err != nil {
 		return err
 	}
+	sandbox.Info.State = store.StateEnded
+	s.record(r.Context(), sandbox.Info)
 	return r.reply(http.StatusNoContent, nil)
 }
 
@@ -73,7 +67,38 @@ func (s *Service) setTimeout(r *request, sandbox *provider.Handle) error {
 	if err != nil {
 		return err
 	}
+	sandbox.Info.Deadline = time.Now().Add(lifetime)
+	s.record(r.Context(), sandbox.Info)
 	return r.reply(http.StatusNoContent, nil)
+}
+
+// refresh lengthens a lifetime, as connect does, and leaves a paused sandbox paused.
+func (s *Service) refresh(r *request, sandbox *provider.Handle) error {
+	var body struct{ Duration *int64 }
+	if err := r.decode(&body); err != nil {
+		return err
+	}
+	lifetime, err := s.lifetime(r, body.Duration)
+	if err == nil {
+		err = s.lengthen(r.Context(), &sandbox.Info, lifetime)
+	}
+	if err != nil {
+		return err
+	}
+	return r.reply(http.StatusNoContent, nil)
+}
+
+func (s *Service) lengthen(ctx context.Context, info *provider.Info, lifetime time.Duration) error {
+	deadline := time.Now().Add(lifetime)
+	if !deadline.After(info.Deadline) {
+		return nil
+	}
+	if err := s.Provider.SetLifetime(ctx, info.ID, lifetime); err != nil {
+		return err
+	}
+	info.Deadline = deadline
+	s.record(ctx, *info)
+	return nil
 }
 
 // connect resumes a paused sandbox, and only ever lengthens a lifetime.
@@ -89,14 +114,12 @@ func (s *Service) connect(r *request, sandbox *provider.Handle) error {
 			return err
 		}
 		info.State, status = provider.StateRunning, http.StatusCreated
+		s.record(r.Context(), *info)
 	}
-	if deadline := time.Now().Add(lifetime); deadline.After(info.Deadline) {
-		if err := s.Provider.SetLifetime(r.Context(), info.ID, lifetime); err != nil {
-			return err
-		}
-		info.Deadline = deadline
+	if err := s.lengthen(r.Context(), info, lifetime); err != nil {
+		return err
 	}
-	return r.reply(status, s.withTokens(sandbox))
+	return r.reply(status, s.withTokens(r, sandbox))
 }
 
 func (s *Service) pause(r *request, sandbox *provider.Handle) error {
@@ -114,6 +137,8 @@ func (s *Service) pause(r *request, sandbox *provider.Handle) error {
 	if err := pauser.Pause(r.Context(), sandbox.Info.ID); err != nil {
 		return err
 	}
+	sandbox.Info.State = provider.StatePaused
+	s.record(r.Context(), sandbox.Info)
 	return r.reply(http.StatusNoContent, nil)
 }
 

@@ -35,7 +35,7 @@ func (s *Service) snapshotsOf(r *request) (provider.Snapshotter, []e2bapi.Snapsh
 		if err != nil {
 			return nil, nil, err
 		}
-		if snapshot.Metadata[ownerMetadata] == r.tenant.owner {
+		if snapshot.Metadata[ownerMetadata] == r.team.ID {
 			snapshots = append(snapshots, describeSnapshot(snapshot))
 		}
 	}
@@ -63,10 +63,13 @@ func (s *Service) snapshot(r *request, sandbox *provider.Handle) error {
 		return err
 	}
 	if len(existing) >= maxSnapshots {
-		return contract.ErrQuotaExceeded.Errorf("a key may have %d snapshots", maxSnapshots).Suggest("Delete one.")
+		return contract.ErrQuotaExceeded.Errorf("a team may have %d snapshots", maxSnapshots).Suggest("Delete one.")
 	}
 	metadata := e2bapi.Visible(body.Metadata)
-	metadata[ownerMetadata], metadata[nameMetadata] = r.tenant.owner, untagged(body.Name)
+	metadata[ownerMetadata], metadata[nameMetadata] = r.team.ID, untagged(body.Name)
+	if err := s.Store.NoteSnapshotName(r.Context(), r.team.ID, untagged(body.Name)); err != nil {
+		return err
+	}
 	made, err := snapshotter.Snapshot(r.Context(), sandbox.Info.ID, metadata)
 	if err != nil {
 		return err
@@ -87,7 +90,7 @@ func (s *Service) listSnapshots(r *request) error {
 }
 
 func (s *Service) deleteSnapshot(r *request) error {
-	snapshotter, id, err := s.findSnapshot(r, r.PathValue("id"))
+	snapshotter, id, err := s.findSnapshot(r, r.PathValue("template"))
 	if err == nil {
 		err = snapshotter.DeleteSnapshot(r.Context(), id)
 	}

@@ -1,12 +1,34 @@
 package serve
 
 import (
+	"errors"
 	"slices"
 	"strings"
 
 	"github.com/agent-sandbox-go/abx/client/internal/catalog"
+	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
 )
+
+// chooseSource settles what the name in spec.Template stands for. A snapshot comes before a template.
+func (s *Service) chooseSource(r *request, spec *provider.Spec) error {
+	unusable := s.checkTemplate(spec.Template)
+	if unusable == nil && s.sharedBy(r.caller) {
+		if shadowed, err := s.Store.MayNameSnapshot(r.Context(), r.team.ID, untagged(spec.Template)); !shadowed {
+			return err
+		}
+	}
+	switch _, id, err := s.findSnapshot(r, spec.Template); {
+	case err == nil:
+		spec.Template, spec.Snapshot = "", id
+		return nil
+	case errors.Is(err, contract.ErrResourceNotFound), errors.Is(err, contract.ErrNotSupported):
+		return unusable
+	default:
+		// Without the listing, a snapshot that has a template's name would give way to the template.
+		return err
+	}
+}
 
 // checkTemplate admits only the templates that the operator offers. The client would also
 // take a path, and so read whichever file of this machine the caller names.

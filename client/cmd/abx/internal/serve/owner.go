@@ -1,0 +1,84 @@
+package serve
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/agent-sandbox-go/abx/client/internal/e2bapi"
+	"github.com/agent-sandbox-go/abx/client/provider"
+	"github.com/agent-sandbox-go/abx/contract"
+)
+
+// The metadata in which the provider holds what this service knows of a sandbox or a snapshot.
+// Sandboxes outlive a release, so these names and their meanings stay.
+const (
+	ownerMetadata    = e2bapi.ReservedPrefix + "v1.owner"
+	templateMetadata = e2bapi.ReservedPrefix + "v1.template"
+	privateMetadata  = e2bapi.ReservedPrefix + "v1.private"
+	nameMetadata     = e2bapi.ReservedPrefix + "v1.name"
+)
+
+func (s *Service) sandboxesOf(ctx context.Context, teamID string) (infos []provider.Info, err error) {
+	for info, err := range s.Provider.List(ctx) {
+		if err != nil {
+			return nil, err
+		}
+		if info.Metadata[ownerMetadata] == teamID {
+			infos = append(infos, info)
+		}
+	}
+	return infos, nil
+}
+
+func notFound(id string) error {
+	return contract.ErrSandboxNotFound.Errorf("sandbox %q was not found: it was killed, it expired or it never existed", id).
+		Suggest("List the live sandboxes, or create one with a longer timeout.")
+}
+
+// find returns a sandbox that this service made. Its handle must be released.
+func (s *Service) find(ctx context.Context, id string) (*provider.Handle, error) {
+	id = strings.ToLower(id) // the e2b provider passes an id on as it was typed
+	if id == "" || len(id) > 64 || strings.Trim(id, "abcdefghijklmnopqrstuvwxyz0123456789") != "" {
+		return nil, notFound(id)
+	}
+	handle, err := s.Provider.Connect(ctx, id)
+	if err == nil && handle.Info.Metadata[ownerMetadata] == "" {
+		release(handle)
+		err = contract.ErrSandboxNotFound
+	}
+	if errors.Is(err, contract.ErrSandboxNotFound) {
+		return nil, notFound(id)
+	}
+	return handle, err
+}
+
+func release(handle *provider.Handle) {
+	if handle.Release != nil {
+		handle.Release()
+	}
+}
+
+// owned gives a handler the sandbox in the path. Another team's is one that does not exist.
+func (s *Service) owned(handle func(*request, *provider.Handle) error) handler {
+	return func(r *request) error {
+		sandbox, err := s.find(r.Context(), r.PathValue("sandbox"))
+		if err != nil {
+			return err
+		}
+		defer release(sandbox)
+		if sandbox.Info.Metadata[ownerMetadata] != r.team.ID {
+			return notFound(r.PathValue("sandbox"))
+		}
+		return handle(r, sandbox)
+	}
+}
+
+// able returns the provider as one of its optional interfaces.
+func able[T any](s *Service, to string) (T, error) {
+	ability, ok := s.Provider.(T)
+	if !ok {
+		return ability, contract.ErrFeatureNotSupported.Errorf("the %s provider cannot %s", s.Provider.Name(), to)
+	}
+	return ability, nil
+}

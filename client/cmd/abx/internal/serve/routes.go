@@ -1,0 +1,67 @@
+package serve
+
+import (
+	"net/http"
+	"strings"
+
+	"github.com/agent-sandbox-go/abx/contract"
+)
+
+// route is a call of the control plane that needs a key. A test sends each one with another team's.
+type route struct {
+	pattern string
+	handle  handler
+}
+
+func (s *Service) routes() []route {
+	return []route{
+		{"POST /sandboxes", s.create},
+		{"GET /sandboxes", s.list},
+		{"GET /sandboxes/{sandbox}", s.owned(s.info)},
+		{"DELETE /sandboxes/{sandbox}", s.owned(s.kill)},
+		{"POST /sandboxes/{sandbox}/connect", s.owned(s.connect)},
+		{"POST /sandboxes/{sandbox}/resume", s.owned(s.connect)},
+		{"POST /sandboxes/{sandbox}/timeout", s.owned(s.setTimeout)},
+		{"POST /sandboxes/{sandbox}/refreshes", s.owned(s.refresh)},
+		{"POST /sandboxes/{sandbox}/pause", s.owned(s.pause)},
+		{"PUT /sandboxes/{sandbox}/network", s.owned(s.setNetwork)},
+		{"POST /sandboxes/{sandbox}/fork", s.owned(s.fork)},
+		{"GET /sandboxes/{sandbox}/metrics", s.owned(s.usage)},
+
+		{"POST /sandboxes/{sandbox}/snapshots", s.owned(s.snapshot)},
+		{"GET /snapshots", s.listSnapshots},
+		{"DELETE /templates/{template}", s.deleteSnapshot},
+
+		{"GET /teams", s.listTeams},
+		{"GET /api-keys", s.listKeys},
+		{"POST /api-keys", s.durable(s.createKey)},
+		{"PATCH /api-keys/{key}", s.renameKey},
+		{"DELETE /api-keys/{key}", s.revokeKey},
+
+		{"GET /metrics", s.exportMetrics},
+	}
+}
+
+func (s *Service) mount() {
+	s.mux = http.NewServeMux()
+	for _, route := range s.routes() {
+		for _, version := range []string{"", "/v2"} {
+			s.mux.Handle(strings.Replace(route.pattern, " ", " "+version, 1), s.authenticated(route.handle))
+		}
+	}
+	s.mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusOK) })
+	s.mux.Handle("/", s.authenticated(func(r *request) error {
+		return contract.ErrFeatureNotSupported.Errorf("abx serve has no route %s %s", r.Method, r.URL.Path).Suggest("docs/serve.md lists what it has.")
+	}))
+}
+
+// durable refuses a call whose result would be lost with a store that is only in memory.
+func (s *Service) durable(handle handler) handler {
+	if !s.Volatile {
+		return handle
+	}
+	return func(*request) error {
+		return contract.ErrFeatureNotSupported.Errorf("this service has no database in which to keep that").
+			Suggest("Its operator can give it --database, or a writable ABX_HOME.")
+	}
+}

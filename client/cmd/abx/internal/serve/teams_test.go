@@ -1,0 +1,177 @@
+//go:build linux
+
+package serve_test
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/url"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/agent-sandbox-go/abx/client/cmd/abx/internal/serve"
+	"github.com/agent-sandbox-go/abx/client/internal/e2bapi"
+)
+
+// probe is how another team tries a route.
+type probe struct {
+	query string
+	body  object
+	// status is what the other team gets. It is 404 unless set.
+	status int
+}
+
+// teamsAreApart sends every route of the table with another team's key, aimed at what the
+// owner has. A route that is added without a probe fails it.
+func teamsAreApart(t *testing.T, database string) {
+	w := newWorld(t, database)
+	service := w.start()
+	owner, other := w.member("red", service), w.member("blue", service)
+	const secret = "only-red-knows"
+	sandbox := owner.create(object{"metadata": object{"note": secret}})
+	snapshot := call[e2bapi.Snapshot](owner, "POST", "/sandboxes/"+sandbox.SandboxID+"/snapshots", object{"name": "saved"})
+	theirs := map[string]string{"{sandbox}": sandbox.SandboxID, "{template}": snapshot.SnapshotID, "{key}": owner.keyID}
+	probes := map[string]probe{
+		"POST /sandboxes":                     {body: object{"templateID": snapshot.SnapshotID}},
+		"GET /sandboxes":                      {status: 200},
+		"GET /sandboxes/{sandbox}":            {},
+		"DELETE /sandboxes/{sandbox}":         {},
+		"POST /sandboxes/{sandbox}/connect":   {body: object{"timeout": 3000}},
+		"POST /sandboxes/{sandbox}/resume":    {body: object{"timeout": 3000}},
+		"POST /sandboxes/{sandbox}/timeout":   {body: object{"timeout": 3000}},
+		"POST /sandboxes/{sandbox}/refreshes": {body: object{"duration": 3000}},
+		"POST /sandboxes/{sandbox}/pause":     {},
+		"PUT /sandboxes/{sandbox}/network":    {body: object{"allow_internet_access": false}},
+		"POST /sandboxes/{sandbox}/fork":      {},
+		"GET /sandboxes/{sandbox}/metrics":    {},
+		"POST /sandboxes/{sandbox}/snapshots": {},
+		"GET /snapshots":                      {query: "?sandboxID={sandbox}", status: 200},
+		"DELETE /templates/{template}":        {},
+		"GET /teams":                          {status: 200},
+		"GET /api-keys":                       {status: 200},
+		"POST /api-keys":                      {body: object{"name": "mine", "teamID": owner.teamID}, status: 201},
+		"PATCH /api-keys/{key}":               {body: object{"name": "mine"}},
+		"DELETE /api-keys/{key}":              {},
+		"GET /metrics":                        {status: 200},
+	}
+	ownersView := func() (view string) {
+		for _, path := range []string{"/v2/sandboxes", "/snapshots", "/teams"} {
+			view += string(call[json.RawMessage](owner, "GET", path, nil))
+		}
+		return view + fmt.Sprint(call[[]struct{ ID, Name string }](owner, "GET", "/api-keys", nil))
+	}
+	before := ownersView()
+
+	for _, pattern := range service.Patterns() {
+		p, known := probes[pattern]
+		if !known {
+			t.Errorf("%s has no probe", pattern)
+			continue
+		}
+		method, path, _ := strings.Cut(pattern+p.query, " ")
+		for placeholder, value := range theirs {
+			path = strings.ReplaceAll(path, placeholder, value)
+		}
+		if strings.Contains(path, "{") {
+			t.Errorf("%s: the owner has nothing to aim at", pattern)
+		}
+		member{T: t, url: service.url}.expect(401, "API key", method, path, p.body)
+		status, reply := other.send(method, path, p.body)
+		if status != cmp.Or(p.status, 404) {
+			t.Errorf("%s: got %d %s", pattern, status, reply)
+		}
+		sent := path + string(must(json.Marshal(p.body)))
+		for _, private := range append(slices.Collect(maps.Values(theirs)), secret, owner.teamID) {
+			// A refusal may repeat what it was sent.
+			if strings.Contains(reply, private) && (status < 400 || !strings.Contains(sent, private)) {
+				t.Errorf("%s shows %s: %s", pattern, private, reply)
+			}
+		}
+	}
+
+	own := other.create(nil)
+	for port, status := range map[string]int{"49983": 401, "9000": 401, "49999": 403} {
+		other.expect(status, "", "GET", "/envs", nil, e2bapi.SandboxHeader, sandbox.SandboxID, e2bapi.PortHeader, port,
+			"X-Access-Token", own.EnvdAccessToken, e2bapi.TrafficTokenHeader, own.TrafficAccessToken)
+	}
+	if after := ownersView(); after != before {
+		t.Errorf("the owner saw\n%s\nand now sees\n%s", before, after)
+	}
+}
+
+func signedPath(file, token string) string {
+	digest := sha256.Sum256([]byte(file + ":read::" + token))
+	return "/files?" + url.Values{"path": {file}, "signature": {"v1_" + base64.RawStdEncoding.EncodeToString(digest[:])}}.Encode()
+}
+
+func revocationReachesTokens(t *testing.T, database string) {
+	w := newWorld(t, database)
+	first, second := w.start(), w.start()
+	leaver, stayer := w.member("red", first), w.member("red", first)
+	sandbox := leaver.create(nil)
+	leaver.shell(sandbox, "echo hello > /tmp/note")
+	uses := func(tokens e2bapi.Sandbox) (statuses []int) {
+		envd := []string{e2bapi.SandboxHeader, sandbox.SandboxID, e2bapi.PortHeader, "49983"}
+		for _, use := range []struct {
+			path   string
+			header []string
+		}{
+			{"/envs", append([]string{"X-Access-Token", tokens.EnvdAccessToken}, envd...)},
+			{"/envs", append([]string{"Authorization", "Bearer " + tokens.EnvdAccessToken}, envd...)},
+			{signedPath("/tmp/note", tokens.EnvdAccessToken), envd},
+			{signedPath("/tmp/note", tokens.EnvdAccessToken), nil},
+			{"/contexts", []string{e2bapi.SandboxHeader, sandbox.SandboxID, e2bapi.PortHeader, "49999", e2bapi.TrafficTokenHeader, tokens.TrafficAccessToken}},
+		} {
+			status, _ := member{url: second.url}.send("GET", use.path, nil, use.header...)
+			statuses = append(statuses, status)
+		}
+		return statuses
+	}
+	admitted, refused := []int{200, 200, 200, 200, 200}, []int{401, 401, 401, 401, 403}
+	if got := uses(sandbox); !slices.Equal(got, admitted) {
+		t.Fatalf("before: %v", got)
+	}
+	stream := leaver.at(second).connect(sandbox).Command(t.Context(), "sleep", "1000")
+	must(0, stream.Start())
+
+	call[any](stayer, "DELETE", "/api-keys/"+leaver.keyID, nil)
+	leaver.at(second).expect(401, "revoked", "GET", "/v2/sandboxes", nil)
+	if err := stream.Wait(); err == nil {
+		t.Error("the stream ended well")
+	}
+	if got := uses(sandbox); !slices.Equal(got, refused) {
+		t.Errorf("after: %v", got)
+	}
+	if got := uses(e2bapi.Sandbox{EnvdAccessToken: must(w.provider.Connect(t.Context(), sandbox.SandboxID)).Token}); !slices.Equal(got, refused) {
+		t.Errorf("with the server's own token: %v", got)
+	}
+	if got := uses(call[e2bapi.Sandbox](stayer, "GET", "/sandboxes/"+sandbox.SandboxID, nil)); !slices.Equal(got, admitted) {
+		t.Errorf("with the team's other key: %v", got)
+	}
+}
+
+func keysMakeKeys(t *testing.T, database string) {
+	w := newWorld(t, database)
+	with, without := w.start(func(c *serve.Config) { c.Keys = []string{"ann"} }), w.start()
+	ann := member{T: t, url: with.url, key: "ann"}
+	sandbox := ann.create(nil)
+	made := call[struct{ ID, Key string }](ann, "POST", "/api-keys", object{"name": "laptop"})
+	child := member{T: t, url: with.url, key: made.Key}
+	call[any](child, "PATCH", "/api-keys/"+made.ID, object{"name": "<b>desk</b>"})
+	child.expect(400, "one line", "PATCH", "/api-keys/"+made.ID, object{"name": "a\x00b"})
+	child.expect(400, "UTF-8", "DELETE", "/api-keys/%00", nil)
+	if keys := call[[]object](child, "GET", "/api-keys", nil); len(keys) != 1 || keys[0]["name"] != "<b>desk</b>" || keys[0]["key"] != nil || keys[0]["current"] != true {
+		t.Errorf("got %v", keys)
+	}
+	if got := child.shell(sandbox, "echo shared"); got != "shared" {
+		t.Errorf("got %q", got)
+	}
+	// Taking a configured key out ends what it was given.
+	child.at(without).expect(401, "", "GET", "/v2/sandboxes", nil)
+	ann.at(without).expect(401, "revoked", "GET", "/envs", nil, e2bapi.SandboxHeader, sandbox.SandboxID, e2bapi.PortHeader, "49983", "X-Access-Token", sandbox.EnvdAccessToken)
+}
