@@ -48,6 +48,7 @@ linters:
             - "**/client/internal/controlclient/**"
             - "**/client/internal/e2bapi/**"
             - "**/client/internal/envd/**"
+            - "**/client/internal/eventrecord/**"
             - "**/client/internal/localstate/**"
             - "**/client/internal/resources/**"
             - "**/client/internal/templatespec/**"
@@ -129,7 +130,6 @@ linters:
         agent-base:
           files:
             - "**/engine/agent/driver/**"
-            - "**/engine/agent/scrub/**"
             - "**/engine/agent/shape/**"
           deny:
             - {pkg: "github.com/agent-sandbox-go/abx/server/internal/engine/agent", desc: the lowest packages import no other part of the agent engine}

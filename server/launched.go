@@ -28,6 +28,9 @@ func (s *Server) obeyLaunch(config *app.Config) (err error) {
 		delete(config.ExtraEnv, name) // a policy's token is not for commands
 		return cmp.Or(d.GetEnv()[name], os.Getenv(name))
 	}
+	if err := s.keepJournal(config); err != nil {
+		return err
+	}
 	if sandbox := spawn.Local(); sandbox != nil {
 		if err := s.adaptToLocal(sandbox, config); err != nil {
 			return err
@@ -106,7 +109,7 @@ func (s *Server) serveLaunched(ctx context.Context, assembled *app.App, listener
 	}
 	// A template's commands may call the server, so it serves while they run. A provider
 	// waits for the report, or for an answer from the control face.
-	face, ready, failure := control.New(s.launch.GetToken(), end), make(chan struct{}), make(chan error, 1)
+	face, ready, failure := control.New(ctx, s.launch.GetToken(), end, s.journal), make(chan struct{}), make(chan error, 1)
 	assembled.Mount(func(r *http.Request) bool { return strings.HasPrefix(r.URL.Path, control.Prefix) },
 		http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			select {

@@ -15,6 +15,7 @@ import (
 	"github.com/agent-sandbox-go/abx/server/internal/engine/commands"
 	"github.com/agent-sandbox-go/abx/server/internal/face/rest"
 	"github.com/agent-sandbox-go/abx/server/internal/guest/launch"
+	"github.com/agent-sandbox-go/abx/server/internal/journal"
 )
 
 // Options configure a Server. The zero value works, and leaves everything to the environment.
@@ -43,6 +44,8 @@ type Server struct {
 	policy   *policy.Document
 	commands commands.Table
 	launch   *launch.Description // nil unless a provider started the server
+	// journal is nil unless a provider has started the server.
+	journal *journal.Journal
 
 	assembling sync.Once
 	app        *app.App

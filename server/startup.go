@@ -72,7 +72,7 @@ func (u startup) run(ctx context.Context, a *app.App) error {
 	if u.start != "" {
 		var err error
 		started, err = a.Processes.Start(process.Spec{
-			Kind: string(contract.EndpointProcessStart), Label: u.start, Argv: []string{"sh", "-c", u.start}, Account: a.Account, MergeOutput: true,
+			Kind: string(contract.EndpointProcessStart), Label: u.start, Recorded: true, Argv: []string{"sh", "-c", u.start}, Account: a.Account, MergeOutput: true,
 		})
 		if err != nil {
 			return refuse("start_cmd cannot be run: %w", err)

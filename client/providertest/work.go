@@ -21,6 +21,7 @@ func (s *suite) workChecks() []namedCheck {
 		{"Files", s.files},
 		{"Terminal", s.terminal},
 		{"Ports", s.ports},
+		{"Events", s.events},
 	}
 }
 

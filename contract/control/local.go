@@ -29,6 +29,10 @@ const (
 	AsleepFile = "asleep"
 )
 
+// FlushEventsPath takes a POST on the [SupervisorSocket]. The reply comes when the [EventsFile]
+// has what the sandbox's server has reported so far.
+const FlushEventsPath = "/flush-events"
+
 // EndedEventsLifetime is how long a sandbox's events can be read after its end.
 const EndedEventsLifetime = 24 * time.Hour
 

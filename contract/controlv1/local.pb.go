@@ -34,16 +34,34 @@ const (
 	EventKind_EVENT_KIND_REFUSED EventKind = 3
 	// Events are missing here.
 	EventKind_EVENT_KIND_GAP EventKind = 4
+	// A command is started. The message is its line.
+	EventKind_EVENT_KIND_COMMAND EventKind = 5
+	// A cell of code is started. The message has its language and its source.
+	EventKind_EVENT_KIND_CELL EventKind = 6
+	// A command or a cell has ended.
+	EventKind_EVENT_KIND_EXIT EventKind = 7
+	// A call has written, made, moved or removed a path.
+	EventKind_EVENT_KIND_FILE EventKind = 8
+	// A command, a cell or a call has hit a limit.
+	EventKind_EVENT_KIND_LIMIT EventKind = 9
+	// The policy has refused a call.
+	EventKind_EVENT_KIND_DENIED EventKind = 10
 )
 
 // Enum value maps for EventKind.
 var (
 	EventKind_name = map[int32]string{
-		0: "EVENT_KIND_UNSPECIFIED",
-		1: "EVENT_KIND_CREATED",
-		2: "EVENT_KIND_ENDED",
-		3: "EVENT_KIND_REFUSED",
-		4: "EVENT_KIND_GAP",
+		0:  "EVENT_KIND_UNSPECIFIED",
+		1:  "EVENT_KIND_CREATED",
+		2:  "EVENT_KIND_ENDED",
+		3:  "EVENT_KIND_REFUSED",
+		4:  "EVENT_KIND_GAP",
+		5:  "EVENT_KIND_COMMAND",
+		6:  "EVENT_KIND_CELL",
+		7:  "EVENT_KIND_EXIT",
+		8:  "EVENT_KIND_FILE",
+		9:  "EVENT_KIND_LIMIT",
+		10: "EVENT_KIND_DENIED",
 	}
 	EventKind_value = map[string]int32{
 		"EVENT_KIND_UNSPECIFIED": 0,
@@ -51,6 +69,12 @@ var (
 		"EVENT_KIND_ENDED":       2,
 		"EVENT_KIND_REFUSED":     3,
 		"EVENT_KIND_GAP":         4,
+		"EVENT_KIND_COMMAND":     5,
+		"EVENT_KIND_CELL":        6,
+		"EVENT_KIND_EXIT":        7,
+		"EVENT_KIND_FILE":        8,
+		"EVENT_KIND_LIMIT":       9,
+		"EVENT_KIND_DENIED":      10,
 	}
 )
 
@@ -988,7 +1012,19 @@ type Event struct {
 	Time    *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
 	Kind    EventKind              `protobuf:"varint,3,opt,name=kind,proto3,enum=abx.control.v1.EventKind" json:"kind,omitempty"`
 	// For people. It holds no secret.
-	Message       string `protobuf:"bytes,4,opt,name=message,proto3" json:"message,omitempty"`
+	Message string `protobuf:"bytes,4,opt,name=message,proto3" json:"message,omitempty"`
+	// Rises through a record or a journal, so that a reader can go on where it
+	// stopped. A gap has that of the last event that it stands for. The end of a
+	// sandbox has none.
+	Sequence uint64 `protobuf:"varint,5,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	// The same in all the events of one command or cell.
+	CommandId string `protobuf:"bytes,6,opt,name=command_id,json=commandId,proto3" json:"command_id,omitempty"`
+	// Only in an exit. It is -1 after a signal or a failed start.
+	ExitCode *int32 `protobuf:"varint,7,opt,name=exit_code,json=exitCode,proto3,oneof" json:"exit_code,omitempty"`
+	// Only in an exit.
+	DurationNanos int64 `protobuf:"varint,8,opt,name=duration_nanos,json=durationNanos,proto3" json:"duration_nanos,omitempty"`
+	// Only in a change to a file.
+	Path          string `protobuf:"bytes,9,opt,name=path,proto3" json:"path,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1051,6 +1087,104 @@ func (x *Event) GetMessage() string {
 	return ""
 }
 
+func (x *Event) GetSequence() uint64 {
+	if x != nil {
+		return x.Sequence
+	}
+	return 0
+}
+
+func (x *Event) GetCommandId() string {
+	if x != nil {
+		return x.CommandId
+	}
+	return ""
+}
+
+func (x *Event) GetExitCode() int32 {
+	if x != nil && x.ExitCode != nil {
+		return *x.ExitCode
+	}
+	return 0
+}
+
+func (x *Event) GetDurationNanos() int64 {
+	if x != nil {
+		return x.DurationNanos
+	}
+	return 0
+}
+
+func (x *Event) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+// A part of a server's journal, oldest first.
+type JournalPage struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Events []*Event               `protobuf:"bytes,1,rep,name=events,proto3" json:"events,omitempty"`
+	// The server's clock, by which a reader works out how old each event is.
+	Now *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=now,proto3" json:"now,omitempty"`
+	// Later events did not fit.
+	More          bool `protobuf:"varint,3,opt,name=more,proto3" json:"more,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *JournalPage) Reset() {
+	*x = JournalPage{}
+	mi := &file_abx_control_v1_local_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *JournalPage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*JournalPage) ProtoMessage() {}
+
+func (x *JournalPage) ProtoReflect() protoreflect.Message {
+	mi := &file_abx_control_v1_local_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use JournalPage.ProtoReflect.Descriptor instead.
+func (*JournalPage) Descriptor() ([]byte, []int) {
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *JournalPage) GetEvents() []*Event {
+	if x != nil {
+		return x.Events
+	}
+	return nil
+}
+
+func (x *JournalPage) GetNow() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Now
+	}
+	return nil
+}
+
+func (x *JournalPage) GetMore() bool {
+	if x != nil {
+		return x.More
+	}
+	return false
+}
+
 // The request to SupervisorService.Describe.
 type DescribeRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1060,7 +1194,7 @@ type DescribeRequest struct {
 
 func (x *DescribeRequest) Reset() {
 	*x = DescribeRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[12]
+	mi := &file_abx_control_v1_local_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1072,7 +1206,7 @@ func (x *DescribeRequest) String() string {
 func (*DescribeRequest) ProtoMessage() {}
 
 func (x *DescribeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[12]
+	mi := &file_abx_control_v1_local_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1085,7 +1219,7 @@ func (x *DescribeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeRequest.ProtoReflect.Descriptor instead.
 func (*DescribeRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{12}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{13}
 }
 
 // The reply of SupervisorService.Describe.
@@ -1098,7 +1232,7 @@ type DescribeResponse struct {
 
 func (x *DescribeResponse) Reset() {
 	*x = DescribeResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[13]
+	mi := &file_abx_control_v1_local_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1110,7 +1244,7 @@ func (x *DescribeResponse) String() string {
 func (*DescribeResponse) ProtoMessage() {}
 
 func (x *DescribeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[13]
+	mi := &file_abx_control_v1_local_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1123,7 +1257,7 @@ func (x *DescribeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeResponse.ProtoReflect.Descriptor instead.
 func (*DescribeResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{13}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *DescribeResponse) GetDescription() *LocalLaunch {
@@ -1143,7 +1277,7 @@ type MoveDeadlineRequest struct {
 
 func (x *MoveDeadlineRequest) Reset() {
 	*x = MoveDeadlineRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[14]
+	mi := &file_abx_control_v1_local_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1155,7 +1289,7 @@ func (x *MoveDeadlineRequest) String() string {
 func (*MoveDeadlineRequest) ProtoMessage() {}
 
 func (x *MoveDeadlineRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[14]
+	mi := &file_abx_control_v1_local_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1168,7 +1302,7 @@ func (x *MoveDeadlineRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveDeadlineRequest.ProtoReflect.Descriptor instead.
 func (*MoveDeadlineRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{14}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *MoveDeadlineRequest) GetDeadline() *timestamppb.Timestamp {
@@ -1187,7 +1321,7 @@ type MoveDeadlineResponse struct {
 
 func (x *MoveDeadlineResponse) Reset() {
 	*x = MoveDeadlineResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[15]
+	mi := &file_abx_control_v1_local_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1199,7 +1333,7 @@ func (x *MoveDeadlineResponse) String() string {
 func (*MoveDeadlineResponse) ProtoMessage() {}
 
 func (x *MoveDeadlineResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[15]
+	mi := &file_abx_control_v1_local_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1212,7 +1346,7 @@ func (x *MoveDeadlineResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveDeadlineResponse.ProtoReflect.Descriptor instead.
 func (*MoveDeadlineResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{15}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{16}
 }
 
 // The request to SupervisorService.SetNetwork.
@@ -1225,7 +1359,7 @@ type SetNetworkRequest struct {
 
 func (x *SetNetworkRequest) Reset() {
 	*x = SetNetworkRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[16]
+	mi := &file_abx_control_v1_local_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1237,7 +1371,7 @@ func (x *SetNetworkRequest) String() string {
 func (*SetNetworkRequest) ProtoMessage() {}
 
 func (x *SetNetworkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[16]
+	mi := &file_abx_control_v1_local_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1250,7 +1384,7 @@ func (x *SetNetworkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetNetworkRequest.ProtoReflect.Descriptor instead.
 func (*SetNetworkRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{16}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *SetNetworkRequest) GetNetwork() *Network {
@@ -1269,7 +1403,7 @@ type SetNetworkResponse struct {
 
 func (x *SetNetworkResponse) Reset() {
 	*x = SetNetworkResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[17]
+	mi := &file_abx_control_v1_local_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1281,7 +1415,7 @@ func (x *SetNetworkResponse) String() string {
 func (*SetNetworkResponse) ProtoMessage() {}
 
 func (x *SetNetworkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[17]
+	mi := &file_abx_control_v1_local_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1294,7 +1428,7 @@ func (x *SetNetworkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetNetworkResponse.ProtoReflect.Descriptor instead.
 func (*SetNetworkResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{17}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{18}
 }
 
 // The request to SupervisorService.SetPaused.
@@ -1307,7 +1441,7 @@ type SetPausedRequest struct {
 
 func (x *SetPausedRequest) Reset() {
 	*x = SetPausedRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[18]
+	mi := &file_abx_control_v1_local_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1319,7 +1453,7 @@ func (x *SetPausedRequest) String() string {
 func (*SetPausedRequest) ProtoMessage() {}
 
 func (x *SetPausedRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[18]
+	mi := &file_abx_control_v1_local_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1332,7 +1466,7 @@ func (x *SetPausedRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetPausedRequest.ProtoReflect.Descriptor instead.
 func (*SetPausedRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{18}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *SetPausedRequest) GetPaused() bool {
@@ -1351,7 +1485,7 @@ type SetPausedResponse struct {
 
 func (x *SetPausedResponse) Reset() {
 	*x = SetPausedResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[19]
+	mi := &file_abx_control_v1_local_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1363,7 +1497,7 @@ func (x *SetPausedResponse) String() string {
 func (*SetPausedResponse) ProtoMessage() {}
 
 func (x *SetPausedResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[19]
+	mi := &file_abx_control_v1_local_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1376,7 +1510,7 @@ func (x *SetPausedResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetPausedResponse.ProtoReflect.Descriptor instead.
 func (*SetPausedResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{19}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{20}
 }
 
 // The request to SupervisorService.Save.
@@ -1390,7 +1524,7 @@ type SaveRequest struct {
 
 func (x *SaveRequest) Reset() {
 	*x = SaveRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[20]
+	mi := &file_abx_control_v1_local_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1402,7 +1536,7 @@ func (x *SaveRequest) String() string {
 func (*SaveRequest) ProtoMessage() {}
 
 func (x *SaveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[20]
+	mi := &file_abx_control_v1_local_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1415,7 +1549,7 @@ func (x *SaveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SaveRequest.ProtoReflect.Descriptor instead.
 func (*SaveRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{20}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *SaveRequest) GetDir() string {
@@ -1434,7 +1568,7 @@ type SaveResponse struct {
 
 func (x *SaveResponse) Reset() {
 	*x = SaveResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[21]
+	mi := &file_abx_control_v1_local_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1446,7 +1580,7 @@ func (x *SaveResponse) String() string {
 func (*SaveResponse) ProtoMessage() {}
 
 func (x *SaveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[21]
+	mi := &file_abx_control_v1_local_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1459,7 +1593,7 @@ func (x *SaveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SaveResponse.ProtoReflect.Descriptor instead.
 func (*SaveResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{21}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{22}
 }
 
 // The request to SupervisorService.Measure.
@@ -1471,7 +1605,7 @@ type MeasureRequest struct {
 
 func (x *MeasureRequest) Reset() {
 	*x = MeasureRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[22]
+	mi := &file_abx_control_v1_local_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1483,7 +1617,7 @@ func (x *MeasureRequest) String() string {
 func (*MeasureRequest) ProtoMessage() {}
 
 func (x *MeasureRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[22]
+	mi := &file_abx_control_v1_local_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1496,7 +1630,7 @@ func (x *MeasureRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MeasureRequest.ProtoReflect.Descriptor instead.
 func (*MeasureRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{22}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{23}
 }
 
 // The reply of SupervisorService.Measure.
@@ -1511,7 +1645,7 @@ type MeasureResponse struct {
 
 func (x *MeasureResponse) Reset() {
 	*x = MeasureResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[23]
+	mi := &file_abx_control_v1_local_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1523,7 +1657,7 @@ func (x *MeasureResponse) String() string {
 func (*MeasureResponse) ProtoMessage() {}
 
 func (x *MeasureResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[23]
+	mi := &file_abx_control_v1_local_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1536,7 +1670,7 @@ func (x *MeasureResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MeasureResponse.ProtoReflect.Descriptor instead.
 func (*MeasureResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{23}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *MeasureResponse) GetCpuSeconds() float64 {
@@ -1569,7 +1703,7 @@ type KillRequest struct {
 
 func (x *KillRequest) Reset() {
 	*x = KillRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[24]
+	mi := &file_abx_control_v1_local_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1581,7 +1715,7 @@ func (x *KillRequest) String() string {
 func (*KillRequest) ProtoMessage() {}
 
 func (x *KillRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[24]
+	mi := &file_abx_control_v1_local_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1594,7 +1728,7 @@ func (x *KillRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KillRequest.ProtoReflect.Descriptor instead.
 func (*KillRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{24}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{25}
 }
 
 // The reply of SupervisorService.Kill.
@@ -1606,7 +1740,7 @@ type KillResponse struct {
 
 func (x *KillResponse) Reset() {
 	*x = KillResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[25]
+	mi := &file_abx_control_v1_local_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1618,7 +1752,7 @@ func (x *KillResponse) String() string {
 func (*KillResponse) ProtoMessage() {}
 
 func (x *KillResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[25]
+	mi := &file_abx_control_v1_local_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1631,7 +1765,7 @@ func (x *KillResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KillResponse.ProtoReflect.Descriptor instead.
 func (*KillResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{25}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{26}
 }
 
 var File_abx_control_v1_local_proto protoreflect.FileDescriptor
@@ -1715,12 +1849,24 @@ const file_abx_control_v1_local_proto_rawDesc = "" +
 	"\x06labels\x18\x06 \x01(\v2\x16.abx.control.v1.LabelsR\x06labels\x12.\n" +
 	"\x06limits\x18\a \x01(\v2\x16.abx.control.v1.LimitsR\x06limits\x12\x18\n" +
 	"\apadding\x18\b \x01(\fR\apadding\x12\x1a\n" +
-	"\bwarnings\x18\t \x03(\tR\bwarnings\"\x9a\x01\n" +
+	"\bwarnings\x18\t \x03(\tR\bwarnings\"\xc0\x02\n" +
 	"\x05Event\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12-\n" +
 	"\x04kind\x18\x03 \x01(\x0e2\x19.abx.control.v1.EventKindR\x04kind\x12\x18\n" +
-	"\amessage\x18\x04 \x01(\tR\amessage\"\x11\n" +
+	"\amessage\x18\x04 \x01(\tR\amessage\x12\x1a\n" +
+	"\bsequence\x18\x05 \x01(\x04R\bsequence\x12\x1d\n" +
+	"\n" +
+	"command_id\x18\x06 \x01(\tR\tcommandId\x12 \n" +
+	"\texit_code\x18\a \x01(\x05H\x00R\bexitCode\x88\x01\x01\x12%\n" +
+	"\x0eduration_nanos\x18\b \x01(\x03R\rdurationNanos\x12\x12\n" +
+	"\x04path\x18\t \x01(\tR\x04pathB\f\n" +
+	"\n" +
+	"_exit_code\"~\n" +
+	"\vJournalPage\x12-\n" +
+	"\x06events\x18\x01 \x03(\v2\x15.abx.control.v1.EventR\x06events\x12,\n" +
+	"\x03now\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x03now\x12\x12\n" +
+	"\x04more\x18\x03 \x01(\bR\x04more\"\x11\n" +
 	"\x0fDescribeRequest\"Q\n" +
 	"\x10DescribeResponse\x12=\n" +
 	"\vdescription\x18\x01 \x01(\v2\x1b.abx.control.v1.LocalLaunchR\vdescription\"M\n" +
@@ -1744,13 +1890,20 @@ const file_abx_control_v1_local_proto_rawDesc = "" +
 	"\n" +
 	"disk_bytes\x18\x03 \x01(\x03R\tdiskBytes\"\r\n" +
 	"\vKillRequest\"\x0e\n" +
-	"\fKillResponse*\x81\x01\n" +
+	"\fKillResponse*\x85\x02\n" +
 	"\tEventKind\x12\x1a\n" +
 	"\x16EVENT_KIND_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12EVENT_KIND_CREATED\x10\x01\x12\x14\n" +
 	"\x10EVENT_KIND_ENDED\x10\x02\x12\x16\n" +
 	"\x12EVENT_KIND_REFUSED\x10\x03\x12\x12\n" +
-	"\x0eEVENT_KIND_GAP\x10\x042\xb6\x04\n" +
+	"\x0eEVENT_KIND_GAP\x10\x04\x12\x16\n" +
+	"\x12EVENT_KIND_COMMAND\x10\x05\x12\x13\n" +
+	"\x0fEVENT_KIND_CELL\x10\x06\x12\x13\n" +
+	"\x0fEVENT_KIND_EXIT\x10\a\x12\x13\n" +
+	"\x0fEVENT_KIND_FILE\x10\b\x12\x14\n" +
+	"\x10EVENT_KIND_LIMIT\x10\t\x12\x15\n" +
+	"\x11EVENT_KIND_DENIED\x10\n" +
+	"2\xb6\x04\n" +
 	"\x11SupervisorService\x12M\n" +
 	"\bDescribe\x12\x1f.abx.control.v1.DescribeRequest\x1a .abx.control.v1.DescribeResponse\x12Y\n" +
 	"\fMoveDeadline\x12#.abx.control.v1.MoveDeadlineRequest\x1a$.abx.control.v1.MoveDeadlineResponse\x12S\n" +
@@ -1774,7 +1927,7 @@ func file_abx_control_v1_local_proto_rawDescGZIP() []byte {
 }
 
 var file_abx_control_v1_local_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_abx_control_v1_local_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
+var file_abx_control_v1_local_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_abx_control_v1_local_proto_goTypes = []any{
 	(EventKind)(0),                // 0: abx.control.v1.EventKind
 	(*LocalLaunch)(nil),           // 1: abx.control.v1.LocalLaunch
@@ -1789,26 +1942,27 @@ var file_abx_control_v1_local_proto_goTypes = []any{
 	(*Limits)(nil),                // 10: abx.control.v1.Limits
 	(*LocalRecord)(nil),           // 11: abx.control.v1.LocalRecord
 	(*Event)(nil),                 // 12: abx.control.v1.Event
-	(*DescribeRequest)(nil),       // 13: abx.control.v1.DescribeRequest
-	(*DescribeResponse)(nil),      // 14: abx.control.v1.DescribeResponse
-	(*MoveDeadlineRequest)(nil),   // 15: abx.control.v1.MoveDeadlineRequest
-	(*MoveDeadlineResponse)(nil),  // 16: abx.control.v1.MoveDeadlineResponse
-	(*SetNetworkRequest)(nil),     // 17: abx.control.v1.SetNetworkRequest
-	(*SetNetworkResponse)(nil),    // 18: abx.control.v1.SetNetworkResponse
-	(*SetPausedRequest)(nil),      // 19: abx.control.v1.SetPausedRequest
-	(*SetPausedResponse)(nil),     // 20: abx.control.v1.SetPausedResponse
-	(*SaveRequest)(nil),           // 21: abx.control.v1.SaveRequest
-	(*SaveResponse)(nil),          // 22: abx.control.v1.SaveResponse
-	(*MeasureRequest)(nil),        // 23: abx.control.v1.MeasureRequest
-	(*MeasureResponse)(nil),       // 24: abx.control.v1.MeasureResponse
-	(*KillRequest)(nil),           // 25: abx.control.v1.KillRequest
-	(*KillResponse)(nil),          // 26: abx.control.v1.KillResponse
-	nil,                           // 27: abx.control.v1.Labels.MetadataEntry
-	(*Launch)(nil),                // 28: abx.control.v1.Launch
-	(*timestamppb.Timestamp)(nil), // 29: google.protobuf.Timestamp
+	(*JournalPage)(nil),           // 13: abx.control.v1.JournalPage
+	(*DescribeRequest)(nil),       // 14: abx.control.v1.DescribeRequest
+	(*DescribeResponse)(nil),      // 15: abx.control.v1.DescribeResponse
+	(*MoveDeadlineRequest)(nil),   // 16: abx.control.v1.MoveDeadlineRequest
+	(*MoveDeadlineResponse)(nil),  // 17: abx.control.v1.MoveDeadlineResponse
+	(*SetNetworkRequest)(nil),     // 18: abx.control.v1.SetNetworkRequest
+	(*SetNetworkResponse)(nil),    // 19: abx.control.v1.SetNetworkResponse
+	(*SetPausedRequest)(nil),      // 20: abx.control.v1.SetPausedRequest
+	(*SetPausedResponse)(nil),     // 21: abx.control.v1.SetPausedResponse
+	(*SaveRequest)(nil),           // 22: abx.control.v1.SaveRequest
+	(*SaveResponse)(nil),          // 23: abx.control.v1.SaveResponse
+	(*MeasureRequest)(nil),        // 24: abx.control.v1.MeasureRequest
+	(*MeasureResponse)(nil),       // 25: abx.control.v1.MeasureResponse
+	(*KillRequest)(nil),           // 26: abx.control.v1.KillRequest
+	(*KillResponse)(nil),          // 27: abx.control.v1.KillResponse
+	nil,                           // 28: abx.control.v1.Labels.MetadataEntry
+	(*Launch)(nil),                // 29: abx.control.v1.Launch
+	(*timestamppb.Timestamp)(nil), // 30: google.protobuf.Timestamp
 }
 var file_abx_control_v1_local_proto_depIdxs = []int32{
-	28, // 0: abx.control.v1.LocalLaunch.launch:type_name -> abx.control.v1.Launch
+	29, // 0: abx.control.v1.LocalLaunch.launch:type_name -> abx.control.v1.Launch
 	7,  // 1: abx.control.v1.LocalLaunch.mounts:type_name -> abx.control.v1.Mount
 	8,  // 2: abx.control.v1.LocalLaunch.network:type_name -> abx.control.v1.Network
 	9,  // 3: abx.control.v1.LocalLaunch.secrets:type_name -> abx.control.v1.Secret
@@ -1817,35 +1971,37 @@ var file_abx_control_v1_local_proto_depIdxs = []int32{
 	3,  // 6: abx.control.v1.LocalLaunch.image_account:type_name -> abx.control.v1.ImageAccount
 	2,  // 7: abx.control.v1.LocalLaunch.microvm:type_name -> abx.control.v1.MicroVM
 	5,  // 8: abx.control.v1.ImageOwners.files:type_name -> abx.control.v1.FileOwner
-	27, // 9: abx.control.v1.Labels.metadata:type_name -> abx.control.v1.Labels.MetadataEntry
-	29, // 10: abx.control.v1.LocalRecord.created_at:type_name -> google.protobuf.Timestamp
-	29, // 11: abx.control.v1.LocalRecord.deadline:type_name -> google.protobuf.Timestamp
+	28, // 9: abx.control.v1.Labels.metadata:type_name -> abx.control.v1.Labels.MetadataEntry
+	30, // 10: abx.control.v1.LocalRecord.created_at:type_name -> google.protobuf.Timestamp
+	30, // 11: abx.control.v1.LocalRecord.deadline:type_name -> google.protobuf.Timestamp
 	6,  // 12: abx.control.v1.LocalRecord.labels:type_name -> abx.control.v1.Labels
 	10, // 13: abx.control.v1.LocalRecord.limits:type_name -> abx.control.v1.Limits
-	29, // 14: abx.control.v1.Event.time:type_name -> google.protobuf.Timestamp
+	30, // 14: abx.control.v1.Event.time:type_name -> google.protobuf.Timestamp
 	0,  // 15: abx.control.v1.Event.kind:type_name -> abx.control.v1.EventKind
-	1,  // 16: abx.control.v1.DescribeResponse.description:type_name -> abx.control.v1.LocalLaunch
-	29, // 17: abx.control.v1.MoveDeadlineRequest.deadline:type_name -> google.protobuf.Timestamp
-	8,  // 18: abx.control.v1.SetNetworkRequest.network:type_name -> abx.control.v1.Network
-	13, // 19: abx.control.v1.SupervisorService.Describe:input_type -> abx.control.v1.DescribeRequest
-	15, // 20: abx.control.v1.SupervisorService.MoveDeadline:input_type -> abx.control.v1.MoveDeadlineRequest
-	17, // 21: abx.control.v1.SupervisorService.SetNetwork:input_type -> abx.control.v1.SetNetworkRequest
-	19, // 22: abx.control.v1.SupervisorService.SetPaused:input_type -> abx.control.v1.SetPausedRequest
-	21, // 23: abx.control.v1.SupervisorService.Save:input_type -> abx.control.v1.SaveRequest
-	23, // 24: abx.control.v1.SupervisorService.Measure:input_type -> abx.control.v1.MeasureRequest
-	25, // 25: abx.control.v1.SupervisorService.Kill:input_type -> abx.control.v1.KillRequest
-	14, // 26: abx.control.v1.SupervisorService.Describe:output_type -> abx.control.v1.DescribeResponse
-	16, // 27: abx.control.v1.SupervisorService.MoveDeadline:output_type -> abx.control.v1.MoveDeadlineResponse
-	18, // 28: abx.control.v1.SupervisorService.SetNetwork:output_type -> abx.control.v1.SetNetworkResponse
-	20, // 29: abx.control.v1.SupervisorService.SetPaused:output_type -> abx.control.v1.SetPausedResponse
-	22, // 30: abx.control.v1.SupervisorService.Save:output_type -> abx.control.v1.SaveResponse
-	24, // 31: abx.control.v1.SupervisorService.Measure:output_type -> abx.control.v1.MeasureResponse
-	26, // 32: abx.control.v1.SupervisorService.Kill:output_type -> abx.control.v1.KillResponse
-	26, // [26:33] is the sub-list for method output_type
-	19, // [19:26] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	12, // 16: abx.control.v1.JournalPage.events:type_name -> abx.control.v1.Event
+	30, // 17: abx.control.v1.JournalPage.now:type_name -> google.protobuf.Timestamp
+	1,  // 18: abx.control.v1.DescribeResponse.description:type_name -> abx.control.v1.LocalLaunch
+	30, // 19: abx.control.v1.MoveDeadlineRequest.deadline:type_name -> google.protobuf.Timestamp
+	8,  // 20: abx.control.v1.SetNetworkRequest.network:type_name -> abx.control.v1.Network
+	14, // 21: abx.control.v1.SupervisorService.Describe:input_type -> abx.control.v1.DescribeRequest
+	16, // 22: abx.control.v1.SupervisorService.MoveDeadline:input_type -> abx.control.v1.MoveDeadlineRequest
+	18, // 23: abx.control.v1.SupervisorService.SetNetwork:input_type -> abx.control.v1.SetNetworkRequest
+	20, // 24: abx.control.v1.SupervisorService.SetPaused:input_type -> abx.control.v1.SetPausedRequest
+	22, // 25: abx.control.v1.SupervisorService.Save:input_type -> abx.control.v1.SaveRequest
+	24, // 26: abx.control.v1.SupervisorService.Measure:input_type -> abx.control.v1.MeasureRequest
+	26, // 27: abx.control.v1.SupervisorService.Kill:input_type -> abx.control.v1.KillRequest
+	15, // 28: abx.control.v1.SupervisorService.Describe:output_type -> abx.control.v1.DescribeResponse
+	17, // 29: abx.control.v1.SupervisorService.MoveDeadline:output_type -> abx.control.v1.MoveDeadlineResponse
+	19, // 30: abx.control.v1.SupervisorService.SetNetwork:output_type -> abx.control.v1.SetNetworkResponse
+	21, // 31: abx.control.v1.SupervisorService.SetPaused:output_type -> abx.control.v1.SetPausedResponse
+	23, // 32: abx.control.v1.SupervisorService.Save:output_type -> abx.control.v1.SaveResponse
+	25, // 33: abx.control.v1.SupervisorService.Measure:output_type -> abx.control.v1.MeasureResponse
+	27, // 34: abx.control.v1.SupervisorService.Kill:output_type -> abx.control.v1.KillResponse
+	28, // [28:35] is the sub-list for method output_type
+	21, // [21:28] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_abx_control_v1_local_proto_init() }
@@ -1854,13 +2010,14 @@ func file_abx_control_v1_local_proto_init() {
 		return
 	}
 	file_abx_control_v1_control_proto_init()
+	file_abx_control_v1_local_proto_msgTypes[11].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_abx_control_v1_local_proto_rawDesc), len(file_abx_control_v1_local_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   27,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -130,6 +130,8 @@ type ExecuteEvent struct {
 	Data *structpb.Struct `protobuf:"bytes,15,opt,name=data,proto3" json:"data,omitempty"`
 	// Other forms, by media type.
 	Extra *structpb.Struct `protobuf:"bytes,16,opt,name=extra,proto3" json:"extra,omitempty"`
+	// A figure's titles, labels and points.
+	Chart *structpb.Struct `protobuf:"bytes,20,opt,name=chart,proto3" json:"chart,omitempty"`
 	// For an error.
 	Name      *string `protobuf:"bytes,17,opt,name=name,proto3,oneof" json:"name,omitempty"`
 	Value     *string `protobuf:"bytes,18,opt,name=value,proto3,oneof" json:"value,omitempty"`
@@ -138,7 +140,10 @@ type ExecuteEvent struct {
 	Raw []byte `protobuf:"bytes,1001,opt,name=raw,proto3" json:"raw,omitempty"`
 	// For number_of_executions: the interpreter has died since the last cell began,
 	// and this one runs in a new one.
-	Restarted     bool `protobuf:"varint,1002,opt,name=restarted,proto3" json:"restarted,omitempty"`
+	Restarted bool `protobuf:"varint,1002,opt,name=restarted,proto3" json:"restarted,omitempty"`
+	// For a result: data as JSON text, which keeps the order of its columns and
+	// the digits of large integers. On the wire this text is the value of data.
+	DataText      string `protobuf:"bytes,1003,opt,name=data_text,json=dataText,proto3" json:"data_text,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -285,6 +290,13 @@ func (x *ExecuteEvent) GetExtra() *structpb.Struct {
 	return nil
 }
 
+func (x *ExecuteEvent) GetChart() *structpb.Struct {
+	if x != nil {
+		return x.Chart
+	}
+	return nil
+}
+
 func (x *ExecuteEvent) GetName() string {
 	if x != nil && x.Name != nil {
 		return *x.Name
@@ -318,6 +330,13 @@ func (x *ExecuteEvent) GetRestarted() bool {
 		return x.Restarted
 	}
 	return false
+}
+
+func (x *ExecuteEvent) GetDataText() string {
+	if x != nil {
+		return x.DataText
+	}
+	return ""
 }
 
 // Makes a context.
@@ -451,7 +470,7 @@ const file_abx_envd_v1_interpreter_proto_rawDesc = "" +
 	"timeout_ms\x18\xe9\a \x01(\x04R\ttimeoutMs\x1a:\n" +
 	"\fEnvVarsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xab\x05\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xf8\x05\n" +
 	"\fExecuteEvent\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12'\n" +
 	"\x0fexecution_count\x18\x02 \x01(\x05R\x0eexecutionCount\x12\x17\n" +
@@ -471,12 +490,14 @@ const file_abx_envd_v1_interpreter_proto_rawDesc = "" +
 	"\x03pdf\x18\r \x01(\fR\x03pdf\x12*\n" +
 	"\x04json\x18\x0e \x01(\v2\x16.google.protobuf.ValueR\x04json\x12+\n" +
 	"\x04data\x18\x0f \x01(\v2\x17.google.protobuf.StructR\x04data\x12-\n" +
-	"\x05extra\x18\x10 \x01(\v2\x17.google.protobuf.StructR\x05extra\x12\x17\n" +
+	"\x05extra\x18\x10 \x01(\v2\x17.google.protobuf.StructR\x05extra\x12-\n" +
+	"\x05chart\x18\x14 \x01(\v2\x17.google.protobuf.StructR\x05chart\x12\x17\n" +
 	"\x04name\x18\x11 \x01(\tH\x02R\x04name\x88\x01\x01\x12\x19\n" +
 	"\x05value\x18\x12 \x01(\tH\x03R\x05value\x88\x01\x01\x12!\n" +
 	"\ttraceback\x18\x13 \x01(\tH\x04R\ttraceback\x88\x01\x01\x12\x11\n" +
 	"\x03raw\x18\xe9\a \x01(\fR\x03raw\x12\x1d\n" +
-	"\trestarted\x18\xea\a \x01(\bR\trestartedB\a\n" +
+	"\trestarted\x18\xea\a \x01(\bR\trestarted\x12\x1c\n" +
+	"\tdata_text\x18\xeb\a \x01(\tR\bdataTextB\a\n" +
 	"\x05_textB\x11\n" +
 	"\x0f_is_main_resultB\a\n" +
 	"\x05_nameB\b\n" +
@@ -518,11 +539,12 @@ var file_abx_envd_v1_interpreter_proto_depIdxs = []int32{
 	5, // 1: abx.envd.v1.ExecuteEvent.json:type_name -> google.protobuf.Value
 	6, // 2: abx.envd.v1.ExecuteEvent.data:type_name -> google.protobuf.Struct
 	6, // 3: abx.envd.v1.ExecuteEvent.extra:type_name -> google.protobuf.Struct
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	6, // 4: abx.envd.v1.ExecuteEvent.chart:type_name -> google.protobuf.Struct
+	5, // [5:5] is the sub-list for method output_type
+	5, // [5:5] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_abx_envd_v1_interpreter_proto_init() }

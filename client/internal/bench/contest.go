@@ -20,6 +20,23 @@ func timed(work func() error) contestant {
 	}
 }
 
+// meanOf makes a contestant that does some work many times. It returns nil for nil.
+func meanOf(count int, work contestant) contestant {
+	if work == nil {
+		return nil
+	}
+	return func() (total time.Duration, _ error) {
+		for range count {
+			took, err := work()
+			if err != nil {
+				return 0, err
+			}
+			total += took
+		}
+		return total / time.Duration(count), nil
+	}
+}
+
 // times are one contestant's, sorted. An absent contestant has none, and all its figures are 0.
 type times []time.Duration
 

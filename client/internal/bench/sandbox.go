@@ -71,29 +71,66 @@ func (b *bench) gateway() ([]row, error) {
 	return []row{{work: "The same, through `abx serve`", unit: milliseconds, markRatio: 1.5, abx: t[0].median(), rivalName: "direct", rival: t[1].median()}}, nil
 }
 
-func (b *bench) cell() ([]row, error) {
-	sb, err := client.Create(b.ctx, client.Spec{Env: map[string]string{"PYTHONPATH": "/tmp/shadow"}})
+// plainPython returns a sandbox whose cells run without IPython, and the work of one cell, which
+// is nil if there is no Python.
+func (b *bench) plainPython(record string) (*client.Sandbox, contestant, error) {
+	sb, err := client.Create(b.ctx, client.Spec{Env: map[string]string{"PYTHONPATH": "/tmp/shadow", "ABX_RECORD": record}})
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	defer sb.Kill(b.ctx)
 	if err := sb.Command(b.ctx, "python3", "-V").Run(); errors.Is(err, client.ErrProgramNotFound) {
-		return []row{{work: "Warm Python cell", unit: milliseconds, markRatio: 1, rivalName: "python3"}}, nil
+		return sb, nil, nil
 	}
 	if err := sb.Files().Write(b.ctx, "/tmp/shadow/IPython.py", strings.NewReader("raise ImportError")); err != nil {
-		return nil, err
+		return nil, nil, errors.Join(err, sb.Kill(b.ctx))
 	}
-	t, err := b.contest(10, timed(func() error {
+	return sb, timed(func() error {
 		cell, err := sb.RunCode(b.ctx, client.Code{Source: "1+1"})
 		if err == nil && cell.Text() != "2" {
 			return fmt.Errorf("1+1 gave %q", cell.Text())
 		}
 		return err
-	}))
+	}), nil
+}
+
+func (b *bench) cell() ([]row, error) {
+	sb, cell, err := b.plainPython("on")
+	if err != nil {
+		return nil, err
+	}
+	defer sb.Kill(b.ctx)
+	if cell == nil {
+		return []row{{work: "Warm Python cell", unit: milliseconds, markRatio: 1, rivalName: "python3"}}, nil
+	}
+	t, err := b.contest(10, cell)
 	if err != nil {
 		return nil, err
 	}
 	return []row{{work: "Warm cell, `1+1` on plain Python", unit: milliseconds, markFigure: 3, abx: t[0].median()}}, nil
+}
+
+// record measures what the event record costs. It takes means over long turns, since the
+// supervisor fetches events in batches, which a median would not show.
+func (b *bench) record() ([]row, error) {
+	const callsPerTurn = 200
+	var contestants []contestant
+	for _, record := range []string{"on", "off"} {
+		sb, cell, err := b.plainPython(record)
+		if err != nil {
+			return nil, err
+		}
+		defer sb.Kill(b.ctx)
+		contestants = append(contestants, meanOf(callsPerTurn, b.trueIn(sb)), meanOf(callsPerTurn, cell))
+	}
+	t, err := b.contest(1, contestants...)
+	if err != nil {
+		return nil, err
+	}
+	var rows []row
+	for i, work := range []string{"Run `true` with the event record", "Warm cell with the event record"} {
+		rows = append(rows, row{work: work, unit: milliseconds, markRatio: 1.1, abx: t[i].median(), rivalName: "without", rival: t[i+2].median()})
+	}
+	return rows, nil
 }
 
 // gibibyte moves 1 GiB up, down and out of a command.

@@ -56,11 +56,64 @@ func TestEndedSandboxSaysWhy(t *testing.T) {
 			h := newHost(t)
 			sb := h.create(client.Spec{})
 			pids := h.processes()
+			check(t, sb.Command(t.Context(), "echo", "last words").Run())
+			if strings.Contains(reason, "signal") || reason == "its supervisor was killed" {
+				sb.events(provider.EventCommand) // a sudden death loses what has not been fetched yet
+			}
 			check(t, end(h, sb, pids))
 			testbed.Eventually(t, "the end", func() bool { return !anyAlive(pids) })
 			sb.expectEnd(reason)
+			sb.expectEvents(provider.EventCommand, "echo 'last words'")
 		})
 	}
+}
+
+func (b box) expectEvents(kind provider.EventKind, want string) {
+	b.t.Helper()
+	if got := b.events(kind); got != want {
+		b.t.Errorf("the %s events are %q, want %q", kind, got, want)
+	}
+}
+
+func TestSandboxKilledWhilePausedKeepsItsCommands(t *testing.T) {
+	sb := newHost(t).create(client.Spec{})
+	check(t, sb.Command(t.Context(), "true").Run())
+	check(t, sb.Command(t.Context(), "sleep", "600").Start())
+	check(t, sb.Pause(t.Context()))
+	sb.expectEvents(provider.EventCommand, "true\nsleep 600")
+	check(t, sb.Kill(t.Context()))
+	sb.expectEvents(provider.EventCommand, "true\nsleep 600")
+}
+
+func TestRecordHasCellsFilesAndLimits(t *testing.T) {
+	sb, _ := newHost(t).limited(client.Resources{MemoryMiB: 64})
+	ctx := t.Context()
+	_, err := sb.RunCode(ctx, client.Code{Language: "bash", Source: "false"})
+	check(t, err)
+	sb.expectEvents(provider.EventCell, "bash: false")
+	if exit := sb.events(provider.EventExit); !strings.HasPrefix(exit, "failed with ") {
+		t.Errorf("the cell's end is %q", exit)
+	}
+
+	check(t, sb.Files().Mkdir(ctx, "/tmp/a"))
+	check(t, sb.Files().Move(ctx, "/tmp/a", "/tmp/b"))
+	check(t, sb.Files().Remove(ctx, "/tmp/b"))
+	sb.expectEvents(provider.EventFile, "made the directory /tmp/a\nmoved /tmp/a to /tmp/b\nremoved /tmp/b")
+
+	for _, line := range []string{"tail /dev/zero", "tail /dev/zero; true"} {
+		_, err = sb.Shell(ctx, line)
+		check(t, err)
+	}
+	sb.expectEvents(provider.EventLimit, "killed by the memory limit: tail /dev/zero\nthe memory limit killed a process while this ran: tail /dev/zero; true")
+}
+
+func TestRecordCanBeTurnedOff(t *testing.T) {
+	h := newHost(t)
+	sb := h.create(client.Spec{Env: map[string]string{"ABX_RECORD": " Off"}})
+	check(t, sb.Command(t.Context(), "true").Run())
+	sb.expectEvents(provider.EventCommand, "")
+	_, err := h.Create(t.Context(), client.Spec{Env: map[string]string{"ABX_RECORD": "of"}})
+	testbed.ExpectError(t, err, contract.ErrInvalidArgument, "ABX_RECORD")
 }
 
 func TestEventsOfAnUnknownSandbox(t *testing.T) {
@@ -74,6 +127,8 @@ func TestServerOutOfMemoryIsNamed(t *testing.T) {
 	h := newHost(t)
 	sb, _ := h.limited(client.Resources{MemoryMiB: 8})
 	pids := h.processes()
+	check(t, sb.Command(t.Context(), "true").Run())
+	sb.expectEvents(provider.EventCommand, "true")
 	// The server keeps within its share, so the test takes that share away. Cgroup v1 refuses a
 	// limit below what is in use, so there it is lowered in steps while the server is kept busy.
 	limit, data := h.outerMemoryLimit(), strings.Repeat("x", 4<<20)
@@ -92,6 +147,7 @@ func TestServerOutOfMemoryIsNamed(t *testing.T) {
 	}
 	testbed.Eventually(t, "the supervisor's end", func() bool { return !anyAlive(pids) })
 	sb.expectEnd("its server ran out of memory")
+	sb.expectEvents(provider.EventCommand, "true")
 }
 
 // outerMemoryLimit returns the file that limits the only sandbox, its server included.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/policy"
+	"github.com/agent-sandbox-go/abx/server/internal/journal"
 )
 
 // Call is an admitted call. Its methods are the guards, and are safe for
@@ -47,8 +48,12 @@ func (c *Call) Finish(err error) {
 			c.release()
 		}
 		c.gate.audit.write(c.Rule.Audit, c, err)
+		c.Journal().Failed(c.Endpoint.ID, err)
 	})
 }
+
+// Journal returns where the call's handler records what it has changed.
+func (c *Call) Journal() *journal.Journal { return c.gate.config.Journal }
 
 // Signal applies allowed_signals.
 func (c *Call) Signal(number int) error {

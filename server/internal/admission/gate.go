@@ -15,6 +15,7 @@ import (
 
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/policy"
+	"github.com/agent-sandbox-go/abx/server/internal/journal"
 )
 
 // Config is what a [Gate] needs.
@@ -31,6 +32,8 @@ type Config struct {
 	MaxUploadSize int64
 	// Audit receives the audit lines. Nil discards them.
 	Audit io.Writer
+	// Journal is told of the calls that hit a limit or that the policy refuses. It may be nil.
+	Journal *journal.Journal
 	// Resolve looks up a host for block_private_networks. Nil means the system's resolver.
 	Resolve func(ctx context.Context, host string) ([]netip.Addr, error)
 }
@@ -116,6 +119,7 @@ func (g *Gate) Admit(identity policy.Identity, id contract.EndpointID, method st
 	if err != nil {
 		err = call.label(err)
 		g.audit.write(g.config.Policy.Audit, call, err)
+		g.config.Journal.Failed(id, err)
 		return nil, err
 	}
 	return call, nil

@@ -24,6 +24,7 @@ import (
 	"github.com/agent-sandbox-go/abx/server/internal/face/interpreter"
 	"github.com/agent-sandbox-go/abx/server/internal/face/rest"
 	"github.com/agent-sandbox-go/abx/server/internal/face/rpc"
+	"github.com/agent-sandbox-go/abx/server/internal/journal"
 	"github.com/agent-sandbox-go/abx/server/internal/memory"
 	"github.com/agent-sandbox-go/abx/server/internal/route"
 	"github.com/agent-sandbox-go/abx/server/internal/service"
@@ -46,6 +47,8 @@ type Config struct {
 	MaxUploadSize int64
 	// Audit receives the audit lines. Nil discards them.
 	Audit io.Writer
+	// Journal records commands, changes to files and limits hit. Nil records nothing.
+	Journal *journal.Journal
 
 	// Env is what commands inherit, as NAME=value, less the server's secrets. Nil means the server's own.
 	Env []string
@@ -116,6 +119,7 @@ func New(config Config) (*App, error) {
 	}
 	a.Processes = process.New(process.Options{
 		Env: config.Env, Secret: a.Gate.IsSecret, Dir: a.Gate.Workdir(), DirOwner: a.Account, Spawn: config.Spawn, Budget: a.Memory.Output(),
+		Journal: config.Journal,
 	})
 	a.Processes.Env().Set(config.ExtraEnv)
 	table := cmp.Or(config.Commands, &commands.Table{})
@@ -149,6 +153,11 @@ func NewGate(config Config) (*admission.Gate, error) {
 	if err != nil {
 		return nil, err
 	}
+	if getenv := config.PolicyOptions.Getenv; getenv != nil {
+		for _, name := range compiled.SecretVariables {
+			config.Journal.Hide(getenv(name))
+		}
+	}
 	base := config.BaseDir
 	if base == "" {
 		if info, err := os.Stat(usualBaseDir); err == nil && info.IsDir() {
@@ -159,7 +168,7 @@ func NewGate(config Config) (*admission.Gate, error) {
 	}
 	return admission.New(admission.Config{
 		Policy: compiled, BaseDir: base, Workdir: config.Workdir, Path: config.searchPath(),
-		MaxUploadSize: config.MaxUploadSize, Audit: config.Audit,
+		MaxUploadSize: config.MaxUploadSize, Audit: config.Audit, Journal: config.Journal,
 	}), nil
 }
 

@@ -41,7 +41,7 @@ func (s *Service) CodeRun(ctx context.Context, in *abxv1.CodeRunRequest) (*abxv1
 		return nil, err
 	}
 	spec := process.Spec{
-		Kind: string(call.Endpoint.ID), Label: argv[0], Starter: call.Identity.ID, Argv: append(argv, in.GetCode()),
+		Kind: string(call.Endpoint.ID), Label: argv[0], Starter: call.Identity.ID, Recorded: true, Argv: append(argv, in.GetCode()),
 		Timeout: seconds(min(call.Clamp(limits.TimeoutSeconds, float64(in.GetTimeout()), limits.DefaultCodeRunTimeout), maxScriptSeconds)),
 	}
 	if len(in.GetCode()) > maxInlineScript {

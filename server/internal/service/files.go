@@ -104,8 +104,12 @@ func (s *Service) FilesStat(ctx context.Context, in *abxv1.FilesStatRequest) (*a
 // FilesMkdir makes a directory.
 func (s *Service) FilesMkdir(ctx context.Context, in *abxv1.FilesMkdirRequest) (*abxv1.FilesMkdirResponse, error) {
 	path, err := admission.From(ctx).Path(admission.Write, in.GetPath())
-	if err == nil {
-		_, err = files.MakeDir(path, s.config.Account)
+	if err != nil {
+		return nil, err
+	}
+	made, err := files.MakeDir(path, s.config.Account)
+	if made {
+		admission.From(ctx).Journal().File("made the directory", path)
 	}
 	return &abxv1.FilesMkdirResponse{Path: text(path), Created: true}, err
 }
@@ -119,7 +123,11 @@ func (s *Service) FilesDelete(ctx context.Context, in *abxv1.FilesDeleteRequest)
 	if _, err := stat(path); err != nil {
 		return nil, err
 	}
-	return &abxv1.FilesDeleteResponse{Path: text(path), Deleted: true}, files.Remove(path)
+	if err := files.Remove(path); err != nil {
+		return nil, err
+	}
+	admission.From(ctx).Journal().File("removed", path)
+	return &abxv1.FilesDeleteResponse{Path: text(path), Deleted: true}, nil
 }
 
 // FilesMove moves a path, into the destination if that is a directory.
@@ -151,6 +159,9 @@ func (s *Service) FilesMove(ctx context.Context, in *abxv1.FilesMoveRequest) (*a
 		return nil, err
 	}
 	err = files.Move(ctx, source, target, files.MoveOptions{Owner: s.config.Account, CreateOnly: !overwrite})
+	if err == nil {
+		call.Journal().File("moved "+source+" to", target)
+	}
 	return &abxv1.FilesMoveResponse{Source: text(source), Destination: text(destination)}, err
 }
 

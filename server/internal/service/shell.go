@@ -47,7 +47,7 @@ func (s *Service) admitCommand(ctx context.Context, in commandRequest) (process.
 		}
 	}
 	return process.Spec{
-		Kind: string(call.Endpoint.ID), Label: in.GetCommand(), Starter: call.Identity.ID,
+		Kind: string(call.Endpoint.ID), Label: in.GetCommand(), Starter: call.Identity.ID, Recorded: true,
 		Argv: command.Argv, Dir: command.Dir, Env: in.GetEnv(), Account: s.config.Account,
 	}, nil
 }

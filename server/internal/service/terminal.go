@@ -55,7 +55,7 @@ func (s *Service) PtyCreateSession(ctx context.Context, in *abxv1.PtyCreateSessi
 	}
 	maps.DeleteFunc(in.GetEnv(), func(name, _ string) bool { return slices.Contains(loaderVariables, name) })
 	session, err := s.terminals.Start(process.Spec{
-		Kind: string(call.Endpoint.ID), Starter: call.Identity.ID, MaxOfKind: int(call.Limit(limits.MaxSessions)),
+		Kind: string(call.Endpoint.ID), Starter: call.Identity.ID, Recorded: true, MaxOfKind: int(call.Limit(limits.MaxSessions)),
 		Argv: command.Argv, Dir: command.Dir, Env: in.GetEnv(), Account: s.config.Account, Terminal: &size,
 	})
 	if err != nil {

@@ -42,6 +42,9 @@ func (s *Service) write(ctx context.Context, raw string, content io.Reader) (pat
 		return "", 0, err
 	}
 	size, err = files.Write(ctx, path, content, files.WriteOptions{Owner: s.config.Account, CreateOnly: !overwrite, MaxBytes: int64(call.Limit(limits.MaxBytes))})
+	if err == nil {
+		call.Journal().Wrote(path, size)
+	}
 	return text(path), size, err
 }
 

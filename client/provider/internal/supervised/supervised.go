@@ -50,6 +50,7 @@ var _ interface {
 	provider.NetworkUpdater
 	provider.Meter
 	provider.Recorder
+	provider.EventFollower
 } = (*Provider)(nil)
 
 // New returns a provider that keeps its state in root. server names abx-server, or is "".

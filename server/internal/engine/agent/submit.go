@@ -7,10 +7,10 @@ import (
 
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/driver"
-	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/scrub"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/sessions"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/shape"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/turns"
+	"github.com/agent-sandbox-go/abx/server/internal/scrub"
 )
 
 // submit queues a turn with the agent and the secrets that the session has now.

@@ -8,6 +8,7 @@ import (
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/envdv1"
 	"github.com/agent-sandbox-go/abx/contract/wire"
+	"github.com/agent-sandbox-go/abx/server/internal/engine/process"
 )
 
 // Cell is a piece of code to run.
@@ -77,7 +78,13 @@ func (c *Context) Run(ctx context.Context, cell Cell, emit func(*envdv1.ExecuteE
 		emit(outputEvent(wire.EventStderr, []byte("[the interpreter had ended and was restarted: its state is lost]\n")))
 	}
 	c.crashed = false
+	record := c.record(cell)
+	defer record.end(ctx)
+	emit = record.watch(emit)
 	if k.run(ctx, k.encode(cell), c.engine.options.Patience, emit) != nil {
+		if exit, _ := k.process.Exit(); exit.Reason == process.OutOfMemory {
+			record.run.Limit("killed by the memory limit")
+		}
 		emit(ErrorEvent("InterpreterExited", "the interpreter ended ("+k.fate()+"): its state is lost, and the next cell starts a new one"))
 		c.crashed, c.told = true, ctx.Err() == nil
 		c.stop()

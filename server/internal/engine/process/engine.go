@@ -24,6 +24,7 @@ import (
 
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/account"
+	"github.com/agent-sandbox-go/abx/server/internal/journal"
 )
 
 // Options configure an Engine. The zero value works.
@@ -39,6 +40,8 @@ type Options struct {
 	DirOwner *account.Account
 	// Spawn, if set, starts each child: it may change the child, and then calls its Fork.
 	Spawn func(*Child) (pid int, err error)
+	// Journal, if set, is told of the commands that are Recorded.
+	Journal *journal.Journal
 
 	LogBytes   int64         // output retained for one command; 4 MiB
 	Budget     int64         // output retained for all commands; 32 MiB
@@ -63,6 +66,8 @@ type Spec struct {
 	// Label is the command as its caller wrote it, and Starter is who that was.
 	// The engine only keeps them.
 	Label, Starter string
+	// Recorded puts the command in the journal. It is for callers' commands, not the server's helpers.
+	Recorded bool
 
 	// Argv[0] is looked up in the child's PATH, unless Path names the file to run.
 	Argv []string
@@ -124,7 +129,7 @@ func New(options Options) *Engine {
 	}
 	return &Engine{
 		options:  options,
-		env:      newEnvironment(options.Env, options.Secret, options.DirOwner),
+		env:      newEnvironment(options.Env, options.Secret, options.DirOwner, options.Journal),
 		store:    store{budget: options.Budget},
 		registry: registry{maxRunning: options.MaxRunning, retention: options.Retention},
 		markBase: (rand.Uint64N(1<<30) + 1) << markCounterBits,
@@ -154,7 +159,9 @@ func (e *Engine) Start(spec Spec) (*Process, error) {
 		}
 		return known, nil
 	}
+	p.recordStart()
 	if p.startErr = p.start(); p.startErr != nil {
+		p.recordFailedStart()
 		e.registry.forget(p)
 		close(p.started)
 		return nil, p.startErr

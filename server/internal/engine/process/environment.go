@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/agent-sandbox-go/abx/server/internal/engine/account"
+	"github.com/agent-sandbox-go/abx/server/internal/journal"
 )
 
 const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -22,9 +23,12 @@ type Environment struct {
 	// them. The rest came with the server, whose own user may be another.
 	user  *account.Account
 	given map[string]bool
+
+	// journal learns which values to mask.
+	journal *journal.Journal
 }
 
-func newEnvironment(entries []string, secret func(string) bool, user *account.Account) *Environment {
+func newEnvironment(entries []string, secret func(string) bool, user *account.Account, j *journal.Journal) *Environment {
 	if entries == nil {
 		entries = os.Environ()
 	}
@@ -35,7 +39,7 @@ func newEnvironment(entries []string, secret func(string) bool, user *account.Ac
 			vars[name] = value
 		}
 	}
-	env := &Environment{vars: map[string]string{}, user: user, given: map[string]bool{}}
+	env := &Environment{vars: map[string]string{}, user: user, given: map[string]bool{}, journal: j}
 	env.Set(vars)
 	clear(env.given)
 	return env
@@ -57,6 +61,7 @@ func (e *Environment) Get(name string) string {
 
 // Set changes variables for all later children.
 func (e *Environment) Set(vars map[string]string) {
+	e.journal.HideVariables(vars)
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for name, value := range vars {

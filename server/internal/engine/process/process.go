@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/server/internal/journal"
 )
 
 // Reason says why a command was ended from outside. It is zero if it was not.
@@ -53,6 +54,7 @@ type Process struct {
 	spec   Spec
 	id     string
 	serial uint64
+	run    *journal.Run // nil unless the command is in the journal
 
 	started   chan struct{} // closed when the start has succeeded or failed
 	startErr  error
@@ -238,7 +240,8 @@ func (p *Process) supervise(child *Child, pidfd int) {
 	awaitExit(p.pid, pidfd)
 	exit := p.reap()
 	killed := exit.Signal == syscall.SIGKILL || exit.Code == 128+int(syscall.SIGKILL) // as a shell reports it
-	if killed && exit.Reason == 0 && child.OutOfMemory != nil && child.OutOfMemory() {
+	sawOOM := (killed || p.run != nil) && child.OutOfMemory != nil && child.OutOfMemory()
+	if killed && exit.Reason == 0 && sawOOM {
 		exit.Reason = OutOfMemory
 	}
 	if child.Exited != nil {
@@ -253,6 +256,7 @@ func (p *Process) supervise(child *Child, pidfd int) {
 
 	exit.At = time.Now()
 	p.exit = exit
+	p.recordEnd(exit, sawOOM)
 	p.engine.registry.finish(p)
 	p.log.finish(p.done)
 }

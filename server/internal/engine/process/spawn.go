@@ -26,8 +26,8 @@ type Child struct {
 	// Attr starts a session, and has a Credential if the Account is foreign.
 	Attr *syscall.ProcAttr
 
-	// OutOfMemory, if Spawn sets it, is asked whether a SIGKILL that the engine
-	// did not send came from a memory limit.
+	// OutOfMemory, if Spawn sets it, reports whether a memory limit has killed a process
+	// since the start. That explains a SIGKILL that the engine did not send.
 	OutOfMemory func() bool
 	// Exited, if Spawn sets it, is called after that, however the child ended.
 	Exited func()

@@ -1,5 +1,5 @@
-// Package control is the face that a sandbox's provider uses: the deadline, and
-// connections to ports inside. It is outside the policy and takes only the launch token.
+// Package control is the face that a sandbox's provider uses: the deadline, the journal,
+// and connections to ports inside. It is outside the policy and takes only the launch token.
 package control
 
 import (
@@ -17,19 +17,23 @@ import (
 	"github.com/agent-sandbox-go/abx/contract/controlv1/controlv1connect"
 	"github.com/agent-sandbox-go/abx/contract/wire"
 	"github.com/agent-sandbox-go/abx/server/internal/deadline"
+	"github.com/agent-sandbox-go/abx/server/internal/journal"
 )
 
 // Prefix begins every path of this face.
 const Prefix = "/abx.control.v1"
 
-// New returns the face. end is nil if something outside ends the sandbox.
-func New(token string, end *deadline.Deadline) http.Handler {
-	return &face{token: []byte(token), end: end}
+// New returns the face. serving ends when the server is to exit, and end is nil if something
+// outside ends the sandbox.
+func New(serving context.Context, token string, end *deadline.Deadline, journal *journal.Journal) http.Handler {
+	return &face{serving: serving, token: []byte(token), end: end, journal: journal}
 }
 
 type face struct {
-	token []byte
-	end   *deadline.Deadline
+	serving context.Context
+	token   []byte
+	end     *deadline.Deadline
+	journal *journal.Journal
 }
 
 func (f *face) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -41,6 +45,8 @@ func (f *face) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		_ = connect.NewErrorWriter().Write(w, r, wire.ToRPCError(err))
 	case isTunnel:
 		tunnel(w, r, port)
+	case r.URL.Path == control.JournalPath:
+		f.serveJournal(w, r)
 	default:
 		// Built for each of these rare calls, so that starting the server costs nothing.
 		_, service := controlv1connect.NewControlServiceHandler(f, connect.WithReadMaxBytes(1<<10))

@@ -49,6 +49,7 @@ func (filesystemService) MakeDir(ctx context.Context, req *envdv1.MakeDirRequest
 		if !made {
 			return nil, contract.ErrAlreadyExists.Errorf("directory already exists: %s", text(target.named))
 		}
+		call.Journal().File("made the directory", target.resolved)
 		entry, err := (&describer{call: call}).stat(target)
 		return &envdv1.MakeDirResponse{Entry: entry}, err
 	})
@@ -84,6 +85,7 @@ func (filesystemService) Move(ctx context.Context, req *envdv1.MoveRequest) (*en
 		if err := files.Move(ctx, source.resolved, destination.resolved, files.MoveOptions{Owner: c.who, CreateOnly: !overwrite}); err != nil {
 			return nil, err
 		}
+		call.Journal().File("moved "+source.resolved+" to", destination.resolved)
 		entry, err := (&describer{call: call}).stat(destination)
 		return &envdv1.MoveResponse{Entry: entry}, err
 	})
@@ -97,6 +99,8 @@ func (filesystemService) Remove(ctx context.Context, req *envdv1.RemoveRequest) 
 		}
 		if err = files.Remove(target.resolved); errors.Is(err, fs.ErrNotExist) {
 			err = nil
+		} else if err == nil {
+			call.Journal().File("removed", target.resolved)
 		}
 		return &envdv1.RemoveResponse{}, err
 	})

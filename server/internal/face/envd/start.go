@@ -129,7 +129,7 @@ func (c *caller) spec(call *admission.Call, req *envdv1.StartRequest) (spec proc
 		return spec, err
 	}
 	spec = process.Spec{
-		ID: req.GetCommandId(), Tag: req.GetTag(), Kind: string(call.Endpoint.ID), Starter: c.identity.ID,
+		ID: req.GetCommandId(), Tag: req.GetTag(), Kind: string(call.Endpoint.ID), Starter: c.identity.ID, Recorded: true,
 		Argv: command.Argv, Env: req.GetProcess().GetEnvs(), Dir: command.Dir, Account: c.who,
 		Stdin: req.Stdin == nil || req.GetStdin(), MergeOutput: req.GetMergeOutput(), Owned: !req.GetDetached(),
 		Timeout: call.PolicyTimeout(), MaxOutput: call.PolicyLimit(limits.MaxOutputBytes),

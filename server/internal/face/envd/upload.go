@@ -199,9 +199,11 @@ func (u *uploader) file(content io.Reader, raw string) error {
 	}
 	options := u.options
 	options.CreateOnly = !overwrite
-	if _, err := files.Write(u.request.Context(), target.resolved, content, options); err != nil {
+	size, err := files.Write(u.request.Context(), target.resolved, content, options)
+	if err != nil {
 		return err
 	}
+	u.call.Journal().Wrote(target.resolved, size)
 	u.written = append(u.written, uploadedFile{Name: filepath.Base(target.named), Path: target.named, Type: "file", Metadata: options.Metadata})
 	return nil
 }
@@ -212,7 +214,7 @@ func (u *uploader) tree(archive io.Reader, raw string) error {
 		return err
 	}
 	allowed := root.allows(u.call)
-	return files.Unpack(u.request.Context(), archive, root.resolved, files.UnpackOptions{
+	err = files.Unpack(u.request.Context(), archive, root.resolved, files.UnpackOptions{
 		Owner: u.who, Attempt: u.options.Attempt, MaxBytes: u.options.MaxBytes, CreateOnly: !u.call.MayOverwrite(),
 		Check: func(entry files.Entry) (err error) {
 			if !allowed(entry.Path) {
@@ -224,4 +226,8 @@ func (u *uploader) tree(archive io.Reader, raw string) error {
 			return err
 		},
 	})
+	if err == nil {
+		u.call.Journal().File("unpacked an archive into", root.resolved)
+	}
+	return err
 }

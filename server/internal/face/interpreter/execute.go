@@ -22,11 +22,6 @@ import (
 	"github.com/agent-sandbox-go/abx/server/internal/limits"
 )
 
-// limitError is the cause of an interruption by a limit, and ends up as the cell's error.
-type limitError struct{ name, message string }
-
-func (e limitError) Error() string { return e.message }
-
 func (f *Face) choose(call *admission.Call, req *envdv1.ExecuteRequest) (*code.Context, error) {
 	if req.GetContextId() == "" {
 		spec, err := f.spec(call, req.GetLanguage(), "")
@@ -57,11 +52,11 @@ func (f *Face) execute(w http.ResponseWriter, r *http.Request, call *admission.C
 	ctx, interrupt := context.WithCancelCause(r.Context())
 	defer interrupt(nil)
 	if seconds := call.PolicySeconds(); seconds > 0 {
-		late := limitError{"TimeoutError", fmt.Sprintf("the cell passed the policy's limit of %v s", seconds)}
+		late := code.LimitError{Name: "TimeoutError", Message: fmt.Sprintf("the cell passed the policy's limit of %v s", seconds)}
 		defer time.AfterFunc(call.PolicyTimeout(), func() { interrupt(late) }).Stop()
 	}
 	if limit := envd.Milliseconds(req.GetTimeoutMs()); limit > 0 {
-		late := limitError{"TimeoutError", fmt.Sprintf("the cell passed its caller's limit of %v", limit)}
+		late := code.LimitError{Name: "TimeoutError", Message: fmt.Sprintf("the cell passed its caller's limit of %v", limit)}
 		defer time.AfterFunc(limit, func() { interrupt(late) }).Stop()
 	}
 	out := newStream(w, f.Keepalive)
@@ -69,15 +64,15 @@ func (f *Face) execute(w http.ResponseWriter, r *http.Request, call *admission.C
 	err = c.Run(ctx, code.Cell{Source: req.GetCode(), Env: req.GetEnvVars()}, func(event *envdv1.ExecuteEvent) {
 		if most > 0 && event.GetType() != wire.EventCount {
 			if total += outputSize(event); total > most {
-				interrupt(limitError{"OutputLimitError", fmt.Sprintf("the cell's output passed the policy's limit of %d bytes", most)})
+				interrupt(code.LimitError{Name: "OutputLimitError", Message: fmt.Sprintf("the cell's output passed the policy's limit of %d bytes", most)})
 				return
 			}
 		}
 		out.send(event)
 	})
 
-	if passed, ok := errors.AsType[limitError](context.Cause(ctx)); ok {
-		out.send(code.ErrorEvent(passed.name, passed.message))
+	if passed, ok := errors.AsType[code.LimitError](context.Cause(ctx)); ok {
+		out.send(code.ErrorEvent(passed.Name, passed.Message))
 	} else if err != nil {
 		if !out.abandon() {
 			return err

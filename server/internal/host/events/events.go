@@ -8,7 +8,6 @@
 package events
 
 import (
-	"bufio"
 	"bytes"
 	"fmt"
 	"os"
@@ -26,7 +25,7 @@ import (
 
 const (
 	// maxBytes bounds a record. Past it, the older half is dropped.
-	maxBytes = 1 << 20
+	maxBytes = 4 << 20
 	// repeatWindow is how long an event stands for others just like it, so that a program
 	// which retries in a loop does not push everything else out.
 	repeatWindow = time.Second
@@ -36,10 +35,11 @@ const (
 type Record struct {
 	sandboxDir string
 
-	mu    sync.Mutex
-	ended bool
-	last  *controlv1.Event
-	lost  int // events that could not be written, and have not been owned up to
+	mu       sync.Mutex
+	ended    bool
+	sequence uint64
+	last     *controlv1.Event // the last of the supervisor's own
+	lost     int              // events that could not be written, and have not been owned up to
 }
 
 // In returns the record in a sandbox's directory, which may have events already.
@@ -56,16 +56,40 @@ func (r *Record) Add(kind controlv1.EventKind, message string) {
 
 func (r *Record) add(kind controlv1.EventKind, message string) {
 	isRepeat := r.last.GetKind() == kind && r.last.GetMessage() == message && time.Since(r.last.GetTime().AsTime()) < repeatWindow
-	if r.ended || isRepeat {
+	if !isRepeat {
+		r.last = newEvent(kind, message)
+		r.append(r.last)
+	}
+}
+
+// addReported appends events from the server's journal, and numbers them anew.
+func (r *Record) addReported(events []*controlv1.Event) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.append(events...)
+}
+
+func (r *Record) append(events ...*controlv1.Event) {
+	if r.ended || len(events) == 0 {
 		return
 	}
-	r.last = newEvent(kind, message)
-	var encoded []byte
+	count := len(events)
 	if r.lost > 0 {
-		encoded = encode(newEvent(controlv1.EventKind_EVENT_KIND_GAP, fmt.Sprintf("%d events could not be written to the disk", r.lost)))
+		gap := newEvent(controlv1.EventKind_EVENT_KIND_GAP, fmt.Sprintf("%d events could not be written to the disk", r.lost))
+		gap.Time = events[0].GetTime()
+		events = append([]*controlv1.Event{gap}, events...)
 	}
-	if err := r.write(append(encoded, encode(r.last)...)); err != nil {
-		r.lost++
+	var encoded bytes.Buffer
+	for _, event := range events {
+		// After a crash the end is written by another process, which does not know the count.
+		if event.GetKind() != controlv1.EventKind_EVENT_KIND_ENDED {
+			r.sequence++
+			event.Sequence = r.sequence
+		}
+		_, _ = protodelim.MarshalTo(&encoded, event) // it fails only on text that is not UTF-8
+	}
+	if err := r.write(encoded.Bytes()); err != nil {
+		r.lost += count
 		return
 	}
 	r.lost = 0
@@ -74,12 +98,6 @@ func (r *Record) add(kind controlv1.EventKind, message string) {
 func newEvent(kind controlv1.EventKind, message string) *controlv1.Event {
 	text := string(bytes.ToValidUTF8([]byte(message), []byte("?")))
 	return &controlv1.Event{Version: control.Version, Time: timestamppb.Now(), Kind: kind, Message: text}
-}
-
-func encode(event *controlv1.Event) []byte {
-	var encoded bytes.Buffer
-	_, _ = protodelim.MarshalTo(&encoded, event) // it fails only on text that is not UTF-8
-	return encoded.Bytes()
 }
 
 func (r *Record) write(encoded []byte) error {
@@ -93,36 +111,13 @@ func (r *Record) write(encoded []byte) error {
 		return err
 	}
 	if before.Size() > maxBytes {
-		return r.dropOlderHalf(encoded)
+		return dropOlderHalf(r.path(), encoded)
 	}
 	if _, err := file.Write(encoded); err != nil {
 		_ = file.Truncate(before.Size()) // half an event would hide all that follow it
 		return err
 	}
 	return nil
-}
-
-// dropOlderHalf replaces the file with its newer half, followed by next.
-func (r *Record) dropOlderHalf(next []byte) error {
-	content, err := os.ReadFile(r.path())
-	if err != nil {
-		return err
-	}
-	unread := bytes.NewReader(content)
-	reader := bufio.NewReader(unread)
-	var dropped controlv1.Event
-	for unread.Len()+reader.Buffered() > maxBytes/2 {
-		if err := protodelim.UnmarshalFrom(reader, &dropped); err != nil {
-			return err
-		}
-	}
-	gap := newEvent(controlv1.EventKind_EVENT_KIND_GAP, "earlier events were dropped, since the record holds 1 MiB")
-	gap.Time = dropped.GetTime()
-	kept := content[len(content)-unread.Len()-reader.Buffered():]
-	if err := os.WriteFile(r.path()+".new", bytes.Join([][]byte{encode(gap), kept, next}, nil), 0o600); err != nil {
-		return err
-	}
-	return os.Rename(r.path()+".new", r.path())
 }
 
 // End adds the last event, and moves the record to where it outlives the sandbox.

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -56,7 +57,7 @@ func readEnded(t *testing.T, dir string) (all []*controlv1.Event, size int64) {
 func TestFullRecordKeepsTheNewestAndSaysSo(t *testing.T) {
 	dir := newSandboxDir(t)
 	record := events.In(dir)
-	const count = 3000
+	const count = 6000
 	for i := range count {
 		record.Add(controlv1.EventKind_EVENT_KIND_REFUSED, fmt.Sprint(i, " ", strings.Repeat("\xff.", 500)))
 	}
@@ -64,10 +65,11 @@ func TestFullRecordKeepsTheNewestAndSaysSo(t *testing.T) {
 	record.Add(controlv1.EventKind_EVENT_KIND_REFUSED, "too late")
 
 	all, size := readEnded(t, dir)
-	if size > 1<<20+4096 || all[0].GetKind() != controlv1.EventKind_EVENT_KIND_GAP || all[len(all)-1].GetMessage() != "it was killed" {
+	gap := slices.IndexFunc(all, func(e *controlv1.Event) bool { return e.GetKind() == controlv1.EventKind_EVENT_KIND_GAP })
+	if size > 4<<20+4096 || gap < 0 || all[len(all)-1].GetMessage() != "it was killed" {
 		t.Fatalf("%d bytes, from %v to %v", size, all[0], all[len(all)-1])
 	}
-	kept := all[1 : len(all)-1]
+	kept := all[gap+1 : len(all)-1]
 	for i, event := range kept {
 		if want := fmt.Sprint(count-len(kept)+i, " "); !strings.HasPrefix(event.GetMessage(), want) {
 			t.Fatalf("event %d is not number %s", i, want)

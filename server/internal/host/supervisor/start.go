@@ -41,10 +41,12 @@ func (s *supervisor) start() (*http.Server, error) {
 	}
 	config.Warn = func(warning string) { record.Warnings = append(record.Warnings, warning) }
 	s.events.Add(controlv1.EventKind_EVENT_KIND_CREATED, "the sandbox was created")
+	s.journal = s.newJournal()
 	if s.machine, err = s.driver.Start(s.alive, config); err != nil {
 		return nil, machine.StartError(err)
 	}
-	s.stillness = &stillness{machine: s.machine}
+	go s.journal.Run(s.alive)
+	s.stillness = &stillness{machine: s.journal.flushingBeforePause(s.machine)}
 	s.deadline = deadline.New(launch.GetDeadline().AsTime())
 
 	listener, err := s.listen(control.SupervisorSocket)

@@ -50,6 +50,7 @@ type supervisor struct {
 	stillness *stillness
 	egress    *egress.Proxy
 	events    *events.Record
+	journal   *journal
 	record    *recordFile
 	deadline  *deadline.Deadline
 
@@ -98,6 +99,7 @@ func Run(ctx context.Context, driver machine.Driver, dirFD int, starter *os.File
 	if handshake.Answer(starter, control.NewOutcome(nil)) {
 		reason = s.awaitEnd(ctx)
 	}
+	s.journal.flush(context.Background())
 	// The reason is filed first, so that whoever finds the sandbox gone can read it.
 	s.events.End(reason)
 	s.goneErr = s.cleanUp()
@@ -136,6 +138,10 @@ func (s *supervisor) awaitEnd(signalled context.Context) string {
 // serve answers the client's calls on the listener.
 func (s *supervisor) serve(listener net.Listener) *http.Server {
 	api := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == control.FlushEventsPath {
+			s.journal.flush(r.Context())
+			return
+		}
 		// Most sandboxes get one call, so the handler is built for each. Replies are never
 		// compressed, since a compressor takes a megabyte.
 		_, service := controlv1connect.NewSupervisorServiceHandler(s, connect.WithCompressMinBytes(math.MaxInt32))

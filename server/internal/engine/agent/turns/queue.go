@@ -14,10 +14,10 @@ import (
 	"github.com/agent-sandbox-go/abx/contract"
 	api "github.com/agent-sandbox-go/abx/contract/agents"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/driver"
-	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/scrub"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/sessions"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/shape"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/store"
+	"github.com/agent-sandbox-go/abx/server/internal/scrub"
 )
 
 const (

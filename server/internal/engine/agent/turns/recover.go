@@ -4,9 +4,9 @@ import (
 	"slices"
 
 	api "github.com/agent-sandbox-go/abx/contract/agents"
-	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/scrub"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/sessions"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/agent/shape"
+	"github.com/agent-sandbox-go/abx/server/internal/scrub"
 )
 
 // Recover fails the turns that an earlier server left unfinished in a session, and kills what is left of their processes.

@@ -1,4 +1,4 @@
-// Package scrub masks secrets in what an agent says and writes, before any of it is stored.
+// Package scrub masks secrets in text before it is stored.
 package scrub
 
 import (
@@ -12,8 +12,10 @@ import (
 // MaxToken is the length, in bytes, of the longest token that is recognized by its shape.
 const MaxToken = 8192
 
+// Mask stands in place of a secret.
+const Mask = "[redacted]"
+
 const (
-	mask = "[redacted]"
 	// minSecret keeps a value such as "1" from being masked wherever it occurs.
 	minSecret = 6
 	// minStump is the shortest beginning of a secret that is masked where a text breaks off.
@@ -135,7 +137,7 @@ func (s *Stream) Next(piece string, last bool) string {
 		}
 		if length > 0 {
 			safe.WriteString(text[copied:at])
-			safe.WriteString(mask)
+			safe.WriteString(Mask)
 			copied = at + length
 		}
 		at += max(length, 1)
