@@ -63,11 +63,11 @@ func newWorld(t *testing.T, database string) *world {
 	w.provider = must(local.New(local.Options{Home: w.home}))
 	t.Cleanup(func() {
 		ctx := context.Background()
-		for info := range w.provider.List(ctx) {
-			_ = w.provider.Kill(ctx, info.ID)
+		for info, err := range w.provider.List(ctx) {
+			_ = w.provider.Kill(ctx, must(info, err).ID)
 		}
-		for snapshot := range w.provider.Snapshots(ctx) {
-			_ = w.provider.DeleteSnapshot(ctx, snapshot.ID)
+		for snapshot, err := range w.provider.Snapshots(ctx) {
+			_ = w.provider.DeleteSnapshot(ctx, must(snapshot, err).ID)
 		}
 		w.store.Close()
 	})

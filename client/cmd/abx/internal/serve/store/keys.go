@@ -15,11 +15,13 @@ import (
 	"github.com/agent-sandbox-go/abx/contract"
 )
 
+// The form of key that E2B's SDKs accept.
 const (
-	// KeyPrefix and KeyDigits are the form of key that E2B's SDKs accept.
 	KeyPrefix = "e2b_"
 	KeyDigits = 40
+)
 
+const (
 	maxKeysOfTeam = 100
 	maxNameBytes  = 100
 	suffixDigits  = 4

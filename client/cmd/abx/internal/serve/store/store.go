@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	// SQLitePrefix, and then a file's path, is a location for [Open].
+	// SQLitePrefix comes before a file's path in a location for [Open].
 	SQLitePrefix = "sqlite:"
 
 	maxPostgresConnections = 16
