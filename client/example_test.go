@@ -61,3 +61,20 @@ func ExampleFiles() {
 	// [src/main.go] <nil>
 	// true
 }
+
+func ExampleSandbox_NewShell() {
+	ctx := context.Background()
+	sb, err := client.Create(ctx, client.Spec{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer sb.Kill(ctx)
+
+	shell := sb.NewShell()
+	_, _ = shell.Run(ctx, "cd /tmp; NAME=world; exit 1")
+	result, err := shell.Run(ctx, "echo hello $NAME from $PWD")
+	fmt.Print(string(result.Stdout), err)
+	// Output:
+	// hello world from /tmp
+	// <nil>
+}

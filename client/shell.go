@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 
 	"github.com/agent-sandbox-go/abx/contract"
 )
@@ -25,7 +26,7 @@ type Result struct {
 // Truncated reports whether the output limit left anything out.
 func (r Result) Truncated() bool { return r.StdoutOmitted+r.StderrOmitted > 0 }
 
-// ShellOption adjusts [Sandbox.Shell].
+// ShellOption adjusts [Sandbox.Shell], [Sandbox.NewShell] or [Shell.Run].
 type ShellOption func(*shellOptions)
 
 type shellOptions struct {
@@ -33,6 +34,14 @@ type shellOptions struct {
 	env       []string
 	stdin     io.Reader
 	limit     int
+}
+
+func (o shellOptions) with(options []ShellOption) shellOptions {
+	o.env = slices.Clip(o.env)
+	for _, option := range options {
+		option(&o)
+	}
+	return o
 }
 
 // WithDir runs the line in a directory other than the work directory.
@@ -57,10 +66,7 @@ func WithOutputLimit(bytes int) ShellOption { return func(o *shellOptions) { o.l
 // other than 0 is a result, not an error. With an error, such as [ErrTimeout],
 // the result holds the output so far and the ExitCode -1.
 func (s *Sandbox) Shell(ctx context.Context, line string, options ...ShellOption) (Result, error) {
-	o := shellOptions{limit: maxCapture}
-	for _, option := range options {
-		option(&o)
-	}
+	o := shellOptions{limit: maxCapture}.with(options)
 	stdout, stderr := &headTail{limit: o.limit}, &headTail{limit: o.limit}
 	cmd, err := s.startShell(func(shell string) *Cmd {
 		cmd := s.Command(ctx, shell, "-c", line)
@@ -70,6 +76,11 @@ func (s *Sandbox) Shell(ctx context.Context, line string, options ...ShellOption
 	if err == nil {
 		err = cmd.Wait()
 	}
+	return shellResult(cmd, stdout, stderr, err)
+}
+
+// shellResult describes a line whose command ended with err.
+func shellResult(cmd *Cmd, stdout, stderr *headTail, err error) (Result, error) {
 	result := Result{Stdout: stdout.bytes(), Stderr: stderr.bytes(), StdoutOmitted: stdout.omitted(), StderrOmitted: stderr.omitted()}
 	result.StillWriting = cmd.StillWriting()
 	if exit, ok := errors.AsType[*ExitError](err); ok && !errors.Is(err, contract.ErrOutputDropped) {
