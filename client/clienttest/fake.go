@@ -4,6 +4,13 @@
 // and cells are scripted. It starts no process and opens no port, so it works on
 // every operating system. It has no ports and no symbolic links to follow, and
 // a finished command's output is kept for good.
+//
+// Snapshots and forks copy the files. A paused sandbox refuses new calls and holds back
+// its commands' output, though their scripts run on. Code contexts can be created,
+// listed and removed, and share the scripted cells. The lines of a [client.Shell] are
+// commands like any other, except that a plain "cd DIR" or "export NAME=value" needs no
+// script, and shows in the Dir and Env of later lines. The event record has a sandbox's
+// creation, its end, and what [Fake.AddEvent] adds.
 package clienttest
 
 import (
@@ -38,13 +45,23 @@ const (
 	OpMove    Op = "move"
 	OpRemove  Op = "remove"
 	OpWatch   Op = "watch"
+
+	OpPause          Op = "pause"
+	OpResume         Op = "resume"
+	OpFork           Op = "fork"
+	OpSnapshot       Op = "snapshot"
+	OpDeleteSnapshot Op = "delete-snapshot"
+
+	OpCreateContext  Op = "create-context"
+	OpRestartContext Op = "restart-context"
+	OpRemoveContext  Op = "remove-context"
 )
 
 // Call is something that a program asked of a fake.
 type Call struct {
 	Op Op
 	// Subject is the command line, the source, the command's name, the absolute
-	// path, the template or the sandbox's id.
+	// path, the template, a new context's language, or the id of the sandbox, snapshot or context.
 	Subject string
 }
 
@@ -66,15 +83,17 @@ type Fake struct {
 	t      testing.TB
 	client *client.Client
 
-	mu       sync.Mutex
-	calls    []Call
-	faults   []fault
-	seed     fs.FS
-	commands []scripted[func(context.Context, Command) int]
-	cells    []scripted[client.Execution]
-	named    []scripted[func(json.RawMessage) (any, error)]
-	machines map[string]*machine
-	created  int
+	mu        sync.Mutex
+	calls     []Call
+	faults    []fault
+	seed      fs.FS
+	commands  []scripted[func(context.Context, Command) int]
+	cells     []scripted[client.Execution]
+	named     []scripted[func(json.RawMessage) (any, error)]
+	machines  map[string]*machine
+	snapshots []snapshot
+	// created and saved number the sandboxes and the snapshots.
+	created, saved int
 }
 
 type scripted[T any] struct {

@@ -5,6 +5,8 @@ import (
 	"context"
 	"encoding/json"
 	"io"
+	"io/fs"
+	"maps"
 	"net"
 	"net/http"
 	"path"
@@ -26,32 +28,40 @@ import (
 type machine struct {
 	fake    *Fake
 	info    provider.Info
-	env     map[string]string
+	spec    provider.Spec
 	workdir string
 	life    context.Context
 	stop    context.CancelFunc
 	expiry  *time.Timer
 	conns   chan net.Conn
 
-	mu        sync.Mutex
-	changed   sync.Cond
-	files     fstest.MapFS // by absolute path, less the first slash
-	events    []fileEvent
-	processes []*process
+	mu           sync.Mutex
+	changed      sync.Cond
+	files        fstest.MapFS // by absolute path, less the first slash
+	events       []fileEvent
+	processes    []*process
+	paused       bool
+	record       []provider.Event
+	contexts     []codeContext
+	contextsMade int
 }
 
-func newMachine(f *Fake, spec provider.Spec) (*machine, error) {
-	m := &machine{fake: f, env: spec.Env, workdir: cmp.Or(spec.Workdir, "/home/user"), conns: make(chan net.Conn), files: fstest.MapFS{}}
+func newMachine(f *Fake, spec provider.Spec, files fstest.MapFS) (*machine, error) {
+	m := &machine{fake: f, spec: spec, workdir: cmp.Or(spec.Workdir, "/home/user"), conns: make(chan net.Conn), files: fstest.MapFS{}}
 	m.changed.L = &m.mu
 	m.info = provider.Info{
 		State: provider.StateRunning, Template: spec.Template, Image: spec.Image, Metadata: spec.Metadata,
 		Resources: spec.Resources, CreatedAt: time.Now(), Deadline: time.Now().Add(spec.Lifetime),
 	}
-	if err := m.seed(f.seed); err != nil {
+	if files != nil {
+		maps.Copy(m.files, files)
+		m.put(m.workdir, fs.ModeDir|0o755, nil)
+	} else if err := m.seed(f.seed); err != nil {
 		return nil, err
 	}
 	m.life, m.stop = context.WithCancel(context.Background())
-	m.expiry = time.AfterFunc(spec.Lifetime, m.stop)
+	m.note(provider.Event{Kind: provider.EventCreated, Message: "the sandbox was created"})
+	m.expiry = time.AfterFunc(spec.Lifetime, func() { m.end("it reached its deadline") })
 
 	mux := http.NewServeMux()
 	mountRPC := func(prefix string, handler http.Handler) {
@@ -64,10 +74,12 @@ func newMachine(f *Fake, spec provider.Spec) (*machine, error) {
 	mountRPC(envdv1connect.NewFilesystemHandler(fileService{machine: m}))
 	mux.HandleFunc(wire.FilesPath, m.serveContent)
 	mux.HandleFunc(wire.ExecutePath, m.serveCell)
+	m.routeContexts(mux)
 	call, _ := contract.LookupEndpoint(contract.EndpointRunCommand)
 	mux.HandleFunc(call.Path, m.serveCall)
 	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if m.life.Err() != nil { // Kill returns before the connections are closed.
+		// Kill returns before the connections are closed. After a cut the client asks the provider why.
+		if m.life.Err() != nil || m.isPaused() {
 			panic(http.ErrAbortHandler)
 		}
 		mux.ServeHTTP(w, r)
@@ -90,6 +102,18 @@ func (m *machine) handle() *provider.Handle {
 			return nil, net.ErrClosed
 		}
 	}}}
+}
+
+// setState pauses or resumes the machine. The caller holds the fake's lock.
+func (m *machine) setState(state provider.State) {
+	m.info.State = state
+	m.update(func() { m.paused = state == provider.StatePaused })
+}
+
+func (m *machine) isPaused() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.paused
 }
 
 // Accept, Close and Addr make a machine its own net.Listener.
@@ -149,14 +173,13 @@ func (m *machine) serveCall(w http.ResponseWriter, r *http.Request) {
 func (m *machine) serveCell(w http.ResponseWriter, r *http.Request) {
 	var request envdv1.ExecuteRequest
 	body, _ := io.ReadAll(r.Body)
-	err := cmp.Or(protojson.Unmarshal(body, &request), m.fake.record(OpCode, request.GetCode()))
+	err := cmp.Or(protojson.Unmarshal(body, &request), m.fake.record(OpCode, request.GetCode()), m.enterContext(&request))
 	run, found := find(m.fake, &m.fake.cells, request.GetCode())
 	if err == nil && !found {
 		err = contract.ErrCodeExecution.Errorf("the fake has no script for the cell %q", request.GetCode())
 	}
-	if coded := contract.AsError(err); coded != nil {
-		w.Header().Set(wire.ErrorKindHeader, string(coded.Kind))
-		http.Error(w, coded.Message, http.StatusInternalServerError)
+	if err != nil {
+		refuseCode(w, err)
 		return
 	}
 	events := []*envdv1.ExecuteEvent{

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"io"
 	"maps"
 	"slices"
 	"time"
@@ -12,6 +11,7 @@ import (
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/agent-sandbox-go/abx/client/internal/shellstate"
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/envdv1"
 	"github.com/agent-sandbox-go/abx/contract/envdv1/envdv1connect"
@@ -45,16 +45,18 @@ type processService struct {
 func (s processService) Start(ctx context.Context, request *envdv1.StartRequest, stream *connect.ServerStream[envdv1.StartResponse]) error {
 	config := request.GetProcess()
 	command := Command{Args: append([]string{config.GetCmd()}, config.GetArgs()...), Dir: s.absolute(config.GetCwd()), Env: map[string]string{}}
+	line, keepsState := shellstate.Line(command.Args)
+	if keepsState {
+		command.Args = []string{config.GetCmd(), "-c", line}
+	}
 	command.Line = commandLine(command.Args)
-	maps.Copy(command.Env, s.env)
+	maps.Copy(command.Env, s.spec.Env)
 	maps.Copy(command.Env, config.GetEnvs())
 	play, found := find(s.fake, &s.fake.commands, command.Line)
-	if !found && config.GetCmd() == "/bin/bash" {
-		// As in a real shell.
-		play, found = func(_ context.Context, c Command) int {
-			_, _ = io.WriteString(c.Stderr, "the fake has no script for: "+c.Line+"\n")
-			return 127
-		}, true
+	if keepsState {
+		play, found = s.asShellLine(play), true
+	} else if !found && config.GetCmd() == "/bin/bash" {
+		play, found = func(_ context.Context, c Command) int { return unscripted(c) }, true
 	}
 	if err := s.fake.record(OpCommand, command.Line); err != nil || !found {
 		return wire.ToRPCError(cmp.Or(err, error(contract.ErrProgramNotFound.Errorf("the fake has no script for %q", command.Line))))
@@ -106,7 +108,9 @@ func (p *process) follow(ctx context.Context, offset uint64, send func(*envdv1.P
 		event = &envdv1.ProcessEvent{Event: &envdv1.ProcessEvent_Keepalive{}}
 		quiet, cancel := context.WithTimeout(ctx, keepalive)
 		_ = p.machine.await(quiet, func() bool {
-			if next < len(p.log) {
+			if p.machine.paused {
+				return false
+			} else if next < len(p.log) {
 				event.Event = &envdv1.ProcessEvent_Data{Data: p.log[next]}
 				next++
 			} else if p.info.GetEnd() != nil {

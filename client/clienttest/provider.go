@@ -7,6 +7,7 @@ import (
 	"iter"
 	"maps"
 	"slices"
+	"testing/fstest"
 	"time"
 
 	"github.com/agent-sandbox-go/abx/client/provider"
@@ -22,15 +23,23 @@ func (fakeProvider) Features() []provider.Feature {
 	return []provider.Feature{
 		provider.FeatureImage, provider.FeaturePolicy, provider.FeatureLimits, provider.FeatureMounts,
 		provider.FeatureNoNetwork, provider.FeatureEgress, provider.FeatureSecrets,
-		provider.FeatureHostPorts, provider.FeatureAccounts, provider.FeatureNested,
+		provider.FeatureHostPorts, provider.FeatureAccounts, provider.FeatureNested, provider.FeaturePause, provider.FeatureSnapshot,
 	}
 }
 
 func (p fakeProvider) Create(_ context.Context, spec provider.Spec) (*provider.Handle, error) {
-	if err := p.record(OpCreate, cmp.Or(spec.Template, spec.Image)); err != nil {
+	if err := p.record(OpCreate, cmp.Or(spec.Template, spec.Image, spec.Snapshot)); err != nil {
 		return nil, contract.AsError(err)
 	}
-	m, err := newMachine(p.Fake, spec)
+	if spec.Snapshot != "" {
+		return p.startFromSnapshot(spec)
+	}
+	return p.start(spec, nil)
+}
+
+// start makes a sandbox with these files, or if they are nil with the fake's own.
+func (p fakeProvider) start(spec provider.Spec, files fstest.MapFS) (*provider.Handle, error) {
+	m, err := newMachine(p.Fake, spec, files)
 	if err != nil {
 		return nil, contract.AsError(err)
 	}
@@ -48,10 +57,22 @@ func (p fakeProvider) with(id string, do func(*machine)) error {
 	defer p.mu.Unlock()
 	m := p.machines[id]
 	if m == nil || m.life.Err() != nil {
-		return contract.ErrSandboxNotFound.Errorf("there is no sandbox fake:%s", id)
+		return noSandbox(id)
 	}
 	do(m)
 	return nil
+}
+
+func noSandbox(id string) error {
+	return contract.ErrSandboxNotFound.Errorf("there is no sandbox fake:%s", id)
+}
+
+// call is with for a call that is recorded, and can be made to fail.
+func (p fakeProvider) call(op Op, id string, do func(*machine)) error {
+	if err := p.record(op, "fake:"+id); err != nil {
+		return contract.AsError(err)
+	}
+	return p.with(id, do)
 }
 
 func (p fakeProvider) Connect(_ context.Context, id string) (handle *provider.Handle, err error) {
@@ -80,10 +101,15 @@ func (p fakeProvider) SetLifetime(_ context.Context, id string, lifetime time.Du
 }
 
 func (p fakeProvider) Kill(_ context.Context, id string) error {
-	if err := p.record(OpKill, "fake:"+id); err != nil {
-		return contract.AsError(err)
-	}
-	return p.with(id, func(m *machine) { m.stop() })
+	return p.call(OpKill, id, func(m *machine) { m.end("it was killed") })
+}
+
+func (p fakeProvider) Pause(_ context.Context, id string) error {
+	return p.call(OpPause, id, func(m *machine) { m.setState(provider.StatePaused) })
+}
+
+func (p fakeProvider) Resume(_ context.Context, id string) error {
+	return p.call(OpResume, id, func(m *machine) { m.setState(provider.StateRunning) })
 }
 
 func (p fakeProvider) SetNetwork(_ context.Context, id string, _ provider.Network) error {

@@ -70,14 +70,12 @@ func (s Start) Encode(shell string) string {
 		s.Marker, s.Status, s.Input, quote(s.Dir), quote(s.Script), quote(withoutComments(script)))
 }
 
-// Decode is the reverse of [Start.Encode], for a fake shell whose state has no quote or newline.
-func Decode(line string) (Start, error) {
-	var s Start
-	head, rest, _ := strings.Cut(line, " __abx_dir='")
-	s.Dir, rest, _ = strings.Cut(rest, "' __abx_state='")
-	s.Script, _, _ = strings.Cut(rest, "'")
-	_, err := fmt.Sscanf(head, "__abx_marker=%s __abx_status=%d __abx_input=%t", &s.Marker, &s.Status, &s.Input)
-	return s, err
+// Decode reads what [Start.Encode] wrote, for a fake shell. Its state must have no quote or newline.
+func Decode(line string) (marker, script string) {
+	marker, _, _ = strings.Cut(strings.TrimPrefix(line, "__abx_marker="), " ")
+	_, script, _ = strings.Cut(line, " __abx_state='")
+	script, _, _ = strings.Cut(script, "'")
+	return marker, script
 }
 
 // A new shell's IFS is a space, a tab and a newline, which spells a newline without writing one.
