@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -100,6 +101,38 @@ func TestASessionKillsOnlyWhatItCreated(t *testing.T) {
 	testbed.Eventually(t, "its own is killed", func() bool { return created() == 0 })
 	if _, err := foreign.Info(ctx); err != nil {
 		t.Error(err)
+	}
+}
+
+func TestTheBrowserIsOfferedWhereItIsOn(t *testing.T) {
+	const policy = "groups: [browser]"
+	connect := func(spec client.Spec) *sdk.ClientSession {
+		server := must(mcp.New(mcp.Options{Spec: spec}))
+		web := httptest.NewServer(server.Handler(mcp.HTTPOptions{}))
+		session := must(sdk.NewClient(&sdk.Implementation{Name: "test"}, nil).Connect(t.Context(), &sdk.StreamableClientTransport{Endpoint: web.URL + "/mcp"}, nil))
+		t.Cleanup(func() {
+			session.Close()
+			server.Close()
+			web.Close()
+		})
+		return session
+	}
+	offers := func(session *sdk.ClientSession) bool {
+		return slices.ContainsFunc(must(session.ListTools(t.Context(), nil)).Tools, func(tool *sdk.Tool) bool { return tool.Name == "browser_click" })
+	}
+	if !offers(connect(client.Spec{Policy: []byte(policy)})) {
+		t.Error("not offered under a policy that turns it on")
+	}
+	session := connect(client.Spec{})
+	must(session.CallTool(t.Context(), &sdk.CallToolParams{Name: "list_files"}))
+	if offers(session) {
+		t.Error("offered where it is off")
+	}
+	other := must(client.Create(t.Context(), client.Spec{Policy: []byte(policy)}))
+	defer other.Kill(t.Context())
+	must(session.CallTool(t.Context(), &sdk.CallToolParams{Name: "list_files", Arguments: map[string]string{"sandbox_id": other.ID()}}))
+	if !offers(session) {
+		t.Error("not offered after a sandbox that has it was used")
 	}
 }
 

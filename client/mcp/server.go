@@ -1,5 +1,6 @@
 // Package mcp gives an agent sandboxes as Model Context Protocol tools, over
-// standard input and output or over Streamable HTTP. `abx mcp start` runs it.
+// standard input and output or over Streamable HTTP. `abx mcp start` runs it. The tools are those
+// of package tools, and two that create and kill sandboxes.
 //
 // Each MCP session has sandboxes of its own, which are killed when it ends. A
 // session may also work in another sandbox by its id, but never kills that one.
@@ -16,6 +17,7 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/agent-sandbox-go/abx/client"
+	"github.com/agent-sandbox-go/abx/client/tools"
 	"github.com/agent-sandbox-go/abx/contract"
 )
 
@@ -34,6 +36,7 @@ type Options struct {
 type Server struct {
 	options Options
 	sdk     *sdk.Server
+	browser sync.Once
 
 	mu       sync.Mutex
 	sessions map[*sdk.ServerSession]*session
@@ -50,13 +53,14 @@ func New(options Options) (*Server, error) {
 	}
 	s := &Server{options: options, sessions: map[*sdk.ServerSession]*session{}}
 	s.sdk = sdk.NewServer(&sdk.Implementation{Name: "agent-sandbox", Version: contract.Version}, &sdk.ServerOptions{
-		Instructions: "These tools work in a disposable Linux machine. One is created on first use, and keeps its files and its interpreters' state between calls.",
-		Capabilities: &sdk.ServerCapabilities{Tools: &sdk.ToolCapabilities{}},
+		Instructions: "These tools work in a disposable Linux machine. One is created on first use, and keeps its files, its shell's and its interpreters' state between calls.",
+		Capabilities: &sdk.ServerCapabilities{Tools: &sdk.ToolCapabilities{ListChanged: true}},
 	})
 	s.addSandboxTools()
-	s.addRunTools()
-	s.addBackgroundTools()
-	s.addFileTools()
+	s.addTools(func(tool tools.Tool) bool { return !isBrowser(tool) })
+	if turnsOnBrowser(options.Spec.Policy) {
+		s.offerBrowser()
+	}
 	return s, nil
 }
 
@@ -92,7 +96,7 @@ func (s *Server) sessionOf(peer *sdk.ServerSession) *session {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.sessions[peer] == nil {
-		session := newSession(s.options)
+		session := newSession(s)
 		s.sessions[peer] = session
 		s.ending.Go(func() {
 			_ = peer.Wait() // however it ends
@@ -105,39 +109,35 @@ func (s *Server) sessionOf(peer *sdk.ServerSession) *session {
 	return s.sessions[peer]
 }
 
-// reply is a tool's result.
-type reply struct {
-	// fields is free-form JSON.
-	fields map[string]any
-	failed bool
-	images []sdk.Content
+// enter returns a call's session, and a context that ends with that.
+func (s *Server) enter(ctx context.Context, request *sdk.CallToolRequest) (_ context.Context, _ *session, done func()) {
+	session := s.sessionOf(request.Session)
+	ctx, cancel := context.WithCancel(ctx)
+	stop := context.AfterFunc(session.life, cancel)
+	return ctx, session, func() {
+		stop()
+		cancel()
+	}
 }
 
-// tool adds a tool whose schema comes from In. With an error, the reply's fields are sent too.
-func tool[In any](s *Server, name, description string, do func(context.Context, *session, In) (reply, error)) {
+// sessionTool adds a tool that works on the session, and not in a sandbox. Its schema comes from In.
+func sessionTool[In any](s *Server, name, description string, do func(context.Context, *session, In) (map[string]any, error)) {
 	sdk.AddTool(s.sdk, &sdk.Tool{Name: name, Description: description},
 		func(ctx context.Context, request *sdk.CallToolRequest, in In) (*sdk.CallToolResult, any, error) {
-			session := s.sessionOf(request.Session)
-			ctx, cancel := context.WithCancel(ctx)
-			defer cancel()
-			defer context.AfterFunc(session.life, cancel)()
-
-			r, err := do(ctx, session, in)
-			if coded := contract.AsError(err); coded != nil {
-				if r.fields == nil {
-					r.fields = map[string]any{}
-				}
-				r.fields["error"], r.fields["suggestion"], r.failed = "["+coded.Code+"] "+coded.Message, coded.Suggestion, true
-			}
-			text, err := encode(r.fields)
-			return &sdk.CallToolResult{Content: append([]sdk.Content{&sdk.TextContent{Text: text}}, r.images...), IsError: r.failed}, nil, err
+			ctx, session, done := s.enter(ctx, request)
+			defer done()
+			return answer(do(ctx, session, in)), nil, nil
 		})
 }
 
-func encode(fields map[string]any) (string, error) {
+// answer is the result with these fields as JSON, or with the error.
+func answer(fields map[string]any, err error) *sdk.CallToolResult {
+	if coded := contract.AsError(err); coded != nil {
+		fields = map[string]any{"error": "[" + coded.Code + "] " + coded.Message, "suggestion": coded.Suggestion}
+	}
 	var text strings.Builder
 	encoder := json.NewEncoder(&text)
 	encoder.SetEscapeHTML(false) // a model reads this
-	err := encoder.Encode(fields)
-	return strings.TrimSpace(text.String()), err
+	_ = encoder.Encode(fields)   // they are text and truth values
+	return translate(tools.Result{Text: strings.TrimSpace(text.String()), IsError: err != nil})
 }

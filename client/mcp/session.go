@@ -10,6 +10,7 @@ import (
 
 	"github.com/agent-sandbox-go/abx/client"
 	"github.com/agent-sandbox-go/abx/client/provider"
+	"github.com/agent-sandbox-go/abx/client/tools"
 	"github.com/agent-sandbox-go/abx/contract"
 )
 
@@ -20,6 +21,7 @@ const (
 
 // session holds the sandboxes of one MCP session.
 type session struct {
+	server    *Server
 	options   Options
 	life      context.Context
 	interrupt context.CancelFunc
@@ -28,9 +30,6 @@ type session struct {
 	mu        sync.Mutex
 	sandboxes map[string]*sandbox
 	current   *sandbox
-
-	// feeding makes inputs take turns: of two sent at one offset, the second would pass for a repeat.
-	feeding sync.Mutex
 }
 
 type sandbox struct {
@@ -38,10 +37,12 @@ type sandbox struct {
 	// lifetime is zero for a sandbox that the session did not create.
 	lifetime time.Duration
 	deadline time.Time
+	// tools is nil until the first use.
+	tools *tools.Set
 }
 
-func newSession(options Options) *session {
-	s := &session{options: options, sandboxes: map[string]*sandbox{}}
+func newSession(server *Server) *session {
+	s := &session{server: server, options: server.options, sandboxes: map[string]*sandbox{}}
 	s.life, s.interrupt = context.WithCancel(context.Background())
 	return s
 }
@@ -63,8 +64,8 @@ type target struct {
 	SandboxID string `json:"sandbox_id,omitempty" jsonschema:"The sandbox to use. By default the one created last, or else a new one."`
 }
 
-// use returns the sandbox that a call means, which will live for at least as long as the call may take.
-func (s *session) use(ctx context.Context, t target, callTime time.Duration) (*client.Sandbox, error) {
+// use returns the tools of the sandbox that a call means, which will live for at least as long as the call may take.
+func (s *session) use(ctx context.Context, t target, callTime time.Duration) (*tools.Set, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	sb, err := s.find(ctx, t)
@@ -83,7 +84,12 @@ func (s *session) use(ctx context.Context, t target, callTime time.Duration) (*c
 			sb.deadline = deadline
 		}
 	}
-	return sb.Sandbox, nil
+	if sb.tools == nil {
+		if sb.tools, err = s.server.toolsFor(ctx, sb); err != nil {
+			return nil, err
+		}
+	}
+	return sb.tools, nil
 }
 
 // find returns nil if the call names no sandbox and there is no default.
@@ -121,7 +127,7 @@ func (s *session) create(ctx context.Context, spec client.Spec) (*sandbox, error
 	if err != nil {
 		return nil, err
 	}
-	s.current = &sandbox{created, spec.Lifetime, time.Now().Add(spec.Lifetime)}
+	s.current = &sandbox{Sandbox: created, lifetime: spec.Lifetime, deadline: time.Now().Add(spec.Lifetime)}
 	s.sandboxes[created.ID()] = s.current
 	return s.current, nil
 }
@@ -149,8 +155,8 @@ type createArgs struct {
 }
 
 func (s *Server) addSandboxTools() {
-	tool(s, "create_sandbox", "Create a fresh sandbox and make it the default. The other tools create one if there is none.",
-		func(ctx context.Context, s *session, in createArgs) (reply, error) {
+	sessionTool(s, "create_sandbox", "Create a fresh sandbox and make it the default. The other tools create one if there is none.",
+		func(ctx context.Context, s *session, in createArgs) (map[string]any, error) {
 			spec := s.options.Spec
 			if in.Template != "" {
 				spec.Template, spec.Image, spec.Snapshot = in.Template, "", ""
@@ -162,27 +168,27 @@ func (s *Server) addSandboxTools() {
 			defer s.mu.Unlock()
 			sb, err := s.create(ctx, spec)
 			if err != nil {
-				return reply{}, err
+				return nil, err
 			}
-			return reply{fields: map[string]any{"sandbox_id": sb.ID(), "status": provider.StateRunning}}, nil
+			return map[string]any{"sandbox_id": sb.ID(), "status": provider.StateRunning}, nil
 		})
-	tool(s, "kill_sandbox", "Destroy a sandbox that this session created, with all its files.",
-		func(ctx context.Context, s *session, in target) (reply, error) {
+	sessionTool(s, "kill_sandbox", "Destroy a sandbox that this session created, with all its files.",
+		func(ctx context.Context, s *session, in target) (map[string]any, error) {
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			sb, err := s.find(ctx, in)
 			switch {
 			case err != nil:
-				return reply{}, err
+				return nil, err
 			case sb == nil:
-				return reply{}, contract.ErrSandboxNotFound.Errorf("there is no default sandbox").Suggest("Give a sandbox_id.")
+				return nil, contract.ErrSandboxNotFound.Errorf("there is no default sandbox").Suggest("Give a sandbox_id.")
 			case sb.lifetime == 0:
-				return reply{}, contract.ErrProtected.Errorf("this session did not create %s", sb.ID()).Suggest("Its owner can kill it.")
+				return nil, contract.ErrProtected.Errorf("this session did not create %s", sb.ID()).Suggest("Its owner can kill it.")
 			}
 			if err := sb.Kill(ctx); err != nil {
-				return reply{}, err
+				return nil, err
 			}
 			s.forget(sb)
-			return reply{fields: map[string]any{"success": true, "sandbox_id": sb.ID()}}, nil
+			return map[string]any{"success": true, "sandbox_id": sb.ID()}, nil
 		})
 }

@@ -11,19 +11,24 @@ const [transport, target] = process.argv.slice(2);
 const client = new Client({ name: "test", version: "1" });
 await client.connect(
   transport === "stdio"
-    ? new StdioClientTransport({ command: target, args: ["mcp", "start"], env: process.env })
+    ? new StdioClientTransport({ command: target, args: ["mcp", "start", "--no-network", "--env", "FLAG=given"], env: process.env })
     : new StreamableHTTPClientTransport(new URL(target), {
         requestInit: { headers: { Authorization: `Bearer ${process.env.ABX_MCP_AUTH_TOKEN}` } },
       }),
 );
 
 const uncalled = new Set((await client.listTools()).tools.map((tool) => tool.name));
-async function call(name, args, isError = false) {
+async function content(name, args, isError = false) {
   uncalled.delete(name);
   const result = await client.callTool({ name, arguments: args }, undefined, { timeout: 300_000 });
   assert.equal(result.isError ?? false, isError, `${name}: ${result.content[0].text}`);
-  return { ...JSON.parse(result.content[0].text), images: result.content.slice(1) };
+  return result.content;
 }
+async function call(name, args, isError = false) {
+  const [{ text }, ...images] = await content(name, args, isError);
+  return { ...JSON.parse(text), images };
+}
+const text = async (name, args, isError = false) => (await content(name, args, isError))[0].text;
 
 await call("kill_sandbox", {}, true);
 const first = await call("create_sandbox", { envs: { WHO: "first" }, timeout: 600 });
@@ -51,6 +56,17 @@ assert.match((await call("read_file", { path: "missing" }, true)).error, /^\[E40
 assert.deepEqual((await call("list_files", { path: "src" })).files, [{ name: "a.txt", path: "src/a.txt", type: "file", size: 12 }]);
 assert.equal((await call("search_files", { pattern: "^tw|'; exit", glob: "*.txt" })).matches, "./src/a.txt:3:two\r\n");
 await call("search_files", { pattern: "(" }, true);
+
+await text("shell", { command: "cd src; export A=1" });
+assert.match(await text("shell", { command: "cd /; A=2; sleep 300", timeout: 0.2 }, true), /timed out/);
+assert.match(await text("shell", { command: "exit 4" }, true), /exit status 4/);
+assert.equal(await text("shell", { command: "echo $PWD $A $FLAG" }), "/home/user/src 1 given\n");
+assert.match(await text("shell", { command: "echo [$A]", sandbox_id: first.sandbox_id }), /^\[\]/);
+assert.match(await text("shell", { cmd: "true" }, true), /command is missing/);
+await text("apply_patch", { patch: "--- a/src/a.txt\n+++ b/src/a.txt\n@@\n-$2\n+2\n" });
+assert.match(await text("view", { path: "src/a.txt", start_line: 2, end_line: 2 }), /^ +2\t2\n\[Lines 2 to 2 of 3/);
+await call("write_file", { path: "plot.png", content: plot.images[0].data, encoding: "base64" });
+assert.deepEqual((await content("view", { path: "plot.png" }))[1], plot.images[0]);
 
 const { process_id } = await call("start_command", { command: "read name; echo hello $name" });
 await call("send_input", { process_id, input: "Go\n" });

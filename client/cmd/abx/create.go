@@ -5,72 +5,34 @@ import (
 	"context"
 	"os"
 	"path/filepath"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/agent-sandbox-go/abx/client"
-	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/policy"
 )
 
 func (a *app) createCommand() *cobra.Command {
 	var (
-		spec           = client.Spec{Env: pairs{}, Metadata: pairs{}}
-		lifetime       = duration(provider.DefaultLifetime)
 		requestTimeout duration
-		policyFile     string
 		uploads        []string
-		confinement    confinementFlags
-		envFiles       envFiles
 	)
-	command := &cobra.Command{
-		Use:   "create",
-		Short: "Create a sandbox and print its id",
-		Args:  cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) (err error) {
-			spec.Lifetime = time.Duration(lifetime)
-			if err := confinement.apply(&spec); err != nil {
-				return usageError(command, err)
-			}
-			// An unset variable in a script gives such a flag.
-			for name, isEmpty := range map[string]bool{"policy": policyFile == "", "allow": len(spec.Network.Allow) == 0, "deny": len(spec.Network.Deny) == 0} {
-				if isEmpty && command.Flags().Changed(name) {
-					a.warn("--" + name + " is empty, and restricts nothing")
-				}
-			}
-			if err := envFiles.addBeneath(spec.Env); err != nil {
-				return err
-			}
-			if spec.Policy, err = readPolicy(policyFile); err != nil {
-				return err
-			}
-			ctx, cancel := requestTimeout.limit(command.Context())
-			defer cancel()
-			return a.create(ctx, spec, uploads)
-		},
+	command := &cobra.Command{Use: "create", Short: "Create a sandbox and print its id", Args: cobra.NoArgs}
+	described := addSpecFlags(command, "how long the sandbox lives")
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		spec, err := a.readSpec(command, described)
+		if err != nil {
+			return err
+		}
+		ctx, cancel := requestTimeout.limit(command.Context())
+		defer cancel()
+		return a.create(ctx, spec, uploads)
 	}
 	flags := command.Flags()
-	flags.StringVarP(&spec.Template, "template", "T", "", "start from a template")
-	flags.StringVar(&spec.Image, "image", "", "start from an image")
-	flags.StringVar(&spec.Snapshot, "snapshot", "", "start from a snapshot")
-	flags.VarP(&lifetime, "timeout", "t", "how long the sandbox lives")
 	flags.Var(&requestTimeout, "request-timeout", "how long creating it may take")
-	flags.VarP(variables{spec.Env}, "env", "e", envUsage)
-	envFiles.addTo(command)
-	flags.VarP(pairs(spec.Metadata), "metadata", "m", "label the sandbox")
-	flags.StringVar(&spec.User, "user", "", "the user who runs commands")
-	flags.StringVar(&spec.Workdir, "workdir", "", "where commands and relative paths start")
-	flags.StringVar(&policyFile, "policy", "", "a server policy `file`")
 	flags.StringArrayVarP(&uploads, "upload", "u", nil, "upload a file or directory `path` into the work directory")
-	flags.StringVar(&spec.RetryKey, "retry-key", "", "return the live sandbox that was made with this key, if there is one")
-	flags.Float64Var(&spec.Resources.CPUs, "cpu", 0, "limit the CPUs")
-	flags.Var((*size)(&spec.Resources.MemoryMiB), "memory", "limit the memory"+sizeUsage)
-	flags.Var((*size)(&spec.Resources.DiskMiB), "disk-size", "limit the disk"+sizeUsage)
-	flags.Int64Var(&spec.Resources.Processes, "processes", 0, "limit the number of processes")
-	confinement.addTo(command, &spec)
-	command.MarkFlagsMutuallyExclusive("template", "image", "snapshot")
+	flags.StringVar(&described.spec.RetryKey, "retry-key", "", "return the live sandbox that was made with this key, if there is one")
 	return command
 }
 

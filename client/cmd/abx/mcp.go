@@ -27,17 +27,19 @@ func (a *app) mcpStartCommand() *cobra.Command {
 		overHTTP    bool
 		host, token string
 		port        int
-		policyFile  string
+		described   *specFlags
 	)
 	command := &cobra.Command{
 		Use:   "start",
 		Short: "Run the MCP server, on standard input and output unless --http is given",
-		Args:  cobra.NoArgs,
+		Example: `  abx mcp start --no-network --memory 1024
+  abx mcp start --mount .:/work:rw --workdir /work --allow pypi.org,files.pythonhosted.org`,
+		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) (err error) {
 			if options.Client, err = a.client(); err != nil {
 				return err
 			}
-			if options.Spec.Policy, err = readPolicy(policyFile); err != nil {
+			if options.Spec, err = a.readSpec(command, described); err != nil {
 				return err
 			}
 			server, err := mcp.New(options)
@@ -50,15 +52,12 @@ func (a *app) mcpStartCommand() *cobra.Command {
 			return a.serveMCP(command.Context(), server, net.JoinHostPort(host, strconv.Itoa(port)), token)
 		},
 	}
+	described = addSpecFlags(command, "how long a sandbox lives after its last use")
 	flags := command.Flags()
-	flags.StringVar(&options.Spec.Template, "template", "", "the template of its sandboxes")
-	flags.StringVar(&options.Spec.Image, "image", "", "the image of its sandboxes")
-	flags.StringVar(&policyFile, "policy", "", "a server policy `file` for its sandboxes")
 	flags.BoolVar(&overHTTP, "http", false, "serve Streamable HTTP")
 	flags.StringVar(&host, "host", "127.0.0.1", "the address to listen on")
 	flags.IntVar(&port, "port", 9000, "the port to listen on; 0 takes a free one")
 	flags.StringVar(&token, "auth-token", "", "the token to demand; ABX_MCP_AUTH_TOKEN keeps it out of the process list")
-	command.MarkFlagsMutuallyExclusive("template", "image")
 	return command
 }
 

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
 	"github.com/agent-sandbox-go/abx/client/internal/testbed"
 )
 
@@ -42,12 +44,34 @@ func TestOfficialMCPClient(t *testing.T) {
 	ctx, interrupt := context.WithCancel(t.Context())
 	output, printer := io.Pipe()
 	status := make(chan int, 1)
-	go func() { status <- run(ctx, []string{"mcp", "start", "--http", "--port", "0"}, nil, printer, printer) }()
+	go func() {
+		status <- run(ctx, []string{"mcp", "start", "--http", "--port", "0", "-e", "FLAG=given"}, nil, printer, printer)
+	}()
 	url, _ := bufio.NewReader(output).ReadString('\n')
 	go func() { _, _ = io.Copy(io.Discard, output) }()
 	drive("http", strings.TrimSpace(url))
 	if interrupt(); <-status != 0 {
 		t.Error("an interrupt is no failure")
+	}
+}
+
+func TestMCPTakesTheFlagsOfCreate(t *testing.T) {
+	shared := t.TempDir()
+	testbed.Check(t, os.WriteFile(filepath.Join(shared, "note"), []byte("mounted\n"), 0o644))
+	t.Setenv("API_KEY", "the-real-value")
+	server := exec.Command(os.Args[0], "mcp", "start", "--user", "root", "--mount", shared+":/shared", "--disk-size", "16",
+		"--allow", "api.example.test", "--secret", "API_KEY=api.example.test")
+	server.Env = append(os.Environ(), asProgram+"=1")
+	session, err := sdk.NewClient(&sdk.Implementation{Name: "test"}, nil).Connect(t.Context(), &sdk.CommandTransport{Command: server}, nil)
+	testbed.Check(t, err)
+	defer session.Close()
+	result, err := session.CallTool(t.Context(), &sdk.CallToolParams{Name: "shell", Arguments: map[string]string{
+		"command": "id -un; cat /shared/note; echo key ${API_KEY:+set} $API_KEY; head -c 20M /dev/zero >big",
+	}})
+	testbed.Check(t, err)
+	text := result.Content[0].(*sdk.TextContent).Text
+	if contains(t, text, "root\nmounted\nkey set", "No space left"); strings.Contains(text, "the-real-value") {
+		t.Errorf("the secret is inside: %s", text)
 	}
 }
 
