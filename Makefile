@@ -6,6 +6,7 @@ PROGRAMS = ./client/cmd/abx ./server/cmd/abx-server
 STATIC = CGO_ENABLED=0 go
 SCRIPTS = CGO_ENABLED=0 GOWORK=off go -C scripts
 INTEROP = CGO_ENABLED=0 GOWORK=off go -C contract/conformance/interop
+MODELS = CGO_ENABLED=0 go -C examples/models
 tool = $(shell CGO_ENABLED=0 GOWORK=off go -C $(1) tool -n $(2))
 
 # With paths trimmed everywhere, each package is compiled once for builds, tests and every copy of the tree.
@@ -51,9 +52,10 @@ soak:
 	$(STATIC) test -C client/internal/soak -v -timeout 30m -full $(TESTFLAGS)
 	$(if $(TESTFLAGS),,$(MAKE) race acceptance) # CI runs only a part of these two
 
-# OpenAI's SDK and real coding agents, against a scripted model. It needs npm, and Linux with namespaces.
+# Model vendors' SDKs and real coding agents, against a scripted model. It needs npm, and Linux with namespaces.
 interop: scripts/agents/node_modules
 	$(INTEROP) test -count=1 $(TESTFLAGS) ./...
+	$(MODELS) test -count=1 $(TESTFLAGS) .
 
 scripts/agents/node_modules: scripts/agents/package-lock.json
 	cd scripts/agents && npm ci --ignore-scripts --no-audit --no-fund
@@ -100,6 +102,7 @@ lint-scripts:
 lint-interop:
 	$(INTEROP) vet ./...
 	cd contract/conformance/interop && CGO_ENABLED=0 GOWORK=off $(call tool,scripts/lint,golangci-lint) run
+	cd examples/models && CGO_ENABLED=0 $(call tool,scripts/lint,golangci-lint) run
 
 lint-proto:
 	$(call tool,scripts/buf,buf) lint
