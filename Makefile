@@ -55,6 +55,7 @@ soak:
 # Model vendors' SDKs and real coding agents, against a scripted model. It needs npm, and Linux with namespaces.
 interop: scripts/agents/node_modules
 	$(INTEROP) test -count=1 $(TESTFLAGS) ./...
+	$(MODELS) build ./... # the SDKs are slow to compile, which must not count against the test's time limit
 	$(MODELS) test -count=1 $(TESTFLAGS) .
 
 scripts/agents/node_modules: scripts/agents/package-lock.json

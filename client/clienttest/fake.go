@@ -45,6 +45,7 @@ const (
 	OpMove    Op = "move"
 	OpRemove  Op = "remove"
 	OpWatch   Op = "watch"
+	OpChanges Op = "changes"
 
 	OpPause          Op = "pause"
 	OpResume         Op = "resume"

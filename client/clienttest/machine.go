@@ -34,6 +34,8 @@ type machine struct {
 	stop    context.CancelFunc
 	expiry  *time.Timer
 	conns   chan net.Conn
+	// original is the files at the start.
+	original fstest.MapFS
 
 	mu           sync.Mutex
 	changed      sync.Cond
@@ -59,6 +61,7 @@ func newMachine(f *Fake, spec provider.Spec, files fstest.MapFS) (*machine, erro
 	} else if err := m.seed(f.seed); err != nil {
 		return nil, err
 	}
+	m.original = maps.Clone(m.files)
 	m.life, m.stop = context.WithCancel(context.Background())
 	m.note(provider.Event{Kind: provider.EventCreated, Message: "the sandbox was created"})
 	m.expiry = time.AfterFunc(spec.Lifetime, func() { m.end("it reached its deadline") })

@@ -86,6 +86,24 @@ func TestSnapshotsAndForks(t *testing.T) {
 	})
 }
 
+func TestChanges(t *testing.T) {
+	onBoth(t, func(t *testing.T, _ *client.Client, source *client.Sandbox) {
+		ctx := t.Context()
+		check(t, errors.Join(source.Files().Write(ctx, "edited", strings.NewReader("1\n")), source.Files().Mkdir(ctx, "old")))
+		sb := must(source.Fork(ctx, 1))[0]
+		defer sb.Kill(ctx)
+		check(t, errors.Join(sb.Files().Write(ctx, "edited", strings.NewReader("2\n")), sb.Files().Move(ctx, "old", "/tmp/new")))
+		const name = "/home/user/edited"
+		want := []client.Change{
+			{Path: name, Kind: provider.ChangeModified, Diff: fmt.Sprintf("diff --git a%[1]s b%[1]s\n--- a%[1]s\n+++ b%[1]s\n@@ -1 +1 @@\n-1\n+2\n", name)},
+			{Path: "/home/user/old", Kind: provider.ChangeRemoved, IsDir: true},
+		}
+		if got := must(sb.Changes(ctx, client.ChangeOptions{Paths: []string{"."}, Diff: true})); !slices.Equal(got, want) {
+			t.Errorf("got %+v", got)
+		}
+	})
+}
+
 func TestPause(t *testing.T) {
 	onBoth(t, func(t *testing.T, _ *client.Client, sb *client.Sandbox) {
 		ctx := t.Context()

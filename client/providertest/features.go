@@ -25,6 +25,7 @@ const (
 
 // featureChecks has one check for each feature: that it works, or else that it is refused.
 func (s *suite) featureChecks() (checks []namedCheck) {
+	checks = append(checks, namedCheck{"Changes", s.changes})
 	creating := func(spec client.Spec) func(*testing.T) error {
 		return func(t *testing.T) error {
 			// Past the client, which would refuse for the provider.

@@ -1694,6 +1694,260 @@ func (x *MeasureResponse) GetDiskBytes() int64 {
 	return 0
 }
 
+// The request to SupervisorService.ListChanges.
+type ListChangesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Only what is at or below these clean, absolute paths. Absent for everything.
+	Paths [][]byte `protobuf:"bytes,1,rep,name=paths,proto3" json:"paths,omitempty"`
+	// More changes than this are an error.
+	MaxChanges int64 `protobuf:"varint,2,opt,name=max_changes,json=maxChanges,proto3" json:"max_changes,omitempty"`
+	// Content is sent for files up to this size. Absent for none.
+	MaxFileBytes int64 `protobuf:"varint,3,opt,name=max_file_bytes,json=maxFileBytes,proto3" json:"max_file_bytes,omitempty"`
+	// No more content is sent than this in all.
+	MaxContentBytes int64 `protobuf:"varint,4,opt,name=max_content_bytes,json=maxContentBytes,proto3" json:"max_content_bytes,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *ListChangesRequest) Reset() {
+	*x = ListChangesRequest{}
+	mi := &file_abx_control_v1_local_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListChangesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListChangesRequest) ProtoMessage() {}
+
+func (x *ListChangesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_abx_control_v1_local_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListChangesRequest.ProtoReflect.Descriptor instead.
+func (*ListChangesRequest) Descriptor() ([]byte, []int) {
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *ListChangesRequest) GetPaths() [][]byte {
+	if x != nil {
+		return x.Paths
+	}
+	return nil
+}
+
+func (x *ListChangesRequest) GetMaxChanges() int64 {
+	if x != nil {
+		return x.MaxChanges
+	}
+	return 0
+}
+
+func (x *ListChangesRequest) GetMaxFileBytes() int64 {
+	if x != nil {
+		return x.MaxFileBytes
+	}
+	return 0
+}
+
+func (x *ListChangesRequest) GetMaxContentBytes() int64 {
+	if x != nil {
+		return x.MaxContentBytes
+	}
+	return 0
+}
+
+// The reply of SupervisorService.ListChanges.
+type ListChangesResponse struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Changes []*FileChange          `protobuf:"bytes,1,rep,name=changes,proto3" json:"changes,omitempty"`
+	// There are more than max_changes, and none is listed.
+	TooMany       bool `protobuf:"varint,2,opt,name=too_many,json=tooMany,proto3" json:"too_many,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListChangesResponse) Reset() {
+	*x = ListChangesResponse{}
+	mi := &file_abx_control_v1_local_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListChangesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListChangesResponse) ProtoMessage() {}
+
+func (x *ListChangesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_abx_control_v1_local_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListChangesResponse.ProtoReflect.Descriptor instead.
+func (*ListChangesResponse) Descriptor() ([]byte, []int) {
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *ListChangesResponse) GetChanges() []*FileChange {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
+func (x *ListChangesResponse) GetTooMany() bool {
+	if x != nil {
+		return x.TooMany
+	}
+	return false
+}
+
+// A file, link or directory that differs.
+type FileChange struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Path  []byte                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	// Absent if it was added.
+	Before *FileVersion `protobuf:"bytes,2,opt,name=before,proto3" json:"before,omitempty"`
+	// Absent if it was removed.
+	After *FileVersion `protobuf:"bytes,3,opt,name=after,proto3" json:"after,omitempty"`
+	// Only its permissions differ.
+	SameContent   bool `protobuf:"varint,4,opt,name=same_content,json=sameContent,proto3" json:"same_content,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FileChange) Reset() {
+	*x = FileChange{}
+	mi := &file_abx_control_v1_local_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FileChange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FileChange) ProtoMessage() {}
+
+func (x *FileChange) ProtoReflect() protoreflect.Message {
+	mi := &file_abx_control_v1_local_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FileChange.ProtoReflect.Descriptor instead.
+func (*FileChange) Descriptor() ([]byte, []int) {
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *FileChange) GetPath() []byte {
+	if x != nil {
+		return x.Path
+	}
+	return nil
+}
+
+func (x *FileChange) GetBefore() *FileVersion {
+	if x != nil {
+		return x.Before
+	}
+	return nil
+}
+
+func (x *FileChange) GetAfter() *FileVersion {
+	if x != nil {
+		return x.After
+	}
+	return nil
+}
+
+func (x *FileChange) GetSameContent() bool {
+	if x != nil {
+		return x.SameContent
+	}
+	return false
+}
+
+// A file at one moment.
+type FileVersion struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The type and the permissions, as stat gives them.
+	Mode uint32 `protobuf:"varint,1,opt,name=mode,proto3" json:"mode,omitempty"`
+	// Of a link, its target. Absent if it was not asked for, or is past a limit.
+	Content       []byte `protobuf:"bytes,2,opt,name=content,proto3,oneof" json:"content,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FileVersion) Reset() {
+	*x = FileVersion{}
+	mi := &file_abx_control_v1_local_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FileVersion) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FileVersion) ProtoMessage() {}
+
+func (x *FileVersion) ProtoReflect() protoreflect.Message {
+	mi := &file_abx_control_v1_local_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FileVersion.ProtoReflect.Descriptor instead.
+func (*FileVersion) Descriptor() ([]byte, []int) {
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *FileVersion) GetMode() uint32 {
+	if x != nil {
+		return x.Mode
+	}
+	return 0
+}
+
+func (x *FileVersion) GetContent() []byte {
+	if x != nil {
+		return x.Content
+	}
+	return nil
+}
+
 // The request to SupervisorService.Kill.
 type KillRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1703,7 +1957,7 @@ type KillRequest struct {
 
 func (x *KillRequest) Reset() {
 	*x = KillRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[25]
+	mi := &file_abx_control_v1_local_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1715,7 +1969,7 @@ func (x *KillRequest) String() string {
 func (*KillRequest) ProtoMessage() {}
 
 func (x *KillRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[25]
+	mi := &file_abx_control_v1_local_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1728,7 +1982,7 @@ func (x *KillRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KillRequest.ProtoReflect.Descriptor instead.
 func (*KillRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{25}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{29}
 }
 
 // The reply of SupervisorService.Kill.
@@ -1740,7 +1994,7 @@ type KillResponse struct {
 
 func (x *KillResponse) Reset() {
 	*x = KillResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[26]
+	mi := &file_abx_control_v1_local_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1752,7 +2006,7 @@ func (x *KillResponse) String() string {
 func (*KillResponse) ProtoMessage() {}
 
 func (x *KillResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[26]
+	mi := &file_abx_control_v1_local_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1765,7 +2019,7 @@ func (x *KillResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KillResponse.ProtoReflect.Descriptor instead.
 func (*KillResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{26}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{30}
 }
 
 var File_abx_control_v1_local_proto protoreflect.FileDescriptor
@@ -1888,7 +2142,27 @@ const file_abx_control_v1_local_proto_rawDesc = "" +
 	"cpuSeconds\x12!\n" +
 	"\fmemory_bytes\x18\x02 \x01(\x03R\vmemoryBytes\x12\x1d\n" +
 	"\n" +
-	"disk_bytes\x18\x03 \x01(\x03R\tdiskBytes\"\r\n" +
+	"disk_bytes\x18\x03 \x01(\x03R\tdiskBytes\"\x9d\x01\n" +
+	"\x12ListChangesRequest\x12\x14\n" +
+	"\x05paths\x18\x01 \x03(\fR\x05paths\x12\x1f\n" +
+	"\vmax_changes\x18\x02 \x01(\x03R\n" +
+	"maxChanges\x12$\n" +
+	"\x0emax_file_bytes\x18\x03 \x01(\x03R\fmaxFileBytes\x12*\n" +
+	"\x11max_content_bytes\x18\x04 \x01(\x03R\x0fmaxContentBytes\"f\n" +
+	"\x13ListChangesResponse\x124\n" +
+	"\achanges\x18\x01 \x03(\v2\x1a.abx.control.v1.FileChangeR\achanges\x12\x19\n" +
+	"\btoo_many\x18\x02 \x01(\bR\atooMany\"\xab\x01\n" +
+	"\n" +
+	"FileChange\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\fR\x04path\x123\n" +
+	"\x06before\x18\x02 \x01(\v2\x1b.abx.control.v1.FileVersionR\x06before\x121\n" +
+	"\x05after\x18\x03 \x01(\v2\x1b.abx.control.v1.FileVersionR\x05after\x12!\n" +
+	"\fsame_content\x18\x04 \x01(\bR\vsameContent\"L\n" +
+	"\vFileVersion\x12\x12\n" +
+	"\x04mode\x18\x01 \x01(\rR\x04mode\x12\x1d\n" +
+	"\acontent\x18\x02 \x01(\fH\x00R\acontent\x88\x01\x01B\n" +
+	"\n" +
+	"\b_content\"\r\n" +
 	"\vKillRequest\"\x0e\n" +
 	"\fKillResponse*\x85\x02\n" +
 	"\tEventKind\x12\x1a\n" +
@@ -1903,7 +2177,7 @@ const file_abx_control_v1_local_proto_rawDesc = "" +
 	"\x0fEVENT_KIND_FILE\x10\b\x12\x14\n" +
 	"\x10EVENT_KIND_LIMIT\x10\t\x12\x15\n" +
 	"\x11EVENT_KIND_DENIED\x10\n" +
-	"2\xb6\x04\n" +
+	"2\x8e\x05\n" +
 	"\x11SupervisorService\x12M\n" +
 	"\bDescribe\x12\x1f.abx.control.v1.DescribeRequest\x1a .abx.control.v1.DescribeResponse\x12Y\n" +
 	"\fMoveDeadline\x12#.abx.control.v1.MoveDeadlineRequest\x1a$.abx.control.v1.MoveDeadlineResponse\x12S\n" +
@@ -1911,7 +2185,8 @@ const file_abx_control_v1_local_proto_rawDesc = "" +
 	"SetNetwork\x12!.abx.control.v1.SetNetworkRequest\x1a\".abx.control.v1.SetNetworkResponse\x12P\n" +
 	"\tSetPaused\x12 .abx.control.v1.SetPausedRequest\x1a!.abx.control.v1.SetPausedResponse\x12A\n" +
 	"\x04Save\x12\x1b.abx.control.v1.SaveRequest\x1a\x1c.abx.control.v1.SaveResponse\x12J\n" +
-	"\aMeasure\x12\x1e.abx.control.v1.MeasureRequest\x1a\x1f.abx.control.v1.MeasureResponse\x12A\n" +
+	"\aMeasure\x12\x1e.abx.control.v1.MeasureRequest\x1a\x1f.abx.control.v1.MeasureResponse\x12V\n" +
+	"\vListChanges\x12\".abx.control.v1.ListChangesRequest\x1a#.abx.control.v1.ListChangesResponse\x12A\n" +
 	"\x04Kill\x12\x1b.abx.control.v1.KillRequest\x1a\x1c.abx.control.v1.KillResponseB4Z2github.com/agent-sandbox-go/abx/contract/controlv1b\x06proto3"
 
 var (
@@ -1927,7 +2202,7 @@ func file_abx_control_v1_local_proto_rawDescGZIP() []byte {
 }
 
 var file_abx_control_v1_local_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_abx_control_v1_local_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_abx_control_v1_local_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_abx_control_v1_local_proto_goTypes = []any{
 	(EventKind)(0),                // 0: abx.control.v1.EventKind
 	(*LocalLaunch)(nil),           // 1: abx.control.v1.LocalLaunch
@@ -1955,14 +2230,18 @@ var file_abx_control_v1_local_proto_goTypes = []any{
 	(*SaveResponse)(nil),          // 23: abx.control.v1.SaveResponse
 	(*MeasureRequest)(nil),        // 24: abx.control.v1.MeasureRequest
 	(*MeasureResponse)(nil),       // 25: abx.control.v1.MeasureResponse
-	(*KillRequest)(nil),           // 26: abx.control.v1.KillRequest
-	(*KillResponse)(nil),          // 27: abx.control.v1.KillResponse
-	nil,                           // 28: abx.control.v1.Labels.MetadataEntry
-	(*Launch)(nil),                // 29: abx.control.v1.Launch
-	(*timestamppb.Timestamp)(nil), // 30: google.protobuf.Timestamp
+	(*ListChangesRequest)(nil),    // 26: abx.control.v1.ListChangesRequest
+	(*ListChangesResponse)(nil),   // 27: abx.control.v1.ListChangesResponse
+	(*FileChange)(nil),            // 28: abx.control.v1.FileChange
+	(*FileVersion)(nil),           // 29: abx.control.v1.FileVersion
+	(*KillRequest)(nil),           // 30: abx.control.v1.KillRequest
+	(*KillResponse)(nil),          // 31: abx.control.v1.KillResponse
+	nil,                           // 32: abx.control.v1.Labels.MetadataEntry
+	(*Launch)(nil),                // 33: abx.control.v1.Launch
+	(*timestamppb.Timestamp)(nil), // 34: google.protobuf.Timestamp
 }
 var file_abx_control_v1_local_proto_depIdxs = []int32{
-	29, // 0: abx.control.v1.LocalLaunch.launch:type_name -> abx.control.v1.Launch
+	33, // 0: abx.control.v1.LocalLaunch.launch:type_name -> abx.control.v1.Launch
 	7,  // 1: abx.control.v1.LocalLaunch.mounts:type_name -> abx.control.v1.Mount
 	8,  // 2: abx.control.v1.LocalLaunch.network:type_name -> abx.control.v1.Network
 	9,  // 3: abx.control.v1.LocalLaunch.secrets:type_name -> abx.control.v1.Secret
@@ -1971,37 +2250,42 @@ var file_abx_control_v1_local_proto_depIdxs = []int32{
 	3,  // 6: abx.control.v1.LocalLaunch.image_account:type_name -> abx.control.v1.ImageAccount
 	2,  // 7: abx.control.v1.LocalLaunch.microvm:type_name -> abx.control.v1.MicroVM
 	5,  // 8: abx.control.v1.ImageOwners.files:type_name -> abx.control.v1.FileOwner
-	28, // 9: abx.control.v1.Labels.metadata:type_name -> abx.control.v1.Labels.MetadataEntry
-	30, // 10: abx.control.v1.LocalRecord.created_at:type_name -> google.protobuf.Timestamp
-	30, // 11: abx.control.v1.LocalRecord.deadline:type_name -> google.protobuf.Timestamp
+	32, // 9: abx.control.v1.Labels.metadata:type_name -> abx.control.v1.Labels.MetadataEntry
+	34, // 10: abx.control.v1.LocalRecord.created_at:type_name -> google.protobuf.Timestamp
+	34, // 11: abx.control.v1.LocalRecord.deadline:type_name -> google.protobuf.Timestamp
 	6,  // 12: abx.control.v1.LocalRecord.labels:type_name -> abx.control.v1.Labels
 	10, // 13: abx.control.v1.LocalRecord.limits:type_name -> abx.control.v1.Limits
-	30, // 14: abx.control.v1.Event.time:type_name -> google.protobuf.Timestamp
+	34, // 14: abx.control.v1.Event.time:type_name -> google.protobuf.Timestamp
 	0,  // 15: abx.control.v1.Event.kind:type_name -> abx.control.v1.EventKind
 	12, // 16: abx.control.v1.JournalPage.events:type_name -> abx.control.v1.Event
-	30, // 17: abx.control.v1.JournalPage.now:type_name -> google.protobuf.Timestamp
+	34, // 17: abx.control.v1.JournalPage.now:type_name -> google.protobuf.Timestamp
 	1,  // 18: abx.control.v1.DescribeResponse.description:type_name -> abx.control.v1.LocalLaunch
-	30, // 19: abx.control.v1.MoveDeadlineRequest.deadline:type_name -> google.protobuf.Timestamp
+	34, // 19: abx.control.v1.MoveDeadlineRequest.deadline:type_name -> google.protobuf.Timestamp
 	8,  // 20: abx.control.v1.SetNetworkRequest.network:type_name -> abx.control.v1.Network
-	14, // 21: abx.control.v1.SupervisorService.Describe:input_type -> abx.control.v1.DescribeRequest
-	16, // 22: abx.control.v1.SupervisorService.MoveDeadline:input_type -> abx.control.v1.MoveDeadlineRequest
-	18, // 23: abx.control.v1.SupervisorService.SetNetwork:input_type -> abx.control.v1.SetNetworkRequest
-	20, // 24: abx.control.v1.SupervisorService.SetPaused:input_type -> abx.control.v1.SetPausedRequest
-	22, // 25: abx.control.v1.SupervisorService.Save:input_type -> abx.control.v1.SaveRequest
-	24, // 26: abx.control.v1.SupervisorService.Measure:input_type -> abx.control.v1.MeasureRequest
-	26, // 27: abx.control.v1.SupervisorService.Kill:input_type -> abx.control.v1.KillRequest
-	15, // 28: abx.control.v1.SupervisorService.Describe:output_type -> abx.control.v1.DescribeResponse
-	17, // 29: abx.control.v1.SupervisorService.MoveDeadline:output_type -> abx.control.v1.MoveDeadlineResponse
-	19, // 30: abx.control.v1.SupervisorService.SetNetwork:output_type -> abx.control.v1.SetNetworkResponse
-	21, // 31: abx.control.v1.SupervisorService.SetPaused:output_type -> abx.control.v1.SetPausedResponse
-	23, // 32: abx.control.v1.SupervisorService.Save:output_type -> abx.control.v1.SaveResponse
-	25, // 33: abx.control.v1.SupervisorService.Measure:output_type -> abx.control.v1.MeasureResponse
-	27, // 34: abx.control.v1.SupervisorService.Kill:output_type -> abx.control.v1.KillResponse
-	28, // [28:35] is the sub-list for method output_type
-	21, // [21:28] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	28, // 21: abx.control.v1.ListChangesResponse.changes:type_name -> abx.control.v1.FileChange
+	29, // 22: abx.control.v1.FileChange.before:type_name -> abx.control.v1.FileVersion
+	29, // 23: abx.control.v1.FileChange.after:type_name -> abx.control.v1.FileVersion
+	14, // 24: abx.control.v1.SupervisorService.Describe:input_type -> abx.control.v1.DescribeRequest
+	16, // 25: abx.control.v1.SupervisorService.MoveDeadline:input_type -> abx.control.v1.MoveDeadlineRequest
+	18, // 26: abx.control.v1.SupervisorService.SetNetwork:input_type -> abx.control.v1.SetNetworkRequest
+	20, // 27: abx.control.v1.SupervisorService.SetPaused:input_type -> abx.control.v1.SetPausedRequest
+	22, // 28: abx.control.v1.SupervisorService.Save:input_type -> abx.control.v1.SaveRequest
+	24, // 29: abx.control.v1.SupervisorService.Measure:input_type -> abx.control.v1.MeasureRequest
+	26, // 30: abx.control.v1.SupervisorService.ListChanges:input_type -> abx.control.v1.ListChangesRequest
+	30, // 31: abx.control.v1.SupervisorService.Kill:input_type -> abx.control.v1.KillRequest
+	15, // 32: abx.control.v1.SupervisorService.Describe:output_type -> abx.control.v1.DescribeResponse
+	17, // 33: abx.control.v1.SupervisorService.MoveDeadline:output_type -> abx.control.v1.MoveDeadlineResponse
+	19, // 34: abx.control.v1.SupervisorService.SetNetwork:output_type -> abx.control.v1.SetNetworkResponse
+	21, // 35: abx.control.v1.SupervisorService.SetPaused:output_type -> abx.control.v1.SetPausedResponse
+	23, // 36: abx.control.v1.SupervisorService.Save:output_type -> abx.control.v1.SaveResponse
+	25, // 37: abx.control.v1.SupervisorService.Measure:output_type -> abx.control.v1.MeasureResponse
+	27, // 38: abx.control.v1.SupervisorService.ListChanges:output_type -> abx.control.v1.ListChangesResponse
+	31, // 39: abx.control.v1.SupervisorService.Kill:output_type -> abx.control.v1.KillResponse
+	32, // [32:40] is the sub-list for method output_type
+	24, // [24:32] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_abx_control_v1_local_proto_init() }
@@ -2011,13 +2295,14 @@ func file_abx_control_v1_local_proto_init() {
 	}
 	file_abx_control_v1_control_proto_init()
 	file_abx_control_v1_local_proto_msgTypes[11].OneofWrappers = []any{}
+	file_abx_control_v1_local_proto_msgTypes[28].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_abx_control_v1_local_proto_rawDesc), len(file_abx_control_v1_local_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   28,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -78,7 +78,7 @@ func (a *app) sandboxCommands() []*cobra.Command {
 		[]*cobra.Command{a.createCommand(), a.listCommand(), a.infoCommand(), a.logsCommand(), a.extendCommand(), a.killCommand()},
 		[]*cobra.Command{a.pauseCommand(), a.resumeCommand(), a.snapshotCommand(), a.forkCommand(), a.networkCommand()},
 		[]*cobra.Command{a.execCommand(), a.connectCommand(), a.processCommand(), a.forwardCommand()},
-		[]*cobra.Command{a.uploadCommand(), a.downloadCommand(), a.copyCommand(), a.filesCommand()},
+		[]*cobra.Command{a.uploadCommand(), a.downloadCommand(), a.copyCommand(), a.filesCommand(), a.diffCommand()},
 		[]*cobra.Command{a.runCommand(), a.namedCommand(), a.systemCommand(), a.capabilitiesCommand()},
 	)
 }

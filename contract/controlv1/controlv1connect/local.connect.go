@@ -50,6 +50,9 @@ const (
 	// SupervisorServiceMeasureProcedure is the fully-qualified name of the SupervisorService's Measure
 	// RPC.
 	SupervisorServiceMeasureProcedure = "/abx.control.v1.SupervisorService/Measure"
+	// SupervisorServiceListChangesProcedure is the fully-qualified name of the SupervisorService's
+	// ListChanges RPC.
+	SupervisorServiceListChangesProcedure = "/abx.control.v1.SupervisorService/ListChanges"
 	// SupervisorServiceKillProcedure is the fully-qualified name of the SupervisorService's Kill RPC.
 	SupervisorServiceKillProcedure = "/abx.control.v1.SupervisorService/Kill"
 )
@@ -68,6 +71,8 @@ type SupervisorServiceClient interface {
 	Save(context.Context, *controlv1.SaveRequest) (*controlv1.SaveResponse, error)
 	// Reports what the sandbox uses.
 	Measure(context.Context, *controlv1.MeasureRequest) (*controlv1.MeasureResponse, error)
+	// Compares the files with those that the sandbox had when it became ready.
+	ListChanges(context.Context, *controlv1.ListChangesRequest) (*controlv1.ListChangesResponse, error)
 	// Returns when nothing of the sandbox is left.
 	Kill(context.Context, *controlv1.KillRequest) (*controlv1.KillResponse, error)
 }
@@ -119,6 +124,12 @@ func NewSupervisorServiceClient(httpClient connect.HTTPClient, baseURL string, o
 			connect.WithSchema(supervisorServiceMethods.ByName("Measure")),
 			connect.WithClientOptions(opts...),
 		),
+		listChanges: connect.NewClient[controlv1.ListChangesRequest, controlv1.ListChangesResponse](
+			httpClient,
+			baseURL+SupervisorServiceListChangesProcedure,
+			connect.WithSchema(supervisorServiceMethods.ByName("ListChanges")),
+			connect.WithClientOptions(opts...),
+		),
 		kill: connect.NewClient[controlv1.KillRequest, controlv1.KillResponse](
 			httpClient,
 			baseURL+SupervisorServiceKillProcedure,
@@ -136,6 +147,7 @@ type supervisorServiceClient struct {
 	setPaused    *connect.Client[controlv1.SetPausedRequest, controlv1.SetPausedResponse]
 	save         *connect.Client[controlv1.SaveRequest, controlv1.SaveResponse]
 	measure      *connect.Client[controlv1.MeasureRequest, controlv1.MeasureResponse]
+	listChanges  *connect.Client[controlv1.ListChangesRequest, controlv1.ListChangesResponse]
 	kill         *connect.Client[controlv1.KillRequest, controlv1.KillResponse]
 }
 
@@ -193,6 +205,15 @@ func (c *supervisorServiceClient) Measure(ctx context.Context, req *controlv1.Me
 	return nil, err
 }
 
+// ListChanges calls abx.control.v1.SupervisorService.ListChanges.
+func (c *supervisorServiceClient) ListChanges(ctx context.Context, req *controlv1.ListChangesRequest) (*controlv1.ListChangesResponse, error) {
+	response, err := c.listChanges.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // Kill calls abx.control.v1.SupervisorService.Kill.
 func (c *supervisorServiceClient) Kill(ctx context.Context, req *controlv1.KillRequest) (*controlv1.KillResponse, error) {
 	response, err := c.kill.CallUnary(ctx, connect.NewRequest(req))
@@ -216,6 +237,8 @@ type SupervisorServiceHandler interface {
 	Save(context.Context, *controlv1.SaveRequest) (*controlv1.SaveResponse, error)
 	// Reports what the sandbox uses.
 	Measure(context.Context, *controlv1.MeasureRequest) (*controlv1.MeasureResponse, error)
+	// Compares the files with those that the sandbox had when it became ready.
+	ListChanges(context.Context, *controlv1.ListChangesRequest) (*controlv1.ListChangesResponse, error)
 	// Returns when nothing of the sandbox is left.
 	Kill(context.Context, *controlv1.KillRequest) (*controlv1.KillResponse, error)
 }
@@ -263,6 +286,12 @@ func NewSupervisorServiceHandler(svc SupervisorServiceHandler, opts ...connect.H
 		connect.WithSchema(supervisorServiceMethods.ByName("Measure")),
 		connect.WithHandlerOptions(opts...),
 	)
+	supervisorServiceListChangesHandler := connect.NewUnaryHandlerSimple(
+		SupervisorServiceListChangesProcedure,
+		svc.ListChanges,
+		connect.WithSchema(supervisorServiceMethods.ByName("ListChanges")),
+		connect.WithHandlerOptions(opts...),
+	)
 	supervisorServiceKillHandler := connect.NewUnaryHandlerSimple(
 		SupervisorServiceKillProcedure,
 		svc.Kill,
@@ -283,6 +312,8 @@ func NewSupervisorServiceHandler(svc SupervisorServiceHandler, opts ...connect.H
 			supervisorServiceSaveHandler.ServeHTTP(w, r)
 		case SupervisorServiceMeasureProcedure:
 			supervisorServiceMeasureHandler.ServeHTTP(w, r)
+		case SupervisorServiceListChangesProcedure:
+			supervisorServiceListChangesHandler.ServeHTTP(w, r)
 		case SupervisorServiceKillProcedure:
 			supervisorServiceKillHandler.ServeHTTP(w, r)
 		default:
@@ -316,6 +347,10 @@ func (UnimplementedSupervisorServiceHandler) Save(context.Context, *controlv1.Sa
 
 func (UnimplementedSupervisorServiceHandler) Measure(context.Context, *controlv1.MeasureRequest) (*controlv1.MeasureResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("abx.control.v1.SupervisorService.Measure is not implemented"))
+}
+
+func (UnimplementedSupervisorServiceHandler) ListChanges(context.Context, *controlv1.ListChangesRequest) (*controlv1.ListChangesResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("abx.control.v1.SupervisorService.ListChanges is not implemented"))
 }
 
 func (UnimplementedSupervisorServiceHandler) Kill(context.Context, *controlv1.KillRequest) (*controlv1.KillResponse, error) {

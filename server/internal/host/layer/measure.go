@@ -13,7 +13,7 @@ func Size(ctx context.Context, ids idmap.Map, dir string) (int64, error) {
 	return measureJob.run(ctx, ids, dir)
 }
 
-var measureJob = job{"__abx-measure", func(files []int) (int64, error) { return measure(files[0], map[uint64]bool{}, 0) }}
+var measureJob = job{name: "__abx-measure", work: func(files []int) (int64, error) { return measure(files[0], map[uint64]bool{}, 0) }}
 
 // measure counts a file with several names once, by the inodes in counted.
 func measure(dir int, counted map[uint64]bool, depth int) (size int64, err error) {

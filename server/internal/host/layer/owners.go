@@ -65,7 +65,7 @@ func WithOwners(ctx context.Context, ids idmap.Map, imageDir string) (tree strin
 	return tree, os.Rename(draft, tree)
 }
 
-var ownJob = job{"__abx-own", func(files []int) (int64, error) {
+var ownJob = job{name: "__abx-own", work: func(files []int) (int64, error) {
 	owners, err := readOwners(os.NewFile(uintptr(files[2]), control.OwnersFile))
 	if err != nil {
 		return 0, err

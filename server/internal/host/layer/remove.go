@@ -60,7 +60,7 @@ func removeSubdirs(ids idmap.Map, dir string) error {
 	return nil
 }
 
-var emptyJob = job{"__abx-empty", func(files []int) (int64, error) { return 0, empty(files[0]) }}
+var emptyJob = job{name: "__abx-empty", work: func(files []int) (int64, error) { return 0, empty(files[0]) }}
 
 // removeOwn removes a tree whose directories this process may change the modes of.
 func removeOwn(dir string) error {

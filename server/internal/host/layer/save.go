@@ -56,9 +56,9 @@ func makeTarget(ids idmap.Map, target string) error {
 }
 
 var (
-	saveJob           = job{"__abx-save", saver{}.work}
-	saveWithOwnersJob = job{"__abx-save-owners", saver{keepsOwners: true}.work}
-	maskJob           = job{"__abx-mask", func(files []int) (int64, error) { return 0, mask(files[0], files[1]) }}
+	saveJob           = job{name: "__abx-save", work: saver{}.work}
+	saveWithOwnersJob = job{name: "__abx-save-owners", work: saver{keepsOwners: true}.work}
+	maskJob           = job{name: "__abx-mask", work: func(files []int) (int64, error) { return 0, mask(files[0], files[1]) }}
 )
 
 func (s saver) work(files []int) (int64, error) {

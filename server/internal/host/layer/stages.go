@@ -24,12 +24,14 @@ import (
 type job struct {
 	name string
 	work func(files []int) (int64, error)
+	// note, if not nil, is one more file for the job, after those of the paths.
+	note *os.File
 }
 
 var jobCapabilities = []uintptr{unix.CAP_CHOWN, unix.CAP_DAC_OVERRIDE, unix.CAP_FOWNER, unix.CAP_FSETID, unix.CAP_SETFCAP}
 
 func init() {
-	for _, j := range []job{saveJob, saveWithOwnersJob, maskJob, measureJob, ownJob, emptyJob} {
+	for _, j := range []job{saveJob, saveWithOwnersJob, maskJob, measureJob, ownJob, emptyJob, recordJob, compareJob} {
 		stage.Enter(j.name, j.serve)
 	}
 }
@@ -68,6 +70,10 @@ func (j job) run(ctx context.Context, ids idmap.Map, paths ...string) (int64, er
 		defer file.Close()
 		cmd.Args = append(cmd.Args, strconv.Itoa(3+len(cmd.ExtraFiles)))
 		cmd.ExtraFiles = append(cmd.ExtraFiles, file)
+	}
+	if j.note != nil {
+		cmd.Args = append(cmd.Args, strconv.Itoa(3+len(cmd.ExtraFiles)))
+		cmd.ExtraFiles = append(cmd.ExtraFiles, j.note)
 	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{AmbientCaps: jobCapabilities, Pdeathsig: unix.SIGKILL}
 	if ids.Shifted() {

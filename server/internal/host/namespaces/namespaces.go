@@ -44,6 +44,7 @@ type sandbox struct {
 	// changes is the directory that takes the sandbox's writes. If isWhole, it holds all its files.
 	changes string
 	isWhole bool
+	origin  origin
 	// capture is nil where the kernel lacks what it needs, and noCapture then says what.
 	capture   *capture.Capture
 	noCapture error

@@ -27,6 +27,7 @@ const allowNamespaces = "Let this user create user namespaces. On Ubuntu 24.04 a
 // Start implements [machine.Driver].
 func (Driver) Start(ctx context.Context, config machine.Config) (machine.Machine, error) {
 	s := &sandbox{description: config.Description, exited: make(chan struct{})}
+	began := time.Now()
 	starter, theirStarter, err := handshake.Pair()
 	if err != nil {
 		return nil, err
@@ -56,6 +57,7 @@ func (Driver) Start(ctx context.Context, config machine.Config) (machine.Machine
 		s.Wait()
 		return nil, err
 	}
+	s.recordOrigin(ctx, began)
 	return s, nil
 }
 
