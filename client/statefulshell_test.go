@@ -23,6 +23,7 @@ import (
 	"github.com/agent-sandbox-go/abx/client"
 	_ "github.com/agent-sandbox-go/abx/client/image"
 	"github.com/agent-sandbox-go/abx/client/internal/testbed"
+	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
 )
 
@@ -166,6 +167,24 @@ func TestShellLinesTakeTurns(t *testing.T) {
 	}
 	lines.Wait()
 	playShell(t, shell, shellStep{line: "echo $N", stdout: "10\n"})
+}
+
+func TestShellLinesAreJudgedAndRecordedAsTyped(t *testing.T) {
+	t.Parallel()
+	sb := create(t, client.Spec{Policy: []byte(`endpoints: {shell: {params: {deny_commands: ["bash -c '*forbidden*'"]}}}`)})
+	shell := sb.NewShell()
+	playShell(t, shell, shellStep{line: "cd /tmp"})
+	_, err := shell.Run(t.Context(), "echo forbidden")
+	expectError(t, err, client.ErrPolicyDenied)
+	var commands []string
+	for event, err := range sb.Events(t.Context()) {
+		if must(event, err).Kind == provider.EventCommand {
+			commands = append(commands, event.Message)
+		}
+	}
+	if len(commands) != 1 || commands[0] != "cd /tmp" {
+		t.Errorf("the record has %q", commands)
+	}
 }
 
 func TestShellRefusals(t *testing.T) {

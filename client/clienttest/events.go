@@ -2,6 +2,7 @@ package clienttest
 
 import (
 	"context"
+	"fmt"
 	"iter"
 	"slices"
 	"strings"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/agent-sandbox-go/abx/client"
 	"github.com/agent-sandbox-go/abx/client/provider"
+	"github.com/agent-sandbox-go/abx/contract"
 )
 
 // AddEvent adds an event to a live sandbox's record, such as a refused connection. An event without a time gets the present one.
@@ -37,7 +39,26 @@ func (m *machine) end(reason string) {
 	m.stop()
 }
 
-func (p fakeProvider) Events(_ context.Context, id string) iter.Seq2[provider.Event, error] {
+// noteStart records the start of a command or a cell, and returns the function that records its end.
+func (m *machine) noteStart(kind provider.EventKind, id, text string) (ended func(status int)) {
+	began := time.Now()
+	m.note(provider.Event{Kind: kind, CommandID: id, Message: text})
+	return func(status int) {
+		m.note(provider.Event{
+			Kind: provider.EventExit, CommandID: id, ExitCode: &status, Duration: time.Since(began), Message: fmt.Sprintf("exit status %d: %s", status, text),
+		})
+	}
+}
+
+func (p fakeProvider) Events(ctx context.Context, id string) iter.Seq2[provider.Event, error] {
+	return p.events(ctx, id, false)
+}
+
+func (p fakeProvider) FollowEvents(ctx context.Context, id string) iter.Seq2[provider.Event, error] {
+	return p.events(ctx, id, true)
+}
+
+func (p fakeProvider) events(ctx context.Context, id string, follow bool) iter.Seq2[provider.Event, error] {
 	return func(yield func(provider.Event, error) bool) {
 		p.mu.Lock()
 		m := p.machines[id]
@@ -46,11 +67,16 @@ func (p fakeProvider) Events(_ context.Context, id string) iter.Seq2[provider.Ev
 			yield(provider.Event{}, noSandbox(id))
 			return
 		}
-		var record []provider.Event
-		m.update(func() { record = slices.Clone(m.record) })
-		for _, event := range record {
-			if !yield(event, nil) {
+		for seen, more := 0, true; more; more = follow {
+			var fresh []provider.Event
+			if err := m.await(ctx, func() bool { fresh = slices.Clone(m.record[seen:]); return len(fresh) > 0 }); err != nil {
+				yield(provider.Event{}, contract.AsError(err))
 				return
+			}
+			for _, event := range fresh {
+				if seen++; !yield(event, nil) || event.Kind == provider.EventEnded {
+					return
+				}
 			}
 		}
 	}

@@ -10,7 +10,7 @@
 // listed and removed, and share the scripted cells. The lines of a [client.Shell] are
 // commands like any other, except that a plain "cd DIR" or "export NAME=value" needs no
 // script, and shows in the Dir and Env of later lines. The event record has a sandbox's
-// creation, its end, and what [Fake.AddEvent] adds.
+// creation, commands, cells, file calls and end, and what [Fake.AddEvent] adds.
 package clienttest
 
 import (
@@ -121,7 +121,7 @@ func New(t testing.TB, files fs.FS) *Fake {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		for _, m := range f.machines {
-			m.stop()
+			m.end("its test is over")
 		}
 	})
 	return f

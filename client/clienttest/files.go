@@ -13,6 +13,7 @@ import (
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/envdv1"
 	"github.com/agent-sandbox-go/abx/contract/envdv1/envdv1connect"
@@ -87,12 +88,18 @@ func (m *machine) take(name string, kind envdv1.EventType) map[string]*fstest.Ma
 	return taken
 }
 
+// fileVerbs name the calls that go into the event record by their one path.
+var fileVerbs = map[Op]string{OpWrite: "wrote", OpMkdir: "made", OpRemove: "removed"}
+
 // onPath records a call, and unless a fault is due runs do under the lock.
 func (m *machine) onPath(op Op, name string, do func(absolute string) error) error {
 	name = m.absolute(name)
 	err := m.fake.record(op, name)
 	if err == nil {
 		m.update(func() { err = do(name) })
+	}
+	if verb := fileVerbs[op]; err == nil && verb != "" {
+		m.note(provider.Event{Kind: provider.EventFile, Path: name, Message: verb + " " + name})
 	}
 	return err
 }
@@ -148,7 +155,7 @@ func (s fileService) MakeDir(_ context.Context, request *envdv1.MakeDirRequest) 
 }
 
 func (s fileService) Move(_ context.Context, request *envdv1.MoveRequest) (*envdv1.MoveResponse, error) {
-	return &envdv1.MoveResponse{}, wire.ToRPCError(s.onPath(OpMove, request.GetSource(), func(source string) error {
+	err := s.onPath(OpMove, request.GetSource(), func(source string) error {
 		if _, err := s.describe(source); err != nil {
 			return err
 		}
@@ -157,7 +164,11 @@ func (s fileService) Move(_ context.Context, request *envdv1.MoveRequest) (*envd
 			s.put(s.absolute(request.GetDestination())+rest, taken[rest].Mode, taken[rest].Data)
 		}
 		return nil
-	}))
+	})
+	if to := s.absolute(request.GetDestination()); err == nil {
+		s.note(provider.Event{Kind: provider.EventFile, Path: to, Message: "moved " + s.absolute(request.GetSource()) + " to " + to})
+	}
+	return &envdv1.MoveResponse{}, wire.ToRPCError(err)
 }
 
 func (s fileService) Remove(_ context.Context, request *envdv1.RemoveRequest) (*envdv1.RemoveResponse, error) {

@@ -3,6 +3,7 @@ package clienttest
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"io"
 	"io/fs"
@@ -184,6 +185,12 @@ func (m *machine) serveCell(w http.ResponseWriter, r *http.Request) {
 	if err != nil {
 		refuseCode(w, err)
 		return
+	}
+	ended := m.noteStart(provider.EventCell, rand.Text(), languageName(request.GetLanguage())+": "+request.GetCode())
+	if run.Error != nil {
+		ended(1)
+	} else {
+		ended(0)
 	}
 	events := []*envdv1.ExecuteEvent{
 		{Type: wire.EventCount, ExecutionCount: int32(run.Count), Restarted: run.Restarted},

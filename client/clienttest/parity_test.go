@@ -185,6 +185,31 @@ func TestEvents(t *testing.T) {
 	})
 }
 
+func TestFollowedEvents(t *testing.T) {
+	onBoth(t, func(t *testing.T, _ *client.Client, sb *client.Sandbox) {
+		ctx := t.Context()
+		must(sb.NewShell().Run(ctx, "nosuchprog"))
+		must(sb.RunCode(ctx, client.Code{Language: "bash", Source: "echo 1"}))
+		check(t, sb.Files().Write(ctx, "a", strings.NewReader("")))
+		var got []string
+		for event, err := range sb.FollowEvents(ctx) {
+			switch got = append(got, string(must(event, err).Kind)+event.Path); {
+			case event.Kind == provider.EventCommand || event.Kind == provider.EventCell:
+				got = append(got, event.Message)
+			case event.Kind == provider.EventExit:
+				got = append(got, fmt.Sprint(*event.ExitCode))
+			case event.Path == "/home/user/a":
+				check(t, sb.Files().Move(ctx, "a", "b"))
+			case event.Path == "/home/user/b":
+				check(t, sb.Kill(ctx))
+			}
+		}
+		if want := "created command nosuchprog exit 127 cell bash: echo 1 exit 0 file/home/user/a file/home/user/b ended"; strings.Join(got, " ") != want {
+			t.Errorf("got %q", got)
+		}
+	})
+}
+
 func TestAddedEventsAndLifecycleFaults(t *testing.T) {
 	fake := clienttest.New(t, nil)
 	sb := fake.Sandbox()

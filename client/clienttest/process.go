@@ -11,7 +11,7 @@ import (
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/agent-sandbox-go/abx/client/internal/shellstate"
+	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/envdv1"
 	"github.com/agent-sandbox-go/abx/contract/envdv1/envdv1connect"
@@ -44,11 +44,8 @@ type processService struct {
 
 func (s processService) Start(ctx context.Context, request *envdv1.StartRequest, stream *connect.ServerStream[envdv1.StartResponse]) error {
 	config := request.GetProcess()
-	command := Command{Args: append([]string{config.GetCmd()}, config.GetArgs()...), Dir: s.absolute(config.GetCwd()), Env: map[string]string{}}
-	line, keepsState := shellstate.Line(command.Args)
-	if keepsState {
-		command.Args = []string{config.GetCmd(), "-c", line}
-	}
+	args, keepsState := wire.PlainArgv(append([]string{config.GetCmd()}, config.GetArgs()...))
+	command := Command{Args: args, Dir: s.absolute(config.GetCwd()), Env: map[string]string{}}
 	command.Line = commandLine(command.Args)
 	maps.Copy(command.Env, s.spec.Env)
 	maps.Copy(command.Env, config.GetEnvs())
@@ -74,10 +71,16 @@ func (s processService) Start(ctx context.Context, request *envdv1.StartRequest,
 	})
 	command.Files, command.Stdin = own.Files(), p
 	command.Stdout, command.Stderr = output{p, false}, output{p, !request.GetMergeOutput() && request.GetPty() == nil}
+	ended := s.noteStart(provider.EventCommand, request.GetCommandId(), command.Line)
 	go func() {
 		defer own.Close()
 		defer p.cancel()
 		code := play(p.life, command)
+		if p.life.Err() != nil {
+			ended(-1)
+		} else {
+			ended(code)
+		}
 		s.update(func() {
 			p.info.End = &envdv1.ProcessEvent_EndEvent{ExitCode: int32(code), Exited: p.signal == 0, Signal: p.signal, Offset: p.info.GetEndOffset()}
 		})

@@ -12,6 +12,7 @@ require (
 require (
 	connectrpc.com/connect v1.21.1 // indirect
 	github.com/agent-sandbox-go/abx/contract v0.0.0 // indirect
+	github.com/aymanbagabas/go-udiff v0.4.2 // indirect
 	github.com/bahlo/generic-list-go v0.2.0 // indirect
 	github.com/buger/jsonparser v1.1.2 // indirect
 	github.com/cespare/xxhash/v2 v2.3.0 // indirect

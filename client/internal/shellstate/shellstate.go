@@ -15,12 +15,10 @@ package shellstate
 import (
 	_ "embed"
 	"fmt"
-	"slices"
 	"strings"
-)
 
-// bootstrap is one line, so that the shell's messages count lines from the start of the user's.
-const bootstrap = `IFS= read -r __abx || exit; eval "$__abx"; eval "$__abx_line"; { __abx_end; } 2>/dev/null; exit $__abx_status`
+	"github.com/agent-sandbox-go/abx/contract/wire"
+)
 
 var (
 	//go:embed bash.sh
@@ -38,15 +36,7 @@ type State struct {
 
 // Args returns the arguments with which a shell, such as /bin/bash, runs a line.
 func Args(shell, line string) []string {
-	return []string{"-c", bootstrap, shell[strings.LastIndexByte(shell, '/')+1:], line}
-}
-
-// Line returns the line in a command whose arguments came from [Args].
-func Line(argv []string) (line string, ok bool) {
-	if len(argv) != 5 || !slices.Equal(argv[1:3], []string{"-c", bootstrap}) {
-		return "", false
-	}
-	return argv[4], true
+	return []string{"-c", wire.ShellBootstrap, shell[strings.LastIndexByte(shell, '/')+1:], line}
 }
 
 // Start is what a shell is told before it runs a line.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/policy"
+	"github.com/agent-sandbox-go/abx/contract/wire"
 )
 
 const (
@@ -77,6 +78,12 @@ func (c *Call) checkCommand(argv []string, env map[string]string, cwd string) (c
 	if params := &c.Rule.Params; len(params.AllowCommands)+len(params.DenyCommands) > 0 {
 		if pathArgs, err = c.Rule.CheckCommand(c.program(argv[0], found, file), argv[1:]); err != nil {
 			return command, err
+		}
+		// A pattern for `bash -c LINE` holds for the lines of a shell that keeps its state, too.
+		if plain, keepsState := wire.PlainArgv(argv); keepsState {
+			if _, err = c.Rule.CheckCommand(c.program(argv[0], found, file), plain[1:]); err != nil {
+				return command, err
+			}
 		}
 	}
 	if dirErr != nil {

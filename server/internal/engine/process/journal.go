@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/contract/wire"
 	"github.com/agent-sandbox-go/abx/server/internal/journal"
 )
 
@@ -44,6 +45,7 @@ func (p *Process) recordEnd(exit Exit, sawOOM bool) {
 
 // commandLine returns what a person would type to run argv.
 func commandLine(argv []string) string {
+	argv, _ = wire.PlainArgv(argv)
 	if shell, last := filepath.Base(argv[0]), len(argv)-1; (shell == "bash" || shell == "sh") && last > 1 {
 		if flags := argv[1:last]; slices.Equal(flags, []string{"-c"}) || slices.Equal(flags, []string{"-l", "-c"}) {
 			return argv[last]
