@@ -19,6 +19,7 @@ import (
 	"github.com/agent-sandbox-go/abx/client/internal/filechange"
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/client/provider/internal/containers"
+	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/control"
 	"github.com/agent-sandbox-go/abx/contract/controlv1"
 )
@@ -37,6 +38,9 @@ const (
 func (p *Provider) Changes(ctx context.Context, id string, options provider.ChangeOptions) ([]provider.Change, error) {
 	s, err := p.find(ctx, id)
 	if err != nil {
+		return nil, err
+	}
+	if err := p.refusePodman(ctx); err != nil {
 		return nil, err
 	}
 	inspected, err := p.inspect(ctx, s)
@@ -61,6 +65,18 @@ func (p *Provider) Changes(ctx context.Context, id string, options provider.Chan
 		return nil, p.explain(ctx, "read the container's files", err)
 	}
 	return filechange.Describe(c.changes, options), nil
+}
+
+// refusePodman is there because Podman follows a link that it is asked to copy, and reports a
+// directory that was made anew as removed. The list would be wrong.
+func (p *Provider) refusePodman(ctx context.Context) error {
+	version, err := p.engine.ServerVersion(ctx, moby.ServerVersionOptions{})
+	for _, component := range version.Components {
+		if strings.HasPrefix(component.Name, "Podman") {
+			return contract.ErrFeatureNotSupported.Errorf("Podman cannot list a sandbox's changed files exactly").Suggest("Use Docker, or the local provider.")
+		}
+	}
+	return p.explain(ctx, "ask for the engine's version", err)
 }
 
 func (p *Provider) createOriginal(ctx context.Context, image string) (string, error) {
