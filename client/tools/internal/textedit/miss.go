@@ -31,14 +31,11 @@ func explainMiss(file, wanted []string) string {
 	from := start
 	for i, line := range wanted {
 		at := start + i
-		if at < 0 || at >= len(file) || file[at] == line {
+		first, last := i == 0, i == len(wanted)-1
+		if at < 0 || at >= len(file) || fits(file[at], line, first, last) {
 			continue
 		}
-		// An edit may begin and end in the middle of a line.
-		if i == 0 && strings.HasSuffix(file[at], line) || i == len(wanted)-1 && strings.HasPrefix(file[at], line) {
-			continue
-		}
-		if squeeze(file[at]) == squeeze(line) {
+		if fits(squeeze(file[at]), squeeze(line), first, last) {
 			advice.WriteString("The white space differs. ")
 		}
 		theirs, yours := aroundDifference(file[at], line)
@@ -51,6 +48,19 @@ func explainMiss(file, wanted []string) string {
 		advice.WriteString(Numbered(at+1, shorten(file[at])))
 	}
 	return strings.TrimSuffix(advice.String(), "\n")
+}
+
+// fits reports whether a line has the wanted text, whose first and last lines may be parts of a line.
+func fits(line, wanted string, first, last bool) bool {
+	switch {
+	case first && last:
+		return strings.Contains(line, wanted)
+	case first:
+		return strings.HasSuffix(line, wanted)
+	case last:
+		return strings.HasPrefix(line, wanted)
+	}
+	return line == wanted
 }
 
 func squeeze(line string) string { return strings.Join(strings.Fields(line), "") }

@@ -28,7 +28,7 @@ func TestReplaceExplainsAMiss(t *testing.T) {
 		{"func add(a, b int) int {\n    return a - b\n}", "", `The white space differs. Line 4 is "\treturn a - b", and you gave "    return a - b"`},
 		{"func sub(a, b int) int {\n\treturn b - a\n}", "", "     7\tfunc sub(a, b int) int {\n     8\t\treturn a - b\n"},
 		{"func sub(x, b int) int {", "", "Line 7 is"},
-		{"sub(a,b int)", "", "Line 7 is"},
+		{"sub(a,b int)", "", "The white space differs. Line 7 is"},
 		{"     4\t\treturn a - b", "", "Leave out the line numbers"},
 		{"package old", "package main", "may have been made already"},
 		{"import \"os\"\n}", "", "Nothing like it"},
