@@ -92,6 +92,7 @@ linters:
             - {pkg: "github.com/agent-sandbox-go/abx/client/remote", desc: this is built on client}
             - {pkg: "github.com/agent-sandbox-go/abx/client/session", desc: this is built on client}
             - {pkg: "github.com/agent-sandbox-go/abx/client/tools", desc: this is built on client}
+            - {pkg: "github.com/agent-sandbox-go/abx/client/tracing", desc: this is built on client}
         server:
           files: ["**/server/**", "!**/examples/**"]
           deny:

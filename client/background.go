@@ -116,7 +116,9 @@ func (s *Sandbox) Attach(ctx context.Context, id string, offset int64) *Cmd {
 
 // Signal sends a signal to a command. os.Kill ends every process that the
 // command started, and returns when they are gone.
-func (s *Sandbox) Signal(ctx context.Context, id string, signal os.Signal) error {
+func (s *Sandbox) Signal(ctx context.Context, id string, signal os.Signal) (err error) {
+	ctx, observed := s.observe(ctx, "Signal")
+	defer observed.end(&err)
 	number := linuxSignal(signal)
 	if number <= 0 {
 		return contract.ErrInvalidArgument.Errorf("Linux has no signal %v", signal)
@@ -140,7 +142,9 @@ type Process struct {
 }
 
 // Processes lists the commands that run in the sandbox or finished lately, whoever started them.
-func (s *Sandbox) Processes(ctx context.Context) ([]Process, error) {
+func (s *Sandbox) Processes(ctx context.Context) (_ []Process, err error) {
+	ctx, observed := s.observe(ctx, "Processes")
+	defer observed.end(&err)
 	infos, err := s.envd.Processes(ctx)
 	if err != nil {
 		return nil, err

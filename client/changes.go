@@ -16,7 +16,9 @@ type (
 
 // Changes lists the files that differ from when the sandbox became ready, sorted by path. Mounts are
 // left out. A provider that cannot tell returns [ErrFeatureNotSupported].
-func (s *Sandbox) Changes(ctx context.Context, options ChangeOptions) ([]Change, error) {
+func (s *Sandbox) Changes(ctx context.Context, options ChangeOptions) (_ []Change, err error) {
+	ctx, observed := s.observe(ctx, "Changes")
+	defer observed.end(&err)
 	lister, err := able[provider.ChangeLister](s.provider, "list a sandbox's changed files")
 	if err != nil {
 		return nil, err

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"iter"
 	"log/slog"
@@ -42,8 +43,13 @@ type Options struct {
 	Settings provider.Settings
 	// Warn is told, when a sandbox is created, of what may leave it less protected than
 	// was meant: a rule of its policy that another endpoint gets around, or a key of its
-	// template or of the configuration that is ignored. Nil logs to [slog.Default].
+	// template or of the configuration that is ignored. Nil logs to Logger, or to [slog.Default].
 	Warn func(warning string)
+	// Logger, if not nil, gets a line at the debug level as each call ends, with its duration,
+	// its error, and the attributes that a [Tracer] gets.
+	Logger *slog.Logger
+	// Tracer, if not nil, is told of each call.
+	Tracer Tracer
 }
 
 // Client creates and finds sandboxes. It is safe for concurrent use, and needs no closing.
@@ -52,6 +58,8 @@ type Client struct {
 	// configuration is nil if the program brought its own provider, which the user's files do not configure.
 	configuration *config.Config
 	warn          func(string)
+	logger        *slog.Logger
+	tracer        Tracer
 	// name is the provider that creates and lists. If it was chosen, it is the only one.
 	name   string
 	chosen bool
@@ -73,8 +81,9 @@ func New(options Options) (*Client, error) {
 	} else {
 		c.configuration = configuration
 	}
+	c.logger, c.tracer = options.Logger, options.Tracer
 	if c.warn = options.Warn; c.warn == nil {
-		c.warn = func(warning string) { slog.Warn("abx: " + warning) }
+		c.warn = func(warning string) { cmp.Or(c.logger, slog.Default()).Warn("abx: " + warning) }
 	}
 	return c, nil
 }
@@ -117,7 +126,9 @@ func Kill(ctx context.Context, id string) error {
 
 // Create makes a sandbox and returns when it is ready. If it fails, nothing is
 // left. Asking for what the provider cannot enforce is [ErrFeatureNotSupported].
-func (c *Client) Create(ctx context.Context, spec Spec) (*Sandbox, error) {
+func (c *Client) Create(ctx context.Context, spec Spec) (_ *Sandbox, err error) {
+	ctx, observed := c.observe(ctx, "Create")
+	defer observed.end(&err)
 	p, err := c.provider(c.name)
 	if err != nil {
 		return nil, err
@@ -132,13 +143,16 @@ func (c *Client) Create(ctx context.Context, spec Spec) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
+	observed.note(slog.String("sandbox", qualify(p, handle.Info.ID)))
 	c.warnOf(handle.Info.Warnings)
 	return c.sandbox(p, handle)
 }
 
 // Connect finds a sandbox by its id, which may lack the provider's name. An
 // unknown, killed or expired one is [ErrSandboxNotFound].
-func (c *Client) Connect(ctx context.Context, id string) (*Sandbox, error) {
+func (c *Client) Connect(ctx context.Context, id string) (_ *Sandbox, err error) {
+	ctx, observed := c.observe(ctx, "Connect", slog.String("sandbox", id))
+	defer observed.end(&err)
 	p, bare, err := c.locate(id)
 	if err != nil {
 		return nil, err
@@ -151,7 +165,9 @@ func (c *Client) Connect(ctx context.Context, id string) (*Sandbox, error) {
 }
 
 // Kill ends a sandbox by its id. An unknown one is [ErrSandboxNotFound].
-func (c *Client) Kill(ctx context.Context, id string) error {
+func (c *Client) Kill(ctx context.Context, id string) (err error) {
+	ctx, observed := c.observe(ctx, "Kill", slog.String("sandbox", id))
+	defer observed.end(&err)
 	p, bare, err := c.locate(id)
 	if err != nil {
 		return err
@@ -177,6 +193,10 @@ func (f Filter) selects(info Info) bool {
 
 // List yields the provider's live sandboxes. An error is the last thing yielded.
 func (c *Client) List(ctx context.Context, filter Filter) iter.Seq2[Info, error] {
+	return observeLoop(ctx, c, "List", func(ctx context.Context) iter.Seq2[Info, error] { return c.list(ctx, filter) })
+}
+
+func (c *Client) list(ctx context.Context, filter Filter) iter.Seq2[Info, error] {
 	p, err := c.provider(c.name)
 	if err != nil {
 		return failed[Info](err)

@@ -121,7 +121,7 @@ func TestPolicyAtCreate(t *testing.T) {
 func TestImportsStayLight(t *testing.T) {
 	t.Parallel()
 	dependencies := string(must(exec.Command("go", "list", "-deps", ".").Output()))
-	for _, heavy := range []string{"labstack/echo", "k8s.io", "moby/", "docker/", "modelcontextprotocol", "chromedp", "abx/server"} {
+	for _, heavy := range []string{"labstack/echo", "k8s.io", "moby/", "docker/", "modelcontextprotocol", "chromedp", "opentelemetry", "abx/server"} {
 		if strings.Contains(dependencies, heavy) {
 			t.Errorf("importing client links %s", heavy)
 		}

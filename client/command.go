@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"log/slog"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -52,7 +53,8 @@ type Cmd struct {
 	outputPipes []*pipe
 	inputPipe   bool
 
-	begun bool
+	begun    bool
+	observed *observation
 	// started is closed when remote or startErr is set.
 	started  chan struct{}
 	remote   *envd.Command
@@ -101,6 +103,7 @@ func (c *Cmd) start(detached bool) error {
 		return misuse("the command was started already")
 	}
 	c.begun = true
+	c.observe()
 	c.life, c.endLife = context.WithCancelCause(context.WithoutCancel(c.ctx))
 	wanted, abort := context.WithCancelCause(c.ctx)
 	c.abort, c.disarm = abort, context.AfterFunc(wanted, func() { c.stop(wanted) })
@@ -118,6 +121,10 @@ func (c *Cmd) start(detached bool) error {
 		c.finish(c.startErr)
 		return c.startErr
 	}
+	if c.observed.note(slog.String("command_id", c.remote.ID)); detached {
+		c.observed.end(new(error))
+		c.observed = nil
+	}
 	if c.Stdin != nil {
 		c.fed = make(chan struct{})
 		go c.feed()
@@ -127,6 +134,20 @@ func (c *Cmd) start(detached bool) error {
 		go func() { c.finish(c.follow(wanted)) }()
 	}
 	return nil
+}
+
+// observe makes one call of the command's whole life, or of its start if it is detached.
+func (c *Cmd) observe() {
+	call := "Command"
+	switch {
+	case c.attachID != "":
+		call = "Attach"
+	case c.terminal != nil:
+		call = "Terminal"
+	}
+	if c.ctx, c.observed = c.sandbox.observe(c.ctx, call); len(c.Args) > 0 {
+		c.observed.note(slog.String("program", c.Args[0]))
+	}
 }
 
 func (c *Cmd) open(detached bool) (*envd.Command, error) {
@@ -263,15 +284,18 @@ func (c *Cmd) finish(err error) {
 	c.abort(nil)
 	c.endLife(nil)
 	c.waitErr = err
+	outcome := err
 	// A pipe's reader must be able to tell output that is whole from output that broke off.
 	if errors.Is(err, errDetached) {
 		c.waitErr, err = misuse("the command was detached").Suggest("Follow it with Attach."), nil
+		outcome = nil
 	} else if errors.Is(err, contract.ErrExitStatus) && !errors.Is(err, contract.ErrOutputDropped) {
 		err = nil
 	}
 	for _, p := range c.outputPipes {
 		p.closeWrite(err)
 	}
+	c.observed.end(&outcome)
 	close(c.done)
 }
 

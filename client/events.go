@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"iter"
+	"log/slog"
 
 	"github.com/agent-sandbox-go/abx/client/internal/eventrecord"
 	"github.com/agent-sandbox-go/abx/client/provider"
@@ -18,6 +19,10 @@ type Event = provider.Event
 // On your own machine the record is kept outside the sandbox, and for a day after its end. On
 // Docker and Kubernetes the sandbox's server keeps it, and it goes with the sandbox.
 func (c *Client) Events(ctx context.Context, id string) iter.Seq2[Event, error] {
+	return observeLoop(ctx, c, "Events", func(ctx context.Context) iter.Seq2[Event, error] { return c.events(ctx, id) }, slog.String("sandbox", id))
+}
+
+func (c *Client) events(ctx context.Context, id string) iter.Seq2[Event, error] {
 	p, bare, err := c.locate(id)
 	if err != nil {
 		return failed[Event](err)
@@ -30,6 +35,10 @@ func (c *Client) Events(ctx context.Context, id string) iter.Seq2[Event, error] 
 
 // FollowEvents is [Client.Events], and then yields each new event until the sandbox or ctx has ended.
 func (c *Client) FollowEvents(ctx context.Context, id string) iter.Seq2[Event, error] {
+	return observeLoop(ctx, c, "FollowEvents", func(ctx context.Context) iter.Seq2[Event, error] { return c.followEvents(ctx, id) }, slog.String("sandbox", id))
+}
+
+func (c *Client) followEvents(ctx context.Context, id string) iter.Seq2[Event, error] {
 	p, bare, err := c.locate(id)
 	if err != nil {
 		return failed[Event](err)

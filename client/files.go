@@ -5,6 +5,7 @@ import (
 	"io"
 	"io/fs"
 	"iter"
+	"log/slog"
 	"net/url"
 	"strconv"
 	"strings"
@@ -33,7 +34,9 @@ func WithMode(mode fs.FileMode) WriteOption {
 // Write streams content to a file and makes its parents. The file is replaced
 // whole or not at all, and keeps its mode, owner and links. If content is an
 // io.Seeker, a cut connection makes Write start again by itself.
-func (f Files) Write(ctx context.Context, path string, content io.Reader, options ...WriteOption) error {
+func (f Files) Write(ctx context.Context, path string, content io.Reader, options ...WriteOption) (err error) {
+	ctx, observed := f.sandbox.observe(ctx, "Files.Write", slog.String("path", path))
+	defer observed.end(&err)
 	var o writeOptions
 	for _, option := range options {
 		option(&o)
@@ -71,7 +74,9 @@ func runTool(cmd *Cmd) error {
 
 // Open streams a file's content, for as long as ctx lasts. After a cut
 // connection it goes on where it stopped, unless the file has changed.
-func (f Files) Open(ctx context.Context, path string) (io.ReadCloser, error) {
+func (f Files) Open(ctx context.Context, path string) (_ io.ReadCloser, err error) {
+	ctx, observed := f.sandbox.observe(ctx, "Files.Open", slog.String("path", path))
+	defer observed.end(&err)
 	return f.openAt(ctx, path, 0)
 }
 
@@ -83,8 +88,10 @@ func (f Files) openAt(ctx context.Context, path string, offset int64) (io.ReadCl
 }
 
 // Read returns the content of a file of 256 MiB at most.
-func (f Files) Read(ctx context.Context, path string) ([]byte, error) {
-	content, err := f.Open(ctx, path)
+func (f Files) Read(ctx context.Context, path string) (_ []byte, err error) {
+	ctx, observed := f.sandbox.observe(ctx, "Files.Read", slog.String("path", path))
+	defer observed.end(&err)
+	content, err := f.openAt(ctx, path, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -97,7 +104,9 @@ func (f Files) Read(ctx context.Context, path string) ([]byte, error) {
 }
 
 // Stat describes a file, following a link.
-func (f Files) Stat(ctx context.Context, path string) (fs.FileInfo, error) {
+func (f Files) Stat(ctx context.Context, path string) (_ fs.FileInfo, err error) {
+	ctx, observed := f.sandbox.observe(ctx, "Files.Stat", slog.String("path", path))
+	defer observed.end(&err)
 	entry, err := f.sandbox.envd.Stat(ctx, path)
 	if err != nil {
 		return nil, err
@@ -106,7 +115,9 @@ func (f Files) Stat(ctx context.Context, path string) (fs.FileInfo, error) {
 }
 
 // List describes a directory's entries, sorted by name. Links are not followed.
-func (f Files) List(ctx context.Context, path string) ([]fs.FileInfo, error) {
+func (f Files) List(ctx context.Context, path string) (_ []fs.FileInfo, err error) {
+	ctx, observed := f.sandbox.observe(ctx, "Files.List", slog.String("path", path))
+	defer observed.end(&err)
 	entries, err := f.sandbox.envd.List(ctx, path)
 	if err != nil {
 		return nil, err
@@ -115,10 +126,16 @@ func (f Files) List(ctx context.Context, path string) ([]fs.FileInfo, error) {
 }
 
 // Mkdir makes a directory and its parents. It succeeds if the directory exists.
-func (f Files) Mkdir(ctx context.Context, path string) error { return f.sandbox.envd.Mkdir(ctx, path) }
+func (f Files) Mkdir(ctx context.Context, path string) (err error) {
+	ctx, observed := f.sandbox.observe(ctx, "Files.Mkdir", slog.String("path", path))
+	defer observed.end(&err)
+	return f.sandbox.envd.Mkdir(ctx, path)
+}
 
 // Move renames a file, link or directory, and makes the destination's parents.
-func (f Files) Move(ctx context.Context, source, destination string) error {
+func (f Files) Move(ctx context.Context, source, destination string) (err error) {
+	ctx, observed := f.sandbox.observe(ctx, "Files.Move", slog.String("path", source))
+	defer observed.end(&err)
 	if source == "" || destination == "" {
 		return errNoPath()
 	}
@@ -126,7 +143,9 @@ func (f Files) Move(ctx context.Context, source, destination string) error {
 }
 
 // Remove removes a path and all that is below it. It succeeds if there is nothing.
-func (f Files) Remove(ctx context.Context, path string) error {
+func (f Files) Remove(ctx context.Context, path string) (err error) {
+	ctx, observed := f.sandbox.observe(ctx, "Files.Remove", slog.String("path", path))
+	defer observed.end(&err)
 	if path == "" {
 		return errNoPath()
 	}
@@ -161,7 +180,9 @@ type WatchOptions struct {
 // Watch reports every change in a directory from the moment that it returns.
 // The watch ends with ctx, or with the one loop over its events. If the
 // connection is cut, changes may be missed, so the loop gets an error and ends.
-func (f Files) Watch(ctx context.Context, dir string, options WatchOptions) (iter.Seq2[FileEvent, error], error) {
+func (f Files) Watch(ctx context.Context, dir string, options WatchOptions) (_ iter.Seq2[FileEvent, error], err error) {
+	ctx, observed := f.sandbox.observe(ctx, "Files.Watch", slog.String("path", dir))
+	defer observed.end(&err)
 	events, err := f.sandbox.envd.Watch(ctx, dir, options.Recursive)
 	if err != nil {
 		return nil, err

@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"log/slog"
 
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/client/serverclient"
@@ -25,12 +26,16 @@ func (s *Sandbox) ServerRoute() (route provider.Route, token string) {
 
 // Call runs one of the template's named commands. args is a struct, a map or
 // nil, and is sent as JSON. The result is decoded into reply, unless that is nil.
-func (s *Sandbox) Call(ctx context.Context, name string, args, reply any) error {
+func (s *Sandbox) Call(ctx context.Context, name string, args, reply any) (err error) {
+	ctx, observed := s.observe(ctx, "Call", slog.String("name", name))
+	defer observed.end(&err)
 	return s.server.Explain(ctx, s.rest.Call(ctx, name, args, reply))
 }
 
 // NamedCommands lists the template's named commands.
 func (s *Sandbox) NamedCommands(ctx context.Context) (commands []*abxv1.NamedCommand, err error) {
+	ctx, observed := s.observe(ctx, "NamedCommands")
+	defer observed.end(&err)
 	err = s.server.Retry(ctx, func() error {
 		reply, err := s.rest.ListCommands(ctx, nil)
 		commands = reply.GetCommands()

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"iter"
+	"log/slog"
 
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
@@ -23,7 +24,9 @@ func able[T any](p provider.Provider, to string) (T, error) {
 
 // Pause stops every process of the sandbox, and succeeds if it is paused already.
 // Until [Sandbox.Resume], new calls fail and commands in progress wait.
-func (s *Sandbox) Pause(ctx context.Context) error {
+func (s *Sandbox) Pause(ctx context.Context) (err error) {
+	ctx, observed := s.observe(ctx, "Pause")
+	defer observed.end(&err)
 	pauser, err := able[provider.Pauser](s.provider, "pause a sandbox")
 	if err != nil {
 		return err
@@ -34,7 +37,9 @@ func (s *Sandbox) Pause(ctx context.Context) error {
 }
 
 // Resume continues a paused sandbox, and succeeds if it is running already.
-func (s *Sandbox) Resume(ctx context.Context) error {
+func (s *Sandbox) Resume(ctx context.Context) (err error) {
+	ctx, observed := s.observe(ctx, "Resume")
+	defer observed.end(&err)
 	pauser, err := able[provider.Pauser](s.provider, "pause a sandbox")
 	if err != nil {
 		return err
@@ -43,7 +48,9 @@ func (s *Sandbox) Resume(ctx context.Context) error {
 }
 
 // SetNetwork replaces the rules for what the sandbox may reach.
-func (s *Sandbox) SetNetwork(ctx context.Context, network Network) error {
+func (s *Sandbox) SetNetwork(ctx context.Context, network Network) (err error) {
+	ctx, observed := s.observe(ctx, "SetNetwork")
+	defer observed.end(&err)
 	updater, err := able[provider.NetworkUpdater](s.provider, "change a running sandbox's network")
 	if err != nil {
 		return err
@@ -56,7 +63,9 @@ func (s *Sandbox) SetNetwork(ctx context.Context, network Network) error {
 
 // Fork starts count independent sandboxes with the files and the settings that this one
 // has now, and none of its processes. If it fails, it leaves none.
-func (s *Sandbox) Fork(ctx context.Context, count int) ([]*Sandbox, error) {
+func (s *Sandbox) Fork(ctx context.Context, count int) (_ []*Sandbox, err error) {
+	ctx, observed := s.observe(ctx, "Fork")
+	defer observed.end(&err)
 	forker, err := able[provider.Forker](s.provider, "fork a sandbox")
 	if err != nil {
 		return nil, err
@@ -78,7 +87,9 @@ func (s *Sandbox) Fork(ctx context.Context, count int) ([]*Sandbox, error) {
 
 // Snapshot saves the sandbox's files until [Client.DeleteSnapshot]. metadata is the
 // caller's own, and may be nil.
-func (s *Sandbox) Snapshot(ctx context.Context, metadata map[string]string) (Snapshot, error) {
+func (s *Sandbox) Snapshot(ctx context.Context, metadata map[string]string) (_ Snapshot, err error) {
+	ctx, observed := s.observe(ctx, "Snapshot")
+	defer observed.end(&err)
 	snapshotter, err := able[provider.Snapshotter](s.provider, "take snapshots")
 	if err != nil {
 		return Snapshot{}, err
@@ -97,6 +108,10 @@ func qualifySnapshot(p provider.Provider, snapshot Snapshot) Snapshot {
 
 // Snapshots yields the provider's snapshots. An error is the last thing yielded.
 func (c *Client) Snapshots(ctx context.Context) iter.Seq2[Snapshot, error] {
+	return observeLoop(ctx, c, "Snapshots", func(ctx context.Context) iter.Seq2[Snapshot, error] { return c.snapshots(ctx) })
+}
+
+func (c *Client) snapshots(ctx context.Context) iter.Seq2[Snapshot, error] {
 	p, err := c.provider(c.name)
 	if err != nil {
 		return failed[Snapshot](err)
@@ -119,7 +134,9 @@ func (c *Client) Snapshots(ctx context.Context) iter.Seq2[Snapshot, error] {
 }
 
 // DeleteSnapshot deletes a snapshot by its id. An unknown one is [ErrResourceNotFound].
-func (c *Client) DeleteSnapshot(ctx context.Context, id string) error {
+func (c *Client) DeleteSnapshot(ctx context.Context, id string) (err error) {
+	ctx, observed := c.observe(ctx, "DeleteSnapshot", slog.String("snapshot", id))
+	defer observed.end(&err)
 	p, bare, err := c.locate(id)
 	if err != nil {
 		return err

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"log/slog"
 	"maps"
 	"net"
 	"net/http"
@@ -26,7 +27,13 @@ const maxPortPoll = 200 * time.Millisecond
 //
 // A cloud whose sandboxes do not run abx-server carries only HTTP, and gives
 // [ErrNotSupported]: use [Sandbox.HTTPClient] or [Sandbox.URL] there.
-func (s *Sandbox) Dial(ctx context.Context, port int) (net.Conn, error) {
+func (s *Sandbox) Dial(ctx context.Context, port int) (_ net.Conn, err error) {
+	ctx, observed := s.observe(ctx, "Dial", slog.Int("port", port))
+	defer observed.end(&err)
+	return s.dial(ctx, port)
+}
+
+func (s *Sandbox) dial(ctx context.Context, port int) (net.Conn, error) {
 	if err := checkPort(port); err != nil {
 		return nil, err
 	}
@@ -94,7 +101,9 @@ func (h hostedPorts) RoundTrip(request *http.Request) (*http.Response, error) {
 // machine reaches a port in the sandbox. It is a forwarded port on loopback,
 // open to this machine's other users too, which lasts until Close or Kill. For a
 // cloud that carries only HTTP, it is the cloud's own address.
-func (s *Sandbox) URL(ctx context.Context, port int) (string, error) {
+func (s *Sandbox) URL(ctx context.Context, port int) (_ string, err error) {
+	ctx, observed := s.observe(ctx, "URL", slog.Int("port", port))
+	defer observed.end(&err)
 	if err := checkPort(port); err != nil {
 		return "", err
 	}
@@ -167,7 +176,9 @@ func splice(ctx context.Context, a, b net.Conn) {
 
 // WaitForPort returns once something in the sandbox listens on a TCP port. It
 // fails when ctx or the sandbox ends.
-func (s *Sandbox) WaitForPort(ctx context.Context, port int) error {
+func (s *Sandbox) WaitForPort(ctx context.Context, port int) (err error) {
+	ctx, observed := s.observe(ctx, "WaitForPort", slog.Int("port", port))
+	defer observed.end(&err)
 	for pause := time.Millisecond; ; pause = min(2*pause, maxPortPoll) {
 		err := s.probe(ctx, port)
 		if ctx.Err() != nil {
@@ -190,7 +201,7 @@ func (s *Sandbox) probe(ctx context.Context, port int) error {
 		return err
 	}
 	if ours {
-		conn, err := s.Dial(ctx, port)
+		conn, err := s.dial(ctx, port)
 		if err != nil {
 			return err
 		}

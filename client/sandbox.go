@@ -105,7 +105,9 @@ func (s *Sandbox) ID() string { return qualify(s.provider, s.handle.Info.ID) }
 func (s *Sandbox) String() string { return s.ID() }
 
 // Info asks the provider how the sandbox stands now.
-func (s *Sandbox) Info(ctx context.Context) (Info, error) {
+func (s *Sandbox) Info(ctx context.Context) (_ Info, err error) {
+	ctx, observed := s.observe(ctx, "Info")
+	defer observed.end(&err)
 	info, err := s.describe(ctx)
 	if meter, ok := s.provider.(provider.Meter); ok && err == nil {
 		usage, err := meter.Usage(ctx, s.handle.Info.ID)
@@ -118,7 +120,9 @@ func (s *Sandbox) Info(ctx context.Context) (Info, error) {
 }
 
 // SetLifetime moves the deadline to this long from now, sooner or later than it was.
-func (s *Sandbox) SetLifetime(ctx context.Context, lifetime time.Duration) error {
+func (s *Sandbox) SetLifetime(ctx context.Context, lifetime time.Duration) (err error) {
+	ctx, observed := s.observe(ctx, "SetLifetime")
+	defer observed.end(&err)
 	if lifetime <= 0 {
 		return contract.ErrInvalidArgument.Errorf("the lifetime %v is not above zero", lifetime).Suggest("To end the sandbox now, kill it.")
 	}
@@ -127,8 +131,10 @@ func (s *Sandbox) SetLifetime(ctx context.Context, lifetime time.Duration) error
 
 // Kill ends the sandbox and everything in it, and closes s. It works even if
 // ctx has ended, so it can be deferred, and it succeeds if the sandbox is gone already.
-func (s *Sandbox) Kill(ctx context.Context) error {
-	err := s.provider.Kill(context.WithoutCancel(ctx), s.handle.Info.ID)
+func (s *Sandbox) Kill(ctx context.Context) (err error) {
+	ctx, observed := s.observe(ctx, "Kill")
+	defer observed.end(&err)
+	err = s.provider.Kill(context.WithoutCancel(ctx), s.handle.Info.ID)
 	if err != nil && !errors.Is(err, contract.ErrSandboxNotFound) {
 		return err
 	}

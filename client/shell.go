@@ -65,7 +65,9 @@ func WithOutputLimit(bytes int) ShellOption { return func(o *shellOptions) { o.l
 // Shell runs a line with bash, or with sh where there is no bash. A status
 // other than 0 is a result, not an error. With an error, such as [ErrTimeout],
 // the result holds the output so far and the ExitCode -1.
-func (s *Sandbox) Shell(ctx context.Context, line string, options ...ShellOption) (Result, error) {
+func (s *Sandbox) Shell(ctx context.Context, line string, options ...ShellOption) (_ Result, err error) {
+	ctx, observed := s.observe(ctx, "Shell")
+	defer observed.end(&err)
 	o := shellOptions{limit: maxCapture}.with(options)
 	stdout, stderr := &headTail{limit: o.limit}, &headTail{limit: o.limit}
 	cmd, err := s.startShell(func(shell string) *Cmd {

@@ -47,7 +47,9 @@ func (sh *Shell) Dir() string { return sh.state.Load().Dir }
 // When ctx ends, every process that this line started is killed, and none that an earlier line did.
 // The state is then as it was before the line. So it is after any other error, and after a line that
 // replaces or kills its shell, as "exec" does.
-func (sh *Shell) Run(ctx context.Context, line string, options ...ShellOption) (Result, error) {
+func (sh *Shell) Run(ctx context.Context, line string, options ...ShellOption) (_ Result, err error) {
+	ctx, observed := sh.sandbox.observe(ctx, "Shell.Run")
+	defer observed.end(&err)
 	o := sh.options.with(options)
 	if sh.options.stdin != nil || o.dir != sh.options.dir || o.user != sh.options.user || !slices.Equal(o.env, sh.options.env) {
 		return Result{ExitCode: -1}, contract.ErrInvalidArgument.Errorf("an option was given to the wrong call").

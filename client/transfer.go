@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"log/slog"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -51,7 +52,9 @@ func transferOptionsOf(remote string, options []TransferOption) (transferOptions
 // Upload copies a local file or directory to the path remote, with its modes
 // and links. A directory is merged into what is there, and each file in it is
 // replaced whole or not at all.
-func (f Files) Upload(ctx context.Context, local, remote string, options ...TransferOption) error {
+func (f Files) Upload(ctx context.Context, local, remote string, options ...TransferOption) (err error) {
+	ctx, observed := f.sandbox.observe(ctx, "Files.Upload", slog.String("path", remote))
+	defer observed.end(&err)
 	o, err := transferOptionsOf(remote, options)
 	if err != nil {
 		return err
@@ -96,7 +99,9 @@ func (f Files) Upload(ctx context.Context, local, remote string, options ...Tran
 // and links. A directory is merged into what is there, and each file in it is
 // replaced whole or not at all. Nothing is written outside local, whatever the
 // sandbox sends, but its links may point anywhere.
-func (f Files) Download(ctx context.Context, remote, local string, options ...TransferOption) error {
+func (f Files) Download(ctx context.Context, remote, local string, options ...TransferOption) (err error) {
+	ctx, observed := f.sandbox.observe(ctx, "Files.Download", slog.String("path", remote))
+	defer observed.end(&err)
 	o, err := transferOptionsOf(remote, options)
 	if err != nil {
 		return err
