@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"log/slog"
 
 	"google.golang.org/protobuf/proto"
 
@@ -18,8 +19,8 @@ import (
 
 // Code is a cell for [Sandbox.RunCode].
 type Code struct {
-	// Language is python, javascript, typescript or bash, and selects that
-	// language's default context. Empty means python.
+	// Language is python, javascript, typescript, bash, r, java or the name of an
+	// installed Jupyter kernel, and selects that language's default context. Empty means python.
 	Language string
 	// Context is the ID of a [CodeContext], which then decides the language.
 	Context string
@@ -74,6 +75,9 @@ type CodeResult struct {
 	// JSON is set for a list or a dictionary, Data for a data frame, as a list for
 	// each column, and Extra for other forms, by media type.
 	JSON, Data, Extra json.RawMessage
+	// Chart is set for a matplotlib figure. It has the type, the title, the axes' labels and
+	// the points, as E2B's chart types do.
+	Chart json.RawMessage
 }
 
 // CodeError is an exception that a cell raised, or another way in which it failed.
@@ -89,7 +93,9 @@ func (e *CodeError) Error() string { return e.Name + ": " + e.Value }
 //
 // When ctx ends or the connection is cut, the cell is interrupted and the state is
 // kept. The Execution then holds what came so far, beside the error.
-func (s *Sandbox) RunCode(ctx context.Context, code Code) (Execution, error) {
+func (s *Sandbox) RunCode(ctx context.Context, code Code) (_ Execution, err error) {
+	ctx, observed := s.observe(ctx, "RunCode", slog.String("language", code.Language))
+	defer observed.end(&err)
 	env, err := envMap(code.Env)
 	if err != nil {
 		return Execution{}, err
@@ -114,6 +120,9 @@ func (s *Sandbox) RunCode(ctx context.Context, code Code) (Execution, error) {
 		run.execution.Error, err = nil, transport.ContextError(ctx)
 	}
 	execution := run.execution
+	if execution.Error != nil {
+		observed.note(slog.Bool("raised", true))
+	}
 	execution.Stdout, execution.StdoutOmitted = stdout.bytes(), stdout.omitted()
 	execution.Stderr, execution.StderrOmitted = stderr.bytes(), stderr.omitted()
 	return execution, err
@@ -174,8 +183,11 @@ func codeResult(event *envdv1.ExecuteEvent) CodeResult {
 	if value := event.GetJson().AsInterface(); value != nil {
 		result.JSON, _ = json.Marshal(value)
 	}
-	if len(event.GetData().GetFields()) > 0 {
-		result.Data, _ = json.Marshal(event.GetData())
+	if table := event.GetDataText(); table != "" {
+		result.Data, _ = json.Marshal(json.RawMessage(table))
+	}
+	if len(event.GetChart().GetFields()) > 0 {
+		result.Chart, _ = json.Marshal(event.GetChart())
 	}
 	if len(event.GetExtra().GetFields()) > 0 {
 		result.Extra, _ = json.Marshal(event.GetExtra())

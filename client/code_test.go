@@ -239,3 +239,20 @@ func ExampleSandbox_RunCode() {
 	// cell 1: ""
 	// cell 2: "hello again\n"
 }
+
+func TestFrameKeepsItsOrderAndAChartItsData(t *testing.T) {
+	t.Parallel()
+	sb := withPython(t, "pandas", "matplotlib")
+	run := must(sb.RunCode(t.Context(), client.Code{Source: `import pandas, matplotlib.pyplot as plt
+plt.bar(["a"], [3]); plt.show()
+pandas.DataFrame({"z": [2**53 + 1], "a": [0.1 + 0.2]})`}))
+	if len(run.Results) != 2 {
+		t.Fatalf("got %+v", run)
+	}
+	if chart := string(run.Results[0].Chart); !strings.Contains(chart, `"label":"a","value":3`) {
+		t.Errorf("the chart is %s", chart)
+	}
+	if data := string(run.Results[1].Data); data != `{"z":[9007199254740993],"a":[0.30000000000000004]}` {
+		t.Errorf("the data is %s", data)
+	}
+}

@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"log/slog"
 
 	"github.com/agent-sandbox-go/abx/contract/envdv1"
 )
@@ -28,13 +29,17 @@ func codeContext(message *envdv1.CodeContext) CodeContext {
 
 // CreateCodeContext starts an interpreter beside the default ones, and returns once
 // it is ready. Without an interpreter service the error is [ErrNotSupported].
-func (s *Sandbox) CreateCodeContext(ctx context.Context, options CodeContextOptions) (CodeContext, error) {
+func (s *Sandbox) CreateCodeContext(ctx context.Context, options CodeContextOptions) (_ CodeContext, err error) {
+	ctx, observed := s.observe(ctx, "CreateCodeContext", slog.String("language", options.Language))
+	defer observed.end(&err)
 	made, err := s.interpreter.Create(ctx, &envdv1.CreateContextRequest{Language: options.Language, Cwd: options.Dir})
 	return codeContext(made), err
 }
 
-// CodeContexts lists the contexts, default ones included.
-func (s *Sandbox) CodeContexts(ctx context.Context) ([]CodeContext, error) {
+// CodeContexts lists the contexts, default ones included, in the order of their creation.
+func (s *Sandbox) CodeContexts(ctx context.Context) (_ []CodeContext, err error) {
+	ctx, observed := s.observe(ctx, "CodeContexts")
+	defer observed.end(&err)
 	messages, err := s.interpreter.List(ctx)
 	if err != nil {
 		return nil, err
@@ -47,11 +52,15 @@ func (s *Sandbox) CodeContexts(ctx context.Context) ([]CodeContext, error) {
 }
 
 // RestartCodeContext empties a context, and ends every process that its cells started.
-func (s *Sandbox) RestartCodeContext(ctx context.Context, id string) error {
+func (s *Sandbox) RestartCodeContext(ctx context.Context, id string) (err error) {
+	ctx, observed := s.observe(ctx, "RestartCodeContext")
+	defer observed.end(&err)
 	return s.interpreter.Restart(ctx, id)
 }
 
 // RemoveCodeContext ends a context, and every process that its cells started.
-func (s *Sandbox) RemoveCodeContext(ctx context.Context, id string) error {
+func (s *Sandbox) RemoveCodeContext(ctx context.Context, id string) (err error) {
+	ctx, observed := s.observe(ctx, "RemoveCodeContext")
+	defer observed.end(&err)
 	return s.interpreter.Remove(ctx, id)
 }

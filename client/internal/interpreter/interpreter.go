@@ -127,6 +127,11 @@ func (c *Client) execute(ctx context.Context, request *envdv1.ExecuteRequest, ha
 			lines.Scan() // A connection is used again only once its reply has been read to the end.
 			return nil
 		}
+		if event.DataText = ""; len(event.GetData().GetFields()) > 0 {
+			var exact struct{ Data json.RawMessage }
+			_ = json.Unmarshal(lines.Bytes(), &exact) // it has been parsed once
+			event.DataText = string(exact.Data)
+		}
 		if err := handle(event); err != nil {
 			return err
 		}

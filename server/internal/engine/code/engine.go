@@ -1,6 +1,6 @@
-// Package code runs cells of Python, JavaScript, TypeScript and bash in interpreters
+// Package code runs cells of Python, JavaScript, TypeScript, bash, R and Java in interpreters
 // whose state lasts from one cell to the next. It needs nothing in the sandbox but
-// the language's own interpreter.
+// the language's own interpreter. It can also drive an installed Jupyter kernel.
 package code
 
 import (

@@ -57,16 +57,16 @@ func open(t *testing.T, name string, options code.Options) session {
 		}
 		env = append(env, "PYTHONPATH="+home)
 	}
-	language, err := code.LookupLanguage(name)
-	if err != nil {
-		t.Fatal(err)
-	}
-	testbed.Need(t, language.Argv[0])
 	if options.Patience == 0 {
 		options.Patience = time.Minute
 	}
 	s := session{t: t, processes: process.New(process.Options{Env: env})}
 	s.engine = code.New(s.processes, options)
+	language, err := s.engine.Language(name, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	testbed.Need(t, language.Argv[0])
 	dir := t.TempDir()
 	t.Cleanup(s.processes.Close)
 	if s.Context, err = s.engine.Create(t.Context(), code.Spec{Language: language, Dir: dir}); err != nil {

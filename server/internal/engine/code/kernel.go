@@ -4,8 +4,10 @@ import (
 	"bufio"
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"io"
+	"maps"
 	"os"
 	"strings"
 	"syscall"
@@ -35,6 +37,7 @@ type kernel struct {
 	control *os.File
 	events  *bufio.Reader
 	encode  func(Cell) []byte
+	program string
 
 	offset         int64 // how far the output has been read
 	stdout, stderr splitter
@@ -65,10 +68,16 @@ func (e *Engine) spawn(spec Spec) (*kernel, error) {
 	if _, err := process.LookPath("bash", e.processes.Env().Get("PATH"), spec.Dir); err != nil {
 		spec.Language = spec.Language.withoutBash()
 	}
+	if _, err := process.LookPath(spec.Language.program(), e.processes.Env().Get("PATH"), spec.Dir); err != nil {
+		control.Close()
+		return nil, err
+	}
 	word := rand.Text()
+	env := map[string]string{"ABX_KERNEL": spec.Language.kernel, "ABX_KERNEL_MARKER": word}
+	maps.Copy(env, spec.Language.modules)
 	p, err := e.processes.Start(process.Spec{
 		Kind: string(contract.EndpointCodeRun), Argv: spec.Language.Argv, Dir: spec.Dir, Account: spec.Account, Owned: true,
-		Env: map[string]string{"ABX_KERNEL": spec.Language.kernel, "ABX_KERNEL_MARKER": word}, ExtraFiles: []*os.File{theirs},
+		Env: env, ExtraFiles: []*os.File{theirs},
 	})
 	if err != nil {
 		control.Close()
@@ -82,7 +91,7 @@ func (e *Engine) spawn(spec Spec) (*kernel, error) {
 	}()
 	marker := []byte("\xff" + word)
 	return &kernel{
-		process: p, control: control, events: bufio.NewReader(control), encode: spec.Language.encode,
+		process: p, control: control, events: bufio.NewReader(control), encode: spec.Language.encode, program: spec.Language.program(),
 		stdout: splitter{marker: marker}, stderr: splitter{marker: marker},
 	}, nil
 }
@@ -97,7 +106,7 @@ func (k *kernel) awaitReady(ctx context.Context) error {
 	})
 	if errors.Is(err, errExited) {
 		return contract.ErrCodeExecution.Errorf("%s ended as it started (%s): %s",
-			k.process.Spec().Argv[0], k.fate(), strings.ToValidUTF8(strings.TrimSpace(output), ""))
+			k.program, k.fate(), strings.ToValidUTF8(strings.TrimSpace(output), ""))
 	}
 	return err
 }
@@ -219,6 +228,11 @@ func (k *kernel) readEvent() *envdv1.ExecuteEvent {
 	event := &envdv1.ExecuteEvent{}
 	if err := protojson.Unmarshal(line, event); err != nil {
 		return ErrorEvent("InvalidResult", "a value gave a malformed form of itself: "+err.Error())
+	}
+	if event.DataText = ""; event.GetData() != nil {
+		var exact struct{ Data json.RawMessage }
+		_ = json.Unmarshal(line, &exact) // it has been parsed once
+		event.DataText = string(exact.Data)
 	}
 	// A string is shown without the quotes of its representation.
 	if text := event.GetText(); len(text) >= 2 && (text[0] == '\'' || text[0] == '"') && text[len(text)-1] == text[0] {

@@ -24,6 +24,7 @@ import (
 
 func (f *Face) choose(call *admission.Call, req *envdv1.ExecuteRequest) (*code.Context, error) {
 	if req.GetContextId() == "" {
+		f.addDefaults(call)
 		spec, err := f.spec(call, req.GetLanguage(), "")
 		if err != nil {
 			return nil, err
@@ -143,7 +144,15 @@ func (s *stream) write(event *envdv1.ExecuteEvent) {
 		s.begun = true
 		s.w.Header().Set("Content-Type", "application/x-ndjson")
 	}
+	// As a Struct, a table would lose the order of its columns.
+	table := event.GetDataText()
+	if table != "" {
+		event.Data, event.DataText = nil, ""
+	}
 	s.encoded, _ = protojson.MarshalOptions{UseProtoNames: true}.MarshalAppend(s.encoded[:0], event)
+	if table != "" && len(s.encoded) > 0 {
+		s.encoded = fmt.Appendf(s.encoded[:len(s.encoded)-1], `,"data":%s}`, table)
+	}
 	s.line = append(appendASCII(s.line[:0], s.encoded), '\n')
 	_, _ = s.w.Write(s.line)
 }

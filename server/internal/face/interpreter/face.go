@@ -40,7 +40,8 @@ type Config struct {
 // Face is the http.Handler of the interpreter protocol.
 type Face struct {
 	Config
-	routes func() *http.ServeMux
+	defaults sync.Once
+	routes   func() *http.ServeMux
 }
 
 // New returns a Face.
@@ -117,13 +118,13 @@ func decode(w http.ResponseWriter, r *http.Request, call *admission.Call, into p
 
 // spec admits a context in this language and directory.
 func (f *Face) spec(call *admission.Call, languageName, cwd string) (spec code.Spec, err error) {
-	if spec.Language, err = code.LookupLanguage(languageName); err != nil {
+	if spec.Account, err = account.Lookup(f.DefaultUser); err != nil {
+		return spec, err
+	}
+	if spec.Language, err = f.Code.Language(languageName, spec.Account); err != nil {
 		return spec, err
 	}
 	if err := allowLanguage(call, spec.Language); err != nil {
-		return spec, err
-	}
-	if spec.Account, err = account.Lookup(f.DefaultUser); err != nil {
 		return spec, err
 	}
 	spec.Dir = f.Gate.Workdir()
@@ -166,6 +167,7 @@ func (f *Face) create(w http.ResponseWriter, r *http.Request, call *admission.Ca
 	if err != nil {
 		return err
 	}
+	f.addDefaults(call)
 	c, err := f.Code.Create(r.Context(), spec)
 	if err != nil {
 		return err
@@ -173,13 +175,19 @@ func (f *Face) create(w http.ResponseWriter, r *http.Request, call *admission.Ca
 	return reply(w, describe(c))
 }
 
-func (f *Face) list(w http.ResponseWriter, _ *http.Request, call *admission.Call) error {
-	// E2B's clients expect these two from the start.
-	for _, language := range []string{"python", "javascript"} {
-		if spec, err := f.spec(call, language, ""); err == nil {
-			f.Code.Default(spec)
+// addDefaults makes the two contexts that E2B's clients expect from the start, and so before any other.
+func (f *Face) addDefaults(call *admission.Call) {
+	f.defaults.Do(func() {
+		for _, language := range []string{"python", "javascript"} {
+			if spec, err := f.spec(call, language, ""); err == nil {
+				f.Code.Default(spec)
+			}
 		}
-	}
+	})
+}
+
+func (f *Face) list(w http.ResponseWriter, _ *http.Request, call *admission.Call) error {
+	f.addDefaults(call)
 	contexts := []json.RawMessage{}
 	for _, c := range f.Code.List() {
 		contexts = append(contexts, describe(c))

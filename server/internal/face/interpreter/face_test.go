@@ -91,7 +91,7 @@ func TestContexts(t *testing.T) {
 	f.expect("POST", "/execute", in("x=kept"), 200)
 	f.expect("POST", "/execute", in("echo =$x="), 200, "=kept=")
 	f.expect("POST", "/execute", bash("echo =$x="), 200, "==")
-	f.expect("GET", "/contexts", "", 200, made.ID, "python", "javascript")
+	f.expect("GET", "/contexts", "", 200, "python", "javascript", made.ID)
 	f.expect("POST", "/contexts/"+made.ID+"/restart", "", 200, made.ID)
 	f.expect("POST", "/execute", in("echo =$x="), 200, "==")
 	f.expect("DELETE", "/contexts/"+made.ID, "", 200)

@@ -9,6 +9,7 @@ import ast
 import base64
 import builtins
 import contextlib
+import functools
 import importlib.machinery
 import io
 import json
@@ -28,10 +29,19 @@ if TYPE_CHECKING:
     from typing import Any
 
     Bundle = dict[str, object]  # a value's forms, by media type
+    Request = dict[str, Any]
+    Steps = list[Callable[[Request], None]]  # what is done for each cell, whatever fails
 
 KERNEL_FILE = "<kernel>"
 MAX_STRUCTURED_TEXT = 1 << 20  # characters of a list or dict that also comes as JSON
 MAX_FRAME_CELLS = 10_000  # cells of a data frame that also comes as columns
+MAX_SAVED_IMAGES = 8  # that one cell shows as it saves them
+MAX_SAVED_PIXELS = 4_000_000
+CHART = "application/x-abx-chart"  # a figure's data, on its way through IPython
+
+# The sources of the files beside this one, each of which is compiled only when it is needed.
+MODULES = ("charts", "frames", "jupyter", "spawned")
+SOURCES = {name: os.environ.pop(f"ABX_KERNEL_{name}") for name in MODULES}
 
 # Media type, the method that gives it, and its field in an event.
 FORMS = (
@@ -45,6 +55,13 @@ FORMS = (
     ("application/pdf", "_repr_pdf_", "pdf"),
     ("application/json", "_repr_json_", "json"),
 )
+
+
+@functools.lru_cache(maxsize=None)  # noqa: UP033 - Python 3.8 has no functools.cache.
+def load(name: str) -> Any:
+    module = types.ModuleType(name)
+    exec(compile(SOURCES[name], KERNEL_FILE, "exec"), vars(module))
+    return module
 
 
 class Channel:
@@ -110,7 +127,11 @@ class Channel:
                 form = extra.pop(media_type)
                 if field == "svg" and isinstance(form, bytes):
                     form = form.decode(errors="replace")
+                elif field in ("png", "jpeg", "pdf") and isinstance(form, str):
+                    form = "".join(form.split())  # Jupyter's base64 may come in lines.
                 event[field] = form
+        if chart := extra.pop(CHART, None):
+            event["chart"] = chart
         if extra:
             event["extra"] = extra
         with contextlib.suppress(Exception):  # These forms are a bonus.
@@ -138,8 +159,7 @@ def structured_forms(value: object, text_length: int) -> dict[str, object]:
         return {"json": json.loads(json.dumps(value, allow_nan=False))}
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(value, pandas.DataFrame) and value.size <= MAX_FRAME_CELLS:
-        rows = json.loads(value.to_json(orient="values", date_format="iso", default_handler=str))
-        return {"data": {str(name): [r[i] for r in rows] for i, name in enumerate(value.columns)}}
+        return {"data": load("frames").columns(value)}
     return {}
 
 
@@ -170,45 +190,151 @@ def own_forms(value: object) -> Bundle:
     return bundle
 
 
-def figure_png(figure: Any) -> bytes:
+def figure_forms(figure: Any) -> Bundle:
     """Draws a matplotlib figure, and closes it so that it is shown once."""
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         pyplot.close(figure)
     image = io.BytesIO()
     figure.savefig(image, format="png", bbox_inches="tight")
-    return image.getvalue()
+    bundle: Bundle = {"text/plain": repr(figure), "image/png": image.getvalue()}
+    with contextlib.suppress(Exception):  # The picture is worth having without its data.
+        bundle[CHART] = load("charts").describe(figure)
+    return bundle
 
 
-class Figures(importlib.machinery.PathFinder):
-    """Turns pyplot's figures into results, at show() and at the end of a cell."""
+class Patches(importlib.machinery.PathFinder):
+    """Adapts modules to cells as they are imported, so that none is imported in advance."""
 
-    def __init__(self, display: Callable[[object], None]) -> None:
-        self.display = display
+    def __init__(self, patches: Mapping[str, Callable[[Any], None]]) -> None:
+        self.patches = patches
+        for name in patches.keys() & sys.modules.keys():
+            patches[name](sys.modules[name])
 
     def find_spec(  # type: ignore[override]
         self, name: str, path: Sequence[str] | None = None, target: types.ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
-        spec = super().find_spec(name, path, target) if name == "matplotlib.pyplot" else None
-        if spec is None or spec.loader is None:
+        spec = super().find_spec(name, path, target) if name in self.patches else None
+        if spec is None or not isinstance(spec.loader, importlib.machinery.SourceFileLoader):
             return None
         execute = spec.loader.exec_module
 
-        def show(*_args: object, **_kwargs: object) -> None:
-            self.flush()
-
         def execute_and_patch(module: types.ModuleType) -> None:
             execute(module)
-            vars(module)["show"] = show
+            with contextlib.suppress(AttributeError):  # It is a user's own file of that name.
+                self.patches[name](module)
 
         vars(spec.loader)["exec_module"] = execute_and_patch
         return spec
 
-    def flush(self) -> None:
+
+class Pictures:
+    """Turns pyplot's figures and Pillow's images into results."""
+
+    def __init__(self, display: Callable[[object], None]) -> None:
+        self.display = display
+        self.saved = 0  # images that this cell has shown as it saved them
+
+    def patch_pyplot(self, pyplot: Any) -> None:
+        def show(*_args: object, **_kwargs: object) -> None:
+            self.show_figures()
+
+        pyplot.show = show
+
+    def patch_pillow(self, module: Any) -> None:
+        save = module.Image.save
+
+        def show(image: object, *_args: object, **_kwargs: object) -> None:
+            self.display(image)
+
+        @functools.wraps(save)
+        def save_and_show(image: Any, fp: object, *args: object, **kwargs: object) -> None:
+            save(image, fp, *args, **kwargs)
+            by_cell = sys._getframe(1).f_globals.get("__name__") == "__main__"
+            small = image.width * image.height <= MAX_SAVED_PIXELS
+            fits_png = image.mode in ("1", "L", "LA", "P", "RGB", "RGBA")
+            to_file = isinstance(fp, (str, os.PathLike))
+            if by_cell and small and fits_png and to_file and self.saved < MAX_SAVED_IMAGES:
+                self.saved += 1
+                self.display(image)
+
+        module.Image.show, module.Image.save = show, save_and_show
+
+    def show_figures(self) -> None:
         if pyplot := sys.modules.get("matplotlib.pyplot"):
             for figure in [pyplot.figure(number) for number in pyplot.get_fignums()]:
                 pyplot.close(figure)
                 if figure.axes or figure.images or figure.texts or figure.subfigs:
                     self.display(figure)
+
+    def end_cell(self) -> None:
+        self.saved = 0
+        self.show_figures()
+
+
+class Tasks:
+    """Keeps the cells' event loop, which runs during an await and between cells.
+
+    It does not run during the rest of a cell, so asyncio.run works there.
+    """
+
+    def __init__(self) -> None:
+        self.loop: AbstractEventLoop | None = None
+
+    def current(self) -> AbstractEventLoop:
+        import asyncio
+
+        if self.loop is None or self.loop.is_closed():
+            self.loop = asyncio.new_event_loop()
+            asyncio.set_event_loop(self.loop)
+        return self.loop
+
+    def patch_asyncio(self, asyncio: Any) -> None:
+        create_task = asyncio.create_task
+
+        @functools.wraps(create_task)
+        def create_task_anywhere(coro: Any, **options: Any) -> object:
+            if asyncio._get_running_loop() or threading.current_thread() != threading.main_thread():
+                return create_task(coro, **options)
+            return self.current().create_task(coro, **options)
+
+        asyncio.create_task = create_task_anywhere
+        if threading.current_thread() is threading.main_thread():
+            self.loop = asyncio.new_event_loop()
+            asyncio.set_event_loop(self.loop)
+
+    def finish(self, coroutine: Any) -> object:
+        task = self.current().create_task(coroutine)
+        try:
+            return self.current().run_until_complete(task)
+        finally:
+            task.cancel()
+
+    def run_until_readable(self, descriptor: int) -> None:
+        if self.loop is None or self.loop.is_running():  # A cell may have given it to a thread.
+            return
+        import asyncio
+
+        loop = self.current()
+        try:
+            asyncio.get_event_loop()
+        except RuntimeError:  # asyncio.run leaves the thread without one.
+            asyncio.set_event_loop(loop)
+        loop.add_reader(descriptor, loop.stop)
+        with contextlib.suppress(BaseException):  # A task's exit() must not end the kernel.
+            loop.run_forever()
+        loop.remove_reader(descriptor)
+
+
+class StandIns:
+    """Runs spawned.py in the process that unpickles it."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return exec, (SOURCES["spawned"], {"__name__": "stand_ins"})
+
+
+def patch_spawn(spawn: Any) -> None:
+    preparation = spawn.get_preparation_data
+    spawn.get_preparation_data = lambda name: {**preparation(name), "stand_ins": StandIns()}
 
 
 def format_error(error: BaseException) -> list[str]:
@@ -237,25 +363,27 @@ def return_to(start: str) -> None:
 class Plain:
     """Runs cells with the standard library alone."""
 
-    def __init__(self, channel: Channel, main: types.ModuleType) -> None:
+    def __init__(self, channel: Channel, main: types.ModuleType, tasks: Tasks) -> None:
         self.channel = channel
+        self.tasks = tasks
         self.namespace = vars(main)
         self.count = 0
-        self.loop: AbstractEventLoop | None = None
         vars(builtins).update(display=self.display, exit=leave, quit=leave)
 
     def display(self, *values: object, main: bool = False) -> None:
         figures = sys.modules.get("matplotlib.figure")
         for value in values:
-            if figures and isinstance(value, figures.Figure):
-                bundle: Bundle = {"text/plain": repr(value), "image/png": figure_png(value)}
-            else:
-                bundle = own_forms(value)
+            is_figure = figures and isinstance(value, figures.Figure)
+            bundle = figure_forms(value) if is_figure else own_forms(value)
             self.channel.send_result(bundle, value, main=main)
 
     def run(self, source: str) -> None:
         self.count += 1
         name = f"<cell {self.count}>"
+        if source.lstrip("\r\n")[:1] in (" ", "\t"):
+            import textwrap
+
+            source = textwrap.dedent(source)
         linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
         tree = ast.parse(source, name)
         parts: list[tuple[ast.Module | ast.Expression, str]] = [(tree, "exec")]
@@ -267,27 +395,16 @@ class Plain:
         for code in [compile(t, name, mode, flags, dont_inherit=True) for t, mode in parts]:
             value = eval(code, self.namespace)
             if code.co_flags & 0x80:  # CO_COROUTINE
-                value = self.finish(value)
+                value = self.tasks.finish(value)
         if value is not None and not source.rstrip().endswith(";"):
             self.namespace["_"] = value
             self.display(value, main=True)
-
-    def finish(self, coroutine: Any) -> object:
-        if self.loop is None:
-            import asyncio
-
-            self.loop = asyncio.new_event_loop()
-        task = self.loop.create_task(coroutine)
-        try:
-            return self.loop.run_until_complete(task)
-        finally:
-            task.cancel()
 
 
 class WithIPython:
     """Runs cells in IPython, for its magics, its shell escapes and its formatters."""
 
-    def __init__(self, channel: Channel, main: types.ModuleType) -> None:
+    def __init__(self, channel: Channel, main: types.ModuleType, tasks: Tasks) -> None:
         from IPython.core.interactiveshell import InteractiveShell
         from IPython.display import display
         from traitlets.config import Config
@@ -300,6 +417,7 @@ class WithIPython:
         shell.enable_gui = lambda gui=None: None
         shell.enable_matplotlib = lambda gui=None: (None, "inline")
         shell.ask_exit = sys.exit
+        shell.loop_runner = tasks.finish
         # IPython's exit() and quit() take no status, and it warns of any other way to exit.
         type(shell.exiter).__call__ = staticmethod(leave)
         warnings.filterwarnings("ignore", message="To exit: use")
@@ -320,8 +438,8 @@ class WithIPython:
         shell.displayhook.write_format_data = write_result
         shell.showtraceback = shell.showsyntaxerror = show_error
         shell.showindentationerror = shell.show_usage_error = show_error
-        png = shell.display_formatter.formatters["image/png"]
-        png.for_type_by_name("matplotlib.figure", "Figure", figure_png)
+        bundles = shell.display_formatter.mimebundle_formatter
+        bundles.for_type_by_name("matplotlib.figure", "Figure", figure_forms)
 
     def run(self, source: str) -> None:
         self.shell.run_cell(source, store_history=True)
@@ -341,11 +459,38 @@ def variables(values: Mapping[str, str]) -> Iterator[None]:
                 os.environ[name] = value
 
 
-def choose_runner(channel: Channel, main: types.ModuleType) -> Plain | WithIPython:
+def choose_runner(channel: Channel, tasks: Tasks) -> Plain | WithIPython:
+    main = sys.modules["__main__"] = types.ModuleType("__main__")
     try:
-        return WithIPython(channel, main)
+        return WithIPython(channel, main, tasks)
     except Exception:  # A broken IPython is as good as none.
-        return Plain(channel, main)
+        return Plain(channel, main, tasks)
+
+
+def start_python(channel: Channel, tasks: Tasks) -> Steps:
+    runner = choose_runner(channel, tasks)
+    pictures = Pictures(runner.display)
+    patches = {
+        "matplotlib.pyplot": pictures.patch_pyplot,
+        "PIL.Image": pictures.patch_pillow,
+        "asyncio": tasks.patch_asyncio,
+        "multiprocessing.spawn": patch_spawn,
+    }
+    sys.meta_path.insert(0, Patches(patches))
+    if "" not in sys.path:  # It was left out so far, lest a user's file shadow an import.
+        sys.path.insert(0, "")
+    return [lambda request: runner.run(request["code"]), lambda _: pictures.end_cell()]
+
+
+def start_jupyter(channel: Channel, directory: str) -> Steps:
+    kernel = load("jupyter").Kernel(directory, channel.send, channel.send_result)
+
+    def run(request: Request) -> None:
+        if request["env"]:
+            raise ValueError("a Jupyter kernel takes no variables for a cell: set them in its code")
+        kernel.run(request["code"])
+
+    return [run]
 
 
 def serve() -> None:
@@ -354,28 +499,23 @@ def serve() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
-    main = sys.modules["__main__"] = types.ModuleType("__main__")
-    runner = choose_runner(channel, main)
-    figures = Figures(runner.display)
-    sys.meta_path.insert(0, figures)
-    if "" not in sys.path:  # It was left out so far, lest a user's file shadow an import.
-        sys.path.insert(0, "")
+    tasks = Tasks()
+    # An argument is the directory of a Jupyter kernel.
+    steps = start_jupyter(channel, sys.argv[1]) if sys.argv[1:] else start_python(channel, tasks)
 
-    def attempt(step: Callable[[], None]) -> None:
+    def attempt(step: Callable[[Request], None]) -> None:
         try:
             try:
                 channel.interruptible = True
-                step()
+                if step is steps[0]:
+                    channel.send({"type": "started"})
+                step(request)
             finally:
                 channel.interruptible = False
         except BaseException as error:
             channel.send_error(error, format_error(error))
         if os.getpid() != channel.pid:  # The cell forked, and the child ran off its end.
             os._exit(0)
-
-    def run_cell() -> None:
-        channel.send({"type": "started"})
-        runner.run(request["code"])
 
     start = os.getcwd()
     channel.send({"type": "done"})
@@ -385,9 +525,10 @@ def serve() -> None:
         signal.signal(signal.SIGINT, channel.on_interrupt)
         channel.in_cell = True
         with variables(request["env"] or {}):
-            attempt(run_cell)
-            attempt(figures.flush)
+            for step in steps:
+                attempt(step)
         channel.send({"type": "done"})
+        tasks.run_until_readable(channel.requests.fileno())
 
 
 serve()
