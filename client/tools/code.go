@@ -17,7 +17,7 @@ const (
 
 type codeArgs struct {
 	Code     string  `json:"code" jsonschema:"The source to run."`
-	Language string  `json:"language,omitempty" jsonschema:"python (the default), javascript, typescript or shell."`
+	Language string  `json:"language,omitempty" jsonschema:"python (the default), javascript, typescript, r, java or shell."`
 	Timeout  float64 `json:"timeout,omitempty" jsonschema:"Seconds before it is interrupted. 30 by default."`
 }
 

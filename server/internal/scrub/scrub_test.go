@@ -43,7 +43,7 @@ func FuzzScrubbingInPiecesIsTheSame(f *testing.F) {
 		if pieced != whole {
 			t.Errorf("in pieces it is %q, and whole %q", pieced, whole)
 		}
-		for between := range strings.SplitSeq(whole, mask) {
+		for between := range strings.SplitSeq(whole, Mask) {
 			if len(secret) >= minSecret && strings.Contains(between, secret) {
 				t.Errorf("%q has the secret", whole)
 			}
