@@ -43,7 +43,8 @@ func TestEachCallIsASpanAndALogLine(t *testing.T) {
 	_ = sb.Files().Write(ctx, "a", strings.NewReader("private"))
 	_, _ = sb.Files().Read(ctx, "missing")
 	_, _ = sb.RunCode(ctx, client.Code{Language: "bash", Source: "false private"})
-	for range sb.Events(ctx) {
+	for _, err := range sb.Events(ctx) {
+		testbed.Check(t, err)
 	}
 
 	var got []string

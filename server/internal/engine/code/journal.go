@@ -12,7 +12,7 @@ import (
 	"github.com/agent-sandbox-go/abx/server/internal/journal"
 )
 
-// LimitError, as the cause with which a cell's context ends, says that a limit has interrupted the cell.
+// LimitError is the cause with which a cell's context ends when a limit interrupts the cell.
 type LimitError struct{ Name, Message string }
 
 func (e LimitError) Error() string { return e.Message }
