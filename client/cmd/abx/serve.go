@@ -49,6 +49,12 @@ func (a *app) serveCommand() *cobra.Command {
 			if f.config.MaxTotal < 0 {
 				return usageError(command, errors.New("--max-total-sandboxes is negative"))
 			}
+			for i, image := range f.config.Images {
+				var err error
+				if f.config.Images[i], err = serve.ImagePattern(image); err != nil {
+					return usageError(command, fmt.Errorf("--allow-image %s: %w", image, err))
+				}
+			}
 			return a.serve(command, f)
 		},
 	}
@@ -66,6 +72,8 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.Var((*size)(&f.config.Resources.MemoryMiB), "memory", "limit each sandbox's memory"+sizeUsage)
 	flags.Int64Var(&f.config.Resources.Processes, "processes", 0, "limit each sandbox's processes")
 	flags.BoolVar(&f.config.AllowAddresses, "allow-addresses", false, "let callers' allow lists name addresses, which may be private ones")
+	flags.StringVar(&f.config.DefaultTemplate, "default-template", "", "the installed `template`, or its directory, that callers get as \"base\"")
+	flags.StringSliceVar(&f.config.Images, "allow-image", []string{"library/*"}, "an `image` that templates may be built from, or a prefix that ends in /*; repeatable")
 	command.MarkFlagsRequiredTogether("tls-cert", "tls-key")
 	command.PersistentFlags().String(databaseFlag, "", "postgres://... or sqlite:FILE, or set "+databaseVariable+" (default SQLite under ABX_HOME)")
 	command.AddCommand(a.serveKeysCommand(), a.serveTeamsCommand())

@@ -88,16 +88,16 @@ func isAddress(entry string) bool {
 	return strings.ContainsAny(entry, ":/") || strings.Trim(entry, "0123456789.") == ""
 }
 
+// specOf returns what the caller has asked for, with the name that they gave as the template.
 func (s *Service) specOf(r *request) (spec provider.Spec, err error) {
 	var body e2bapi.NewSandbox
 	if err := cmp.Or(r.decode(&body), r.refuseUnsupported()); err != nil {
 		return spec, err
 	}
 	spec = provider.Spec{
-		Template: body.TemplateID, Env: map[string]string{"E2B_SANDBOX": "true"}, Metadata: e2bapi.Visible(body.Metadata),
-		User: body.Metadata[e2bapi.UserMetadata], Workdir: body.Metadata[e2bapi.WorkdirMetadata], Resources: s.Resources,
+		Template: body.TemplateID, Env: body.EnvVars, Metadata: e2bapi.Visible(body.Metadata),
+		User: body.Metadata[e2bapi.UserMetadata], Workdir: body.Metadata[e2bapi.WorkdirMetadata],
 	}
-	maps.Copy(spec.Env, body.EnvVars)
 	spec.Metadata[ownerMetadata], spec.Metadata[templateMetadata] = r.team.ID, body.TemplateID
 	if key := body.Metadata[e2bapi.RetryKeyMetadata]; key != "" {
 		spec.RetryKey = r.team.ID + key
@@ -126,17 +126,33 @@ func (s *Service) create(r *request) error {
 	defer room.release()
 	handle := room.existing
 	if handle == nil {
-		if err := s.chooseSource(r, &spec); err != nil {
+		from, err := s.chooseSource(r, spec.Template)
+		if err != nil {
 			return err
 		}
-		if handle, err = s.start(r.Context(), spec); err != nil {
+		if handle, err = s.start(r.Context(), s.combine(from, spec)); err != nil {
 			return err
+		}
+		if from.template != nil {
+			s.logFailure("count a use of a template", s.Store.NoteSpawn(r.Context(), from.template.ID))
 		}
 		s.metrics.created.Inc()
 		room.settle(handle)
 	}
 	defer release(handle)
 	return r.reply(http.StatusCreated, s.withTokens(r, handle))
+}
+
+// combine lays what the caller has asked for over what the source brings.
+func (s *Service) combine(from source, asked provider.Spec) provider.Spec {
+	spec := s.spec(from)
+	maps.Copy(spec.Env, asked.Env)
+	spec.User, spec.Workdir = cmp.Or(asked.User, spec.User), cmp.Or(asked.Workdir, spec.Workdir)
+	spec.Metadata, spec.Network, spec.Lifetime, spec.RetryKey = asked.Metadata, asked.Network, asked.Lifetime, asked.RetryKey
+	if from.template != nil {
+		spec.Metadata[templateMetadata], spec.Metadata[aliasMetadata], spec.Metadata[buildMetadata] = from.template.ID, from.template.Name, from.buildID
+	}
+	return spec
 }
 
 func (s *Service) start(ctx context.Context, spec provider.Spec) (*provider.Handle, error) {

@@ -33,7 +33,7 @@ func (s *Service) list(r *request) error {
 	sandboxes := []e2bapi.Sandbox{}
 	for _, info := range infos {
 		sandbox := s.describe(info)
-		if info.State != provider.StateCreating && selects(metadata, sandbox) && !sandbox.StartedAt.Before(after) && cmp.Or(query.Get("template"), sandbox.TemplateID) == sandbox.TemplateID &&
+		if info.State != provider.StateCreating && selects(metadata, sandbox) && !sandbox.StartedAt.Before(after) && slices.Contains([]string{"", sandbox.TemplateID, sandbox.Alias}, query.Get("template")) &&
 			(states == "" || slices.Contains(strings.Split(states, ","), sandbox.State)) {
 			sandboxes = append(sandboxes, sandbox)
 		}

@@ -15,6 +15,8 @@ import (
 const (
 	ownerMetadata    = e2bapi.ReservedPrefix + "v1.owner"
 	templateMetadata = e2bapi.ReservedPrefix + "v1.template"
+	aliasMetadata    = e2bapi.ReservedPrefix + "v1.alias"
+	buildMetadata    = e2bapi.ReservedPrefix + "v1.build"
 	privateMetadata  = e2bapi.ReservedPrefix + "v1.private"
 	nameMetadata     = e2bapi.ReservedPrefix + "v1.name"
 )

@@ -70,6 +70,14 @@ func (s *Service) reserve(ctx context.Context, who caller, claim store.Claim) (*
 	}
 }
 
+func (s *Service) reserveForBuild(ctx context.Context, teamID string) (release func(), err error) {
+	room, err := s.reserve(ctx, caller{team: store.Team{ID: teamID}}, store.Claim{Count: 1, Lasting: true})
+	if err != nil {
+		return nil, err
+	}
+	return room.release, nil
+}
+
 func (s *Service) hold(claim store.Claim, id string) *room {
 	ctx, stop := context.WithCancel(s.life)
 	go func() {

@@ -30,7 +30,20 @@ func (s *Service) routes() []route {
 
 		{"POST /sandboxes/{sandbox}/snapshots", s.owned(s.snapshot)},
 		{"GET /snapshots", s.listSnapshots},
-		{"DELETE /templates/{template}", s.deleteSnapshot},
+
+		{"POST /templates", s.durable(s.requestBuild)},
+		{"GET /templates", s.listTemplates},
+		{"GET /templates/{template}", s.onTemplate(s.getTemplate)},
+		{"PATCH /templates/{template}", s.onTemplate(s.publishTemplate)},
+		{"DELETE /templates/{template}", s.deleteTemplate},
+		{"GET /templates/aliases/{alias}", s.findAlias},
+		{"GET /templates/{template}/files/{hash}", s.onTemplate(s.uploadLink)},
+		{"POST /templates/{template}/builds/{build}", s.onBuild(s.startBuild)},
+		{"GET /templates/{template}/builds/{build}/status", s.onBuild(s.buildStatus)},
+		{"GET /templates/{template}/builds/{build}/logs", s.onBuild(s.buildLogs)},
+		{"GET /templates/{template}/tags", s.onTemplate(s.listTags)},
+		{"POST /templates/tags", s.assignTags},
+		{"DELETE /templates/tags", s.removeTags},
 
 		{"GET /teams", s.listTeams},
 		{"GET /api-keys", s.listKeys},
@@ -43,16 +56,26 @@ func (s *Service) routes() []route {
 }
 
 func (s *Service) mount() {
-	s.mux = http.NewServeMux()
+	s.mux, s.aliasMux = http.NewServeMux(), http.NewServeMux()
 	for _, route := range s.routes() {
-		for _, version := range []string{"", "/v2"} {
-			s.mux.Handle(strings.Replace(route.pattern, " ", " "+version, 1), s.authenticated(route.handle))
+		for _, version := range []string{"", "/v2", "/v3"} {
+			s.muxOf(route.pattern).Handle(strings.Replace(route.pattern, " ", " "+version, 1), s.authenticated(route.handle))
 		}
 	}
 	s.mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusOK) })
-	s.mux.Handle("/", s.authenticated(func(r *request) error {
+	s.mux.HandleFunc("PUT "+uploadPath, s.upload)
+	unknown := s.authenticated(func(r *request) error {
 		return contract.ErrFeatureNotSupported.Errorf("abx serve has no route %s %s", r.Method, r.URL.Path).Suggest("docs/serve.md lists what it has.")
-	}))
+	})
+	s.mux.Handle("/", unknown)
+	s.aliasMux.Handle("/", unknown)
+}
+
+func (s *Service) muxOf(path string) *http.ServeMux {
+	if strings.Contains(path, "/templates/aliases/") {
+		return s.aliasMux
+	}
+	return s.mux
 }
 
 // durable refuses a call whose result would be lost with a store that is only in memory.

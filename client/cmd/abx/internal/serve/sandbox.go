@@ -22,7 +22,7 @@ const envdVersion = "0.6.13"
 func (s *Service) describe(info provider.Info) e2bapi.Sandbox {
 	template := info.Metadata[templateMetadata]
 	return e2bapi.Sandbox{
-		SandboxID: info.ID, TemplateID: template, Alias: template, ClientID: "abx", EnvdVersion: envdVersion, Domain: s.Domain,
+		SandboxID: info.ID, TemplateID: template, Alias: cmp.Or(info.Metadata[aliasMetadata], template), ClientID: "abx", EnvdVersion: envdVersion, Domain: s.Domain,
 		State: string(info.State), StartedAt: info.CreatedAt.UTC(), EndAt: info.Deadline.UTC(), Metadata: e2bapi.Visible(info.Metadata),
 		CPUCount: math.Ceil(info.Resources.CPUs), MemoryMB: info.Resources.MemoryMiB, DiskSizeMB: info.Resources.DiskMiB,
 	}

@@ -11,7 +11,9 @@ import (
 	"time"
 
 	"github.com/agent-sandbox-go/abx/client"
+	"github.com/agent-sandbox-go/abx/client/cmd/abx/internal/serve/builder"
 	"github.com/agent-sandbox-go/abx/client/cmd/abx/internal/serve/store"
+	"github.com/agent-sandbox-go/abx/client/internal/catalog"
 	"github.com/agent-sandbox-go/abx/client/internal/e2bapi"
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
@@ -38,6 +40,10 @@ type Config struct {
 	MaxLifetime time.Duration
 	// Resources limit each sandbox.
 	Resources provider.Resources
+	// DefaultTemplate, if set, is the installed template or the template's file that "base" stands for.
+	DefaultTemplate string
+	// Images are those that templates may be built from, each as [ImagePattern] gives it.
+	Images []string
 	// AllowAddresses lets a caller's allow list name addresses, private ones too.
 	AllowAddresses bool
 	Log            *slog.Logger
@@ -48,10 +54,13 @@ type Service struct {
 	Config
 	client  *client.Client
 	keys    *keyring
-	mux     *http.ServeMux
+	builder *builder.Builder
 	metrics *metrics
 	links   links
 	census  census
+	// The routes for aliases have a mux of their own, since one would refuse them as ambiguous.
+	mux, aliasMux *http.ServeMux
+	uploadSecret  string
 
 	// life ends with Close, which waits for the workers.
 	life    context.Context
@@ -70,8 +79,19 @@ func New(ctx context.Context, config Config) (*Service, error) {
 	if s.keys, err = newKeyring(ctx, s.Store, config.Keys); err != nil {
 		return nil, err
 	}
+	if s.uploadSecret, err = s.Store.Secret(ctx, "uploads"); err != nil {
+		return nil, err
+	}
+	s.builder, err = builder.New(ctx, builder.Config{Client: c, Provider: s.Provider, Store: s.Store, Limits: s.Resources, Reserve: s.reserveForBuild, Log: s.Log})
+	if err != nil {
+		return nil, err
+	}
+	if _, err := s.findInstalled(catalog.BaseTemplate); err != nil {
+		return nil, contract.ErrConfig.Errorf("the default template %s is not installed, is not built or does not load", s.DefaultTemplate).Suggest("See `abx template list`.")
+	}
 	s.mount()
 	s.life, s.end = context.WithCancel(context.WithoutCancel(ctx))
+	s.workers.Go(func() { s.builder.Run(s.life) })
 	s.every(keyCheckInterval, "check the keys", s.keys.recheck)
 	s.every(time.Second, "look for sandboxes that have expired", s.checkOverdue)
 	s.every(censusInterval, "list the sandboxes", s.takeCensus)
@@ -134,6 +154,6 @@ func (s *Service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		s.forwardSigned(recorder, r)
 	default:
 		w.Header().Set(e2bapi.ServeHeader, contract.Version)
-		s.mux.ServeHTTP(recorder, r)
+		s.muxOf(r.URL.Path).ServeHTTP(recorder, r)
 	}
 }

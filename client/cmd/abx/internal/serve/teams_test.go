@@ -35,32 +35,49 @@ func teamsAreApart(t *testing.T, database string) {
 	const secret = "only-red-knows"
 	sandbox := owner.create(object{"metadata": object{"note": secret}})
 	snapshot := call[e2bapi.Snapshot](owner, "POST", "/sandboxes/"+sandbox.SandboxID+"/snapshots", object{"name": "saved"})
-	theirs := map[string]string{"{sandbox}": sandbox.SandboxID, "{template}": snapshot.SnapshotID, "{key}": owner.keyID}
+	template := owner.build(secret+":v1", object{"fromTemplate": "base"})
+	owner.put(template, "ownershash", map[string]string{"note": secret})
+	theirs := map[string]string{
+		"{sandbox}": sandbox.SandboxID, "{snapshot}": snapshot.SnapshotID, "{key}": owner.keyID,
+		"{template}": template.TemplateID, "{build}": template.BuildID, "{alias}": secret, "{hash}": "ownershash",
+	}
 	probes := map[string]probe{
-		"POST /sandboxes":                     {body: object{"templateID": snapshot.SnapshotID}},
-		"GET /sandboxes":                      {status: 200},
-		"GET /sandboxes/{sandbox}":            {},
-		"DELETE /sandboxes/{sandbox}":         {},
-		"POST /sandboxes/{sandbox}/connect":   {body: object{"timeout": 3000}},
-		"POST /sandboxes/{sandbox}/resume":    {body: object{"timeout": 3000}},
-		"POST /sandboxes/{sandbox}/timeout":   {body: object{"timeout": 3000}},
-		"POST /sandboxes/{sandbox}/refreshes": {body: object{"duration": 3000}},
-		"POST /sandboxes/{sandbox}/pause":     {},
-		"PUT /sandboxes/{sandbox}/network":    {body: object{"allow_internet_access": false}},
-		"POST /sandboxes/{sandbox}/fork":      {},
-		"GET /sandboxes/{sandbox}/metrics":    {},
-		"POST /sandboxes/{sandbox}/snapshots": {},
-		"GET /snapshots":                      {query: "?sandboxID={sandbox}", status: 200},
-		"DELETE /templates/{template}":        {},
-		"GET /teams":                          {status: 200},
-		"GET /api-keys":                       {status: 200},
-		"POST /api-keys":                      {body: object{"name": "mine", "teamID": owner.teamID}, status: 201},
-		"PATCH /api-keys/{key}":               {body: object{"name": "mine"}},
-		"DELETE /api-keys/{key}":              {},
-		"GET /metrics":                        {status: 200},
+		"POST /sandboxes":                                 {body: object{"templateID": snapshot.SnapshotID}},
+		"GET /sandboxes":                                  {status: 200},
+		"GET /sandboxes/{sandbox}":                        {},
+		"DELETE /sandboxes/{sandbox}":                     {},
+		"POST /sandboxes/{sandbox}/connect":               {body: object{"timeout": 3000}},
+		"POST /sandboxes/{sandbox}/resume":                {body: object{"timeout": 3000}},
+		"POST /sandboxes/{sandbox}/timeout":               {body: object{"timeout": 3000}},
+		"POST /sandboxes/{sandbox}/refreshes":             {body: object{"duration": 3000}},
+		"POST /sandboxes/{sandbox}/pause":                 {},
+		"PUT /sandboxes/{sandbox}/network":                {body: object{"allow_internet_access": false}},
+		"POST /sandboxes/{sandbox}/fork":                  {},
+		"GET /sandboxes/{sandbox}/metrics":                {},
+		"POST /sandboxes/{sandbox}/snapshots":             {},
+		"GET /snapshots":                                  {query: "?sandboxID={sandbox}", status: 200},
+		"POST /templates":                                 {body: object{"name": "red/" + secret}, status: 400},
+		"GET /templates":                                  {query: "?teamID=" + owner.teamID, status: 200},
+		"GET /templates/{template}":                       {},
+		"PATCH /templates/{template}":                     {body: object{"public": true}},
+		"DELETE /templates/{template}":                    {},
+		"GET /templates/aliases/{alias}":                  {},
+		"GET /templates/{template}/files/{hash}":          {},
+		"POST /templates/{template}/builds/{build}":       {body: object{"fromTemplate": "base"}},
+		"GET /templates/{template}/builds/{build}/status": {},
+		"GET /templates/{template}/builds/{build}/logs":   {},
+		"GET /templates/{template}/tags":                  {},
+		"POST /templates/tags":                            {body: object{"target": "red/" + secret + ":v1", "tags": []string{"mine"}}},
+		"DELETE /templates/tags":                          {body: object{"name": template.TemplateID, "tags": []string{"v1"}}},
+		"GET /teams":                                      {status: 200},
+		"GET /api-keys":                                   {status: 200},
+		"POST /api-keys":                                  {body: object{"name": "mine", "teamID": owner.teamID}, status: 201},
+		"PATCH /api-keys/{key}":                           {body: object{"name": "mine"}},
+		"DELETE /api-keys/{key}":                          {},
+		"GET /metrics":                                    {status: 200},
 	}
 	ownersView := func() (view string) {
-		for _, path := range []string{"/v2/sandboxes", "/snapshots", "/teams"} {
+		for _, path := range []string{"/v2/sandboxes", "/snapshots", "/teams", "/templates", "/templates/" + template.TemplateID + "/tags"} {
 			view += string(call[json.RawMessage](owner, "GET", path, nil))
 		}
 		return view + fmt.Sprint(call[[]struct{ ID, Name string }](owner, "GET", "/api-keys", nil))
@@ -93,6 +110,15 @@ func teamsAreApart(t *testing.T, database string) {
 			}
 		}
 	}
+
+	other.expect(404, "", "DELETE", "/templates/"+snapshot.SnapshotID, nil)
+	for _, name := range []string{template.TemplateID, secret, "red/" + secret} {
+		other.expect(404, "", "POST", "/sandboxes", object{"templateID": name + ":v1"})
+		other.expect(404, "", "POST", other.request("mine").startPath(), object{"fromTemplate": name + ":v1"})
+	}
+	mine := other.request("mine")
+	other.expect(201, `"present":false`, "GET", "/templates/"+mine.TemplateID+"/files/ownershash", nil)
+	other.expect(404, "", "GET", "/templates/"+mine.TemplateID+"/builds/"+template.BuildID+"/logs", nil)
 
 	own := other.create(nil)
 	for port, status := range map[string]int{"49983": 401, "9000": 401, "49999": 403} {

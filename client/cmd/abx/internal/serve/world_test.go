@@ -32,11 +32,14 @@ func TestMain(m *testing.M) { testbed.Main(m) }
 
 func TestService(t *testing.T) {
 	storetest.OnEach(t, map[string]func(*testing.T, string){
-		"another team sees and changes nothing": teamsAreApart,
-		"a revoked key takes its tokens along":  revocationReachesTokens,
-		"keys make keys":                        keysMakeKeys,
-		"a create lists nothing":                createListsNothing,
-		"a quota follows the provider":          quotaFollowsProvider,
+		"another team sees and changes nothing":             teamsAreApart,
+		"a revoked key takes its tokens along":              revocationReachesTokens,
+		"keys make keys":                                    keysMakeKeys,
+		"a create lists nothing":                            createListsNothing,
+		"a quota follows the provider":                      quotaFollowsProvider,
+		"a template is built, cached and deleted":           templateIsBuilt,
+		"a failed build says why":                           buildsFail,
+		"a build waits for room, and moves to another copy": buildWaitsAndMoves,
 	})
 }
 

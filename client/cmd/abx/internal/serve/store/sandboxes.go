@@ -116,11 +116,3 @@ func (s *Store) MayNameSnapshot(ctx context.Context, teamID, name string) (bool,
 	count, err := s.count(ctx, `SELECT count(*) FROM snapshot_names WHERE team_id = $1 AND digest = $2`, teamID, digest(name))
 	return count > 0, err
 }
-
-// Retention is how long the history of an ended sandbox is kept.
-const Retention = 7 * 24 * time.Hour
-
-// Prune deletes what is older than [Retention].
-func (s *Store) Prune(ctx context.Context) error {
-	return s.exec(ctx, `DELETE FROM sandboxes WHERE ended_at > 0 AND ended_at < $1`, micros(time.Now().Add(-Retention)))
-}

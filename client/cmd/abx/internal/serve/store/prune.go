@@ -1,0 +1,20 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// Retention is how long the history of an ended sandbox is kept, and what builds have cached.
+const Retention = 7 * 24 * time.Hour
+
+// Prune deletes what is too old to keep.
+func (s *Store) Prune(ctx context.Context) error {
+	ago := func(age time.Duration) int64 { return micros(time.Now().Add(-age)) }
+	return errors.Join(
+		s.exec(ctx, `DELETE FROM sandboxes WHERE ended_at > 0 AND ended_at < $1`, ago(Retention)),
+		s.exec(ctx, `DELETE FROM uploads WHERE used_at < $1 OR (NOT complete AND used_at < $2)`, ago(Retention), ago(uploadInUse)),
+		s.failUnstartedBuilds(ctx),
+	)
+}
