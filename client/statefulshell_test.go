@@ -94,6 +94,8 @@ func TestShellKeepsItsState(t *testing.T) {
 			shellStep{line: "A=lost; exec sh -c 'exit 3'", status: 3},
 			shellStep{line: "A=lost; kill -9 $$", status: 137},
 			shellStep{line: `printf '%s\377' "$A$IFS"; printf 'e\377' >&2; unset IFS`, stdout: "5.6.7:\xff", stderr: "e\xff"},
+			shellStep{line: "unset PWD; readonly TMOUT=0; A=8"},
+			shellStep{line: "echo $PWD $A", stdout: "/tmp 8\n"},
 			shellStep{line: "BIG=$(seq 3000); mkdir gone; cd gone; rmdir ../gone"},
 			shellStep{line: "echo ran", status: 1, stderr: "/tmp/gone can no longer be entered"},
 			shellStep{line: `cd /tmp; [ "$BIG" = "$(seq 3000)" ]`},

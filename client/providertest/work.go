@@ -18,6 +18,7 @@ func (s *suite) workChecks() []namedCheck {
 	return []namedCheck{
 		{"Commands", s.commands},
 		{"UserAndWorkdir", s.userAndWorkdir},
+		{"Shell", s.shell},
 		{"Files", s.files},
 		{"Terminal", s.terminal},
 		{"Ports", s.ports},

@@ -43,9 +43,11 @@ __abx_save() {
 	builtin set +aeuvxET -o pipefail
 	builtin trap - DEBUG ERR RETURN
 	[[ $__abx_fd ]] || return 0
+	[[ ${PWD-} == /* && $PWD -ef . ]] || PWD=$(builtin pwd)
 	__abx_dump | {
-		LC_ALL=C TMOUT=0
-		while IFS='' builtin read -r -N 800 __abx_name || [[ $__abx_name ]]; do
+		# Unlike an assignment, this does not end the shell if a profile has made one read-only.
+		builtin export LC_ALL=C TMOUT=0
+		while builtin read -r -N 800 __abx_name || [[ $__abx_name ]]; do
 			builtin printf '\377%ss%q\0' "$__abx_marker" "$__abx_name"
 		done
 	} >&"$__abx_fd" && builtin printf '\377%se%s\0' "$__abx_marker" "${PWD-}" >&"$__abx_fd"

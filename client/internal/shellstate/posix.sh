@@ -27,7 +27,7 @@ __abx_save() {
 			# shellcheck disable=SC2295 # it is a pattern
 			__abx_rest=${__abx_rest#$__abx_piece}
 		done
-		command printf '\377%se%s\0' "$__abx_marker" "$PWD"
+		command printf '\377%se%s\0' "$__abx_marker" "$(command pwd)"
 	) >&7
 }
 
