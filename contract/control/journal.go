@@ -46,11 +46,14 @@ func ReadJournal(ctx context.Context, send func(*http.Request) (*http.Response, 
 		return nil, err
 	}
 	defer response.Body.Close()
-	if response.StatusCode == http.StatusNotFound {
+	switch response.StatusCode {
+	case http.StatusOK:
+	case http.StatusNotFound:
 		return nil, contract.ErrFeatureNotSupported.Errorf("the sandbox's server keeps no record of events").
 			Suggest("Use an abx-server of the same release as the client.")
-	}
-	if response.StatusCode != http.StatusOK {
+	case http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
+		return nil, contract.ErrConnection.Errorf("a gateway could not reach the sandbox's server: status %d", response.StatusCode)
+	default:
 		return nil, contract.ErrProvider.Errorf("the sandbox's server answered a request for its events with status %d", response.StatusCode)
 	}
 	body, err := io.ReadAll(io.LimitReader(response.Body, MaxJournalPageBytes+1))
@@ -65,15 +68,20 @@ func decodeJournalPage(body []byte, after uint64, now time.Time) (*controlv1.Jou
 	if len(body) > MaxJournalPageBytes || proto.Unmarshal(body, &sent) != nil || len(sent.GetEvents()) > MaxJournalPageEvents {
 		return nil, contract.ErrProvider.Errorf("the sandbox's server sent a malformed or oversized page of events")
 	}
+	// A virtual machine's clock may be far from ours, and then only each event's age counts. A
+	// clock that agrees with ours is believed, since the reply's delay would disturb the order.
+	sentAt := sent.GetNow().AsTime()
+	if delay := now.Sub(sentAt); delay < 0 || delay > time.Second {
+		sentAt = now
+	}
 	page := &controlv1.JournalPage{Now: timestamppb.New(now)}
 	for _, event := range sent.GetEvents() {
 		if event.GetSequence() <= after {
 			continue
 		}
 		after = event.GetSequence()
-		// A virtual machine's clock may be far from ours, so only the event's age counts.
 		age := max(0, sent.GetNow().AsTime().Sub(event.GetTime().AsTime()))
-		page.Events = append(page.Events, vetted(event, now.Add(-age)))
+		page.Events = append(page.Events, vetted(event, sentAt.Add(-age)))
 	}
 	page.More = sent.GetMore() && len(page.GetEvents()) > 0
 	return page, nil

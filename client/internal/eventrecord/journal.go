@@ -49,14 +49,14 @@ type journal struct {
 	follow   bool
 	yield    func(provider.Event, error) bool
 
-	begun    bool      // the sandbox was found alive
-	last     uint64    // the sequence number of the last event yielded
-	answered time.Time // when the server last answered, or had a reason not to
+	begun        bool      // the sandbox was found alive
+	last         uint64    // the sequence number of the last event yielded
+	failingSince time.Time // zero while the server answers, or is paused
 }
 
 // read finds the sandbox again after each broken connection, which is also how it learns of the end.
 func (j *journal) read(ctx context.Context) error {
-	for j.answered = time.Now(); ; {
+	for {
 		handle, err := j.provider.Connect(ctx, j.id)
 		if err != nil {
 			return err
@@ -65,7 +65,10 @@ func (j *journal) read(ctx context.Context) error {
 		if handle.Release != nil {
 			handle.Release()
 		}
-		if !errors.Is(err, contract.ErrConnection) || time.Since(j.answered) > journalPatience {
+		if j.failingSince.IsZero() {
+			j.failingSince = time.Now()
+		}
+		if !errors.Is(err, contract.ErrConnection) || time.Since(j.failingSince) > journalPatience {
 			return err
 		}
 		if err := sleep(ctx, retryInterval); err != nil {
@@ -75,15 +78,19 @@ func (j *journal) read(ctx context.Context) error {
 }
 
 func (j *journal) readFrom(ctx context.Context, handle *provider.Handle) error {
-	if handle.Hosted != nil {
-		return contract.ErrFeatureNotSupported.Errorf("the %s provider cannot keep a record of events", j.provider.Name())
-	}
 	if handle.Info.State == provider.StatePaused {
 		if !j.follow {
 			return contract.ErrConflict.Errorf("the sandbox is paused, and on %s its events are kept inside it", j.provider.Name()).Suggest("Resume it first.")
 		}
-		j.answered = time.Now()
+		j.failingSince = time.Time{}
 		return contract.ErrConnection
+	}
+	server := controlclient.Client{Route: handle.Server, Token: handle.Token}
+	if hosted := handle.Hosted; hosted != nil {
+		if !hosted.Ours {
+			return contract.ErrFeatureNotSupported.Errorf("this cloud keeps no record of a sandbox's events")
+		}
+		server.Route = hosted.Port(provider.EnvdPort)
 	}
 	if !j.begun {
 		j.begun = true
@@ -91,7 +98,6 @@ func (j *journal) readFrom(ctx context.Context, handle *provider.Handle) error {
 			return nil
 		}
 	}
-	server := controlclient.Client{Route: handle.Server, Token: handle.Token}
 	for pages := 0; j.follow || pages < maxPages; pages++ {
 		goOn, err := j.readPage(ctx, server)
 		if !goOn {
@@ -110,12 +116,9 @@ func (j *journal) readPage(ctx context.Context, server controlclient.Client) (go
 	defer cancel()
 	page, err := control.ReadJournal(bounded, server.Do, server.Route.URL, j.last, wait)
 	if err != nil {
-		if j.follow && bounded.Err() != nil {
-			j.answered = time.Now().Add(-journalPatience / 2) // the wait itself was no failure
-		}
 		return false, controlclient.CallError(ctx, err)
 	}
-	j.answered = time.Now()
+	j.failingSince = time.Time{}
 	for _, event := range page.GetEvents() {
 		if j.last = event.GetSequence(); !j.yield(toEvent(event), nil) {
 			return false, nil

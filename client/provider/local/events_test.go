@@ -3,6 +3,7 @@
 package local_test
 
 import (
+	"context"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -105,6 +106,17 @@ func TestRecordHasCellsFilesAndLimits(t *testing.T) {
 		check(t, err)
 	}
 	sb.expectEvents(provider.EventLimit, "killed by the memory limit: tail /dev/zero\nthe memory limit killed a process while this ran: tail /dev/zero; true")
+}
+
+func TestTimeLimitIsRecorded(t *testing.T) {
+	sb := newHost(t).create(client.Spec{})
+	// On a loaded machine the time can run out before the command has been started.
+	testbed.Eventually(t, "a time limit in the record", func() bool {
+		ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
+		defer cancel()
+		testbed.ExpectError(t, sb.Command(ctx, "sleep", "600").Run(), contract.ErrTimeout)
+		return strings.HasPrefix(sb.events(provider.EventLimit), "killed by its time limit: sleep 600")
+	})
 }
 
 func TestRecordCanBeTurnedOff(t *testing.T) {

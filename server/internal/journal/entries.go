@@ -52,6 +52,12 @@ func (r *Run) Limit(what string) {
 	}
 }
 
+// NearlyUsed reports whether the run has lasted about as long as a time limit, which is 0 for none.
+// A client keeps such a limit too, and often ends the run just before the server would.
+func (r *Run) NearlyUsed(limit time.Duration) bool {
+	return r != nil && limit > 0 && time.Since(r.began) > limit-min(limit/2, 250*time.Millisecond)
+}
+
 // End records how the run ended, as in "exit status 3".
 func (r *Run) End(exitCode int, status string) {
 	if r == nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/envdv1"
@@ -16,6 +17,8 @@ type Cell struct {
 	Source string
 	// Env lasts for this cell.
 	Env map[string]string
+	// CallerLimit, unless 0, is how long the caller means to wait. It only explains an interruption.
+	CallerLimit time.Duration
 }
 
 // Context is an interpreter and its state. It is safe for concurrent use, and runs one cell at a time.
@@ -79,7 +82,7 @@ func (c *Context) Run(ctx context.Context, cell Cell, emit func(*envdv1.ExecuteE
 	}
 	c.crashed = false
 	record := c.record(cell)
-	defer record.end(ctx)
+	defer record.end(ctx, cell.CallerLimit)
 	emit = record.watch(emit)
 	if k.run(ctx, k.encode(cell), c.engine.options.Patience, emit) != nil {
 		if exit, _ := k.process.Exit(); exit.Reason == process.OutOfMemory {

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"strings"
+	"time"
 
 	"github.com/agent-sandbox-go/abx/contract/envdv1"
 	"github.com/agent-sandbox-go/abx/contract/wire"
@@ -39,10 +40,12 @@ func (r *cellRecord) watch(emit func(*envdv1.ExecuteEvent)) func(*envdv1.Execute
 	}
 }
 
-func (r *cellRecord) end(ctx context.Context) {
+func (r *cellRecord) end(ctx context.Context, callerLimit time.Duration) {
 	if limit, ok := errors.AsType[LimitError](context.Cause(ctx)); ok {
 		r.run.Limit(limit.Message)
 		r.failure = limit.Name
+	} else if ctx.Err() != nil && r.run.NearlyUsed(callerLimit) {
+		r.run.Limit("interrupted by its time limit")
 	}
 	if r.failure == "" {
 		r.run.End(0, "succeeded")

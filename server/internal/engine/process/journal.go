@@ -33,7 +33,7 @@ func (p *Process) recordEnd(exit Exit, sawOOM bool) {
 	switch {
 	case exit.Reason == OutOfMemory:
 		p.run.Limit("killed by the memory limit")
-	case exit.Reason == TimedOut, exit.Reason == OwnerTimedOut:
+	case exit.Reason == TimedOut, exit.Reason == OwnerTimedOut, exit.Reason == Killed && p.run.NearlyUsed(p.spec.OwnerTimeout) && !p.Released():
 		p.run.Limit("killed by its time limit")
 	case exit.Reason == OutputLimit:
 		p.run.Limit("killed by its output limit")

@@ -62,7 +62,8 @@ func (f *Face) execute(w http.ResponseWriter, r *http.Request, call *admission.C
 	}
 	out := newStream(w, f.Keepalive)
 	most, total := int(call.PolicyLimit(limits.MaxOutputBytes)), 0
-	err = c.Run(ctx, code.Cell{Source: req.GetCode(), Env: req.GetEnvVars()}, func(event *envdv1.ExecuteEvent) {
+	cell := code.Cell{Source: req.GetCode(), Env: req.GetEnvVars(), CallerLimit: envd.Milliseconds(req.GetTimeoutMs())}
+	err = c.Run(ctx, cell, func(event *envdv1.ExecuteEvent) {
 		if most > 0 && event.GetType() != wire.EventCount {
 			if total += outputSize(event); total > most {
 				interrupt(code.LimitError{Name: "OutputLimitError", Message: fmt.Sprintf("the cell's output passed the policy's limit of %d bytes", most)})

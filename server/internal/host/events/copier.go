@@ -37,18 +37,18 @@ type Copier struct {
 	token     string
 	transport *http.Transport
 	scrubber  func() *scrub.Scrubber
-	// began is when the sandbox was created. No event is older.
-	began time.Time
 
 	mu   sync.Mutex
 	last uint64 // the journal's number for the last event that was copied
+	// lastAt is the time of that event, or at first of the creation. No later event is older.
+	lastAt time.Time
 }
 
 // NewCopier returns a copier for the server that dial reaches. It masks the secrets, which the
 // server does not know.
 func NewCopier(record *Record, dial func(context.Context) (net.Conn, error), token string, secrets []string) *Copier {
 	return &Copier{
-		record: record, token: token, began: time.Now(),
+		record: record, token: token, lastAt: time.Now(),
 		scrubber: sync.OnceValue(func() *scrub.Scrubber { return scrub.New(false, append(secrets, token)...) }),
 		transport: &http.Transport{
 			DialContext:        func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) },
@@ -112,9 +112,10 @@ func (c *Copier) copyPage(ctx context.Context, wait time.Duration) (*controlv1.J
 		}
 		c.last = event.GetSequence()
 		event.Message, event.Path = c.scrubber().Text(event.GetMessage()), c.scrubber().Text(event.GetPath())
-		if event.GetTime().AsTime().Before(c.began) {
-			event.Time = timestamppb.New(c.began)
+		if event.GetTime().AsTime().Before(c.lastAt) {
+			event.Time = timestamppb.New(c.lastAt)
 		}
+		c.lastAt = event.GetTime().AsTime()
 		fresh = append(fresh, event)
 	}
 	c.record.addReported(fresh)

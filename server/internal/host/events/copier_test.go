@@ -62,7 +62,7 @@ func TestEachEventIsCopiedOnceThroughCuts(t *testing.T) {
 		t.Fatalf("the record has %d events", len(all))
 	}
 	for i, event := range all[:count] {
-		if event.GetCommandId() != strconv.Itoa(i) || event.GetMessage() != "echo [redacted]" {
+		if event.GetCommandId() != strconv.Itoa(i) || event.GetMessage() != "echo [redacted]" || all[i+1].GetTime().AsTime().Before(event.GetTime().AsTime()) {
 			t.Fatalf("event %d is %v", i, event)
 		}
 	}
