@@ -32,6 +32,8 @@ func testPause(t *testing.T, h *host, sb box) {
 
 	// One job counts, and another is stopped by the workload itself.
 	sb.run(`(while :; do echo >>count; done) >/dev/null 2>&1 & sleep 600 >/dev/null 2>&1 & echo $! >stopped; kill -STOP $!`)
+	// A signal takes effect only once its process is scheduled.
+	sb.run(`until [ "$(cut -d' ' -f3 /proc/$(cat stopped)/stat)" = T ]; do sleep 0.01; done`)
 	waiting := sb.Command(ctx, "sh", "-c", "until [ -e go ]; do sleep 0.01; done")
 	check(t, waiting.Start())
 	count := func() int64 {
