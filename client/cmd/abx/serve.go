@@ -23,6 +23,7 @@ import (
 
 const (
 	serveKeysVariable = "ABX_SERVE_API_KEYS"
+	maxPoolSize       = 1000
 	// shutdownGrace is for calls of the control plane. Streams are cut after it, and resume elsewhere.
 	shutdownGrace = 10 * time.Second
 )
@@ -40,6 +41,7 @@ func (a *app) serveCommand() *cobra.Command {
 		Short: "Offer the provider's sandboxes as a service that E2B's SDKs use unchanged",
 		Example: `  abx serve
   abx serve --listen :443 --domain sandboxes.example.com --tls-cert cert.pem --tls-key key.pem
+  abx serve --pool base=8 --max-total-sandboxes 200
   abx serve --database postgres://abx@db.internal/abx`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
@@ -48,6 +50,11 @@ func (a *app) serveCommand() *cobra.Command {
 			}
 			if f.config.MaxTotal < 0 {
 				return usageError(command, errors.New("--max-total-sandboxes is negative"))
+			}
+			for name, count := range f.config.Pools {
+				if count < 1 || count > maxPoolSize {
+					return usageError(command, fmt.Errorf("--pool %s: the count must be from 1 to %d", name, maxPoolSize))
+				}
 			}
 			for i, image := range f.config.Images {
 				var err error
@@ -74,6 +81,8 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.BoolVar(&f.config.AllowAddresses, "allow-addresses", false, "let callers' allow lists name addresses, which may be private ones")
 	flags.StringVar(&f.config.DefaultTemplate, "default-template", "", "the installed `template`, or its directory, that callers get as \"base\"")
 	flags.StringSliceVar(&f.config.Images, "allow-image", []string{"library/*"}, "an `image` that templates may be built from, or a prefix that ends in /*; repeatable")
+	flags.BoolVar(&f.config.AllowPrivateWebhooks, "allow-private-webhooks", false, "let webhooks lead to addresses that are not public")
+	flags.StringToIntVar(&f.config.Pools, "pool", nil, "keep sandboxes of a template ready, as `TEMPLATE=COUNT`; repeatable")
 	command.MarkFlagsRequiredTogether("tls-cert", "tls-key")
 	command.PersistentFlags().String(databaseFlag, "", "postgres://... or sqlite:FILE, or set "+databaseVariable+" (default SQLite under ABX_HOME)")
 	command.AddCommand(a.serveKeysCommand(), a.serveTeamsCommand())

@@ -42,6 +42,7 @@ var measurements = []measurement{
 	{"transfer", (*bench).transfer}, {"small", (*bench).smallFile}, {"echo", (*bench).echo},
 	{"start", (*bench).start}, {"memory", (*bench).memory},
 	{"create", (*bench).create}, {"client", (*bench).roundTrip}, {"gateway", (*bench).gateway},
+	{"pool", (*bench).pool}, {"crowd", (*bench).crowd},
 	{"cell", (*bench).cell}, {"record", (*bench).record}, {"gibibyte", (*bench).gibibyte}, {"network", (*bench).network}, {"rename", (*bench).rename},
 }
 

@@ -8,13 +8,11 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
-	"os/exec"
 	"runtime/debug"
 	"strings"
 
 	"github.com/agent-sandbox-go/abx/client"
 	"github.com/agent-sandbox-go/abx/client/internal/testbed"
-	"github.com/agent-sandbox-go/abx/client/provider/e2b"
 )
 
 func (b *bench) trueIn(sb *client.Sandbox) contestant {
@@ -35,25 +33,11 @@ func (b *bench) roundTrip() ([]row, error) {
 }
 
 func (b *bench) gateway() ([]row, error) {
-	const key = "bench"
-	if err := testbed.Build("github.com/agent-sandbox-go/abx/client/cmd/abx", b.path("abx")); err != nil {
-		return nil, err
-	}
-	cmd := exec.Command(b.path("abx"), "serve", "--listen", "127.0.0.1:{port}")
-	cmd.Env = append(os.Environ(), "ABX_SERVE_API_KEYS="+key)
-	serve, err := testbed.StartDaemon(cmd)
+	c, stop, err := b.startService(b.path("home"))
 	if err != nil {
 		return nil, err
 	}
-	defer serve.Stop()
-	cloud, err := e2b.New(e2b.Options{APIKey: key, BaseURL: serve.URL()})
-	if err != nil {
-		return nil, err
-	}
-	c, err := client.New(client.Options{Provider: cloud})
-	if err != nil {
-		return nil, err
-	}
+	defer stop()
 	through, err := c.Create(b.ctx, client.Spec{})
 	if err != nil {
 		return nil, err

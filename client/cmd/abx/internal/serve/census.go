@@ -19,6 +19,9 @@ import (
 
 const censusInterval = 5 * time.Second
 
+// The reasons for a sandbox's end, by E2B's names.
+const endedByRequest, endedByTimeout, endedOtherwise = "request", "timeout", "unknown"
+
 // census is the state of the comparisons of the provider's listing with the store.
 type census struct {
 	// began is when the last one that succeeded began.
@@ -127,6 +130,11 @@ func (s *Service) correct(ctx context.Context, row store.Sandbox, info provider.
 		return nil
 	}
 	row.State, row.Deadline = info.State, info.Deadline
+	if row.State == store.StateEnded && time.Now().After(row.Deadline) {
+		row.EndReason = endedByTimeout
+	} else if row.State == store.StateEnded {
+		row.EndReason = endedOtherwise
+	}
 	return s.Store.Correct(ctx, row)
 }
 

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/agent-sandbox-go/abx/client"
 	"github.com/agent-sandbox-go/abx/client/cmd/abx/internal/serve/store"
 	"github.com/agent-sandbox-go/abx/client/internal/e2bapi"
 	"github.com/agent-sandbox-go/abx/client/provider"
@@ -22,6 +23,7 @@ const (
 	// unversionedTimeout is the default lifetime on the routes without /v2.
 	unversionedTimeout = 15 * time.Second
 	maxForks           = 20
+	maxMetadataBytes   = 32 << 10
 )
 
 func (s *Service) lifetime(r *request, seconds *int64) (time.Duration, error) {
@@ -102,6 +104,14 @@ func (s *Service) specOf(r *request) (spec provider.Spec, err error) {
 	if key := body.Metadata[e2bapi.RetryKeyMetadata]; key != "" {
 		spec.RetryKey = r.team.ID + key
 	}
+	// A create from a pool never reaches the client's own check.
+	size := 0
+	for key, value := range spec.Metadata {
+		size += len(key) + len(value)
+	}
+	if size > maxMetadataBytes {
+		return spec, contract.ErrInvalidArgument.Errorf("the metadata has %d bytes, and the limit is %d", size, maxMetadataBytes)
+	}
 	rules := *cmp.Or(body.Network, &e2bapi.Network{})
 	rules.AllowInternetAccess = cmp.Or(body.AllowInternetAccess, rules.AllowInternetAccess)
 	if rules.AllowPublicTraffic != nil && !*rules.AllowPublicTraffic {
@@ -126,21 +136,36 @@ func (s *Service) create(r *request) error {
 	defer room.release()
 	handle := room.existing
 	if handle == nil {
-		from, err := s.chooseSource(r, spec.Template)
-		if err != nil {
+		if handle, err = s.fill(r, room, spec); err != nil {
 			return err
 		}
-		if handle, err = s.start(r.Context(), s.combine(from, spec)); err != nil {
-			return err
-		}
-		if from.template != nil {
-			s.logFailure("count a use of a template", s.Store.NoteSpawn(r.Context(), from.template.ID))
-		}
-		s.metrics.created.Inc()
-		room.settle(handle)
 	}
 	defer release(handle)
 	return r.reply(http.StatusCreated, s.withTokens(r, handle))
+}
+
+// fill puts a sandbox into the room that was reserved for it.
+func (s *Service) fill(r *request, room *room, asked provider.Spec) (handle *provider.Handle, err error) {
+	from, err := s.chooseSource(r, asked.Template)
+	if err != nil {
+		return nil, err
+	}
+	if pool := s.poolFor(from, asked); pool != nil {
+		handle, err = s.takePooled(r.Context(), pool, s.combine(from, asked))
+	} else {
+		handle, err = s.start(r.Context(), s.combine(from, asked))
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := room.settle(handle); err != nil {
+		release(handle)
+		return nil, err
+	}
+	if s.metrics.created.Inc(); from.template != nil {
+		s.logFailure("count a use of a template", s.Store.NoteSpawn(r.Context(), from.template.ID))
+	}
+	return handle, nil
 }
 
 // combine lays what the caller has asked for over what the source brings.
@@ -156,11 +181,15 @@ func (s *Service) combine(from source, asked provider.Spec) provider.Spec {
 }
 
 func (s *Service) start(ctx context.Context, spec provider.Spec) (*provider.Handle, error) {
-	// The client applies templates, and the provider has the token.
 	sb, err := s.client.Create(ctx, spec)
 	if err != nil {
 		return nil, err
 	}
+	return s.handleOf(ctx, sb)
+}
+
+// handleOf closes a new sandbox's client, and returns its handle. The client applies templates, and the provider has the token.
+func (s *Service) handleOf(ctx context.Context, sb *client.Sandbox) (*provider.Handle, error) {
 	defer sb.Close()
 	_, id, _ := strings.Cut(sb.ID(), ":")
 	handle, err := s.Provider.Connect(ctx, id)
@@ -197,7 +226,7 @@ func (s *Service) fork(r *request, source *provider.Handle) error {
 	var made []*provider.Handle
 	for _, handle := range handles {
 		defer release(handle)
-		handle.Info.Deadline = time.Now().Add(lifetime)
+		handle.Info.Metadata, handle.Info.Deadline = source.Info.Metadata, time.Now().Add(lifetime)
 		if err := s.Provider.SetLifetime(r.Context(), handle.Info.ID, lifetime); err != nil {
 			_ = s.Provider.Kill(context.WithoutCancel(r.Context()), handle.Info.ID) // or its own deadline does
 			outcomes = append(outcomes, e2bapi.Forked{Error: &e2bapi.Error{Code: statusOf(err), Message: contract.AsError(err).Message}})
@@ -206,6 +235,8 @@ func (s *Service) fork(r *request, source *provider.Handle) error {
 		s.metrics.created.Inc()
 		made, outcomes = append(made, handle), append(outcomes, e2bapi.Forked{Sandbox: new(s.withTokens(r, handle))})
 	}
-	room.settle(made...)
+	if err := room.settle(made...); err != nil {
+		return err
+	}
 	return r.reply(http.StatusCreated, outcomes)
 }

@@ -141,7 +141,7 @@ func (s *Service) findSigned(r *http.Request) (id string, failure error) {
 		return "", nil
 	}
 	signed, keysOf := signedURLOf(r), map[string][]string{}
-	for info, err := range s.Provider.List(r.Context()) {
+	for info, err := range s.sandboxes(r.Context()) {
 		failure = cmp.Or(failure, err)
 		owner := info.Metadata[ownerMetadata]
 		if err != nil || owner == "" {

@@ -22,6 +22,7 @@ type metrics struct {
 	requests  *prometheus.CounterVec
 	durations *prometheus.HistogramVec
 	created   prometheus.Counter
+	pooled    prometheus.Counter
 }
 
 func newMetrics() *metrics {
@@ -29,9 +30,10 @@ func newMetrics() *metrics {
 		requests:  prometheus.NewCounterVec(prometheus.CounterOpts{Name: "abx_serve_requests_total", Help: "Requests that have ended."}, []string{"route", "status"}),
 		durations: prometheus.NewHistogramVec(prometheus.HistogramOpts{Name: "abx_serve_request_seconds", Help: "How long requests took."}, []string{"route"}),
 		created:   prometheus.NewCounter(prometheus.CounterOpts{Name: "abx_serve_sandboxes_created_total", Help: "Sandboxes created or forked."}),
+		pooled:    prometheus.NewCounter(prometheus.CounterOpts{Name: "abx_serve_sandboxes_pooled_total", Help: "Creates that were served from a pool."}),
 	}
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(m.requests, m.durations, m.created, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(m.requests, m.durations, m.created, m.pooled, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	m.handler = promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
 	return m
 }

@@ -1,10 +1,13 @@
 package serve
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"iter"
 	"strings"
 
+	"github.com/agent-sandbox-go/abx/client/cmd/abx/internal/serve/store"
 	"github.com/agent-sandbox-go/abx/client/internal/e2bapi"
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
@@ -17,12 +20,40 @@ const (
 	templateMetadata = e2bapi.ReservedPrefix + "v1.template"
 	aliasMetadata    = e2bapi.ReservedPrefix + "v1.alias"
 	buildMetadata    = e2bapi.ReservedPrefix + "v1.build"
+	pooledMetadata   = e2bapi.ReservedPrefix + "v1.pooled"
 	privateMetadata  = e2bapi.ReservedPrefix + "v1.private"
 	nameMetadata     = e2bapi.ReservedPrefix + "v1.name"
 )
 
+// sandboxes yields the provider's listing, in which those from a pool have their owners.
+func (s *Service) sandboxes(ctx context.Context) iter.Seq2[provider.Info, error] {
+	return func(yield func(provider.Info, error) bool) {
+		var rows map[string]*store.Sandbox
+		for info, err := range s.Provider.List(ctx) {
+			if err == nil && wasPooled(info) {
+				if rows == nil {
+					rows, err = s.liveRows(ctx)
+				}
+				assign(&info, rows[info.ID])
+			}
+			if !yield(info, err) {
+				return
+			}
+		}
+	}
+}
+
+func (s *Service) liveRows(ctx context.Context) (map[string]*store.Sandbox, error) {
+	rows, err := s.Store.LiveSandboxes(ctx)
+	byID := map[string]*store.Sandbox{}
+	for i, row := range rows {
+		byID[row.ID] = &rows[i]
+	}
+	return byID, err
+}
+
 func (s *Service) sandboxesOf(ctx context.Context, teamID string) (infos []provider.Info, err error) {
-	for info, err := range s.Provider.List(ctx) {
+	for info, err := range s.sandboxes(ctx) {
 		if err != nil {
 			return nil, err
 		}
@@ -45,9 +76,14 @@ func (s *Service) find(ctx context.Context, id string) (*provider.Handle, error)
 		return nil, notFound(id)
 	}
 	handle, err := s.Provider.Connect(ctx, id)
-	if err == nil && handle.Info.Metadata[ownerMetadata] == "" {
+	if err == nil && wasPooled(handle.Info) {
+		var row *store.Sandbox
+		row, err = s.Store.Sandbox(ctx, id)
+		assign(&handle.Info, row)
+	}
+	if handle != nil && handle.Info.Metadata[ownerMetadata] == "" {
 		release(handle)
-		err = contract.ErrSandboxNotFound
+		handle, err = nil, cmp.Or(err, error(contract.ErrSandboxNotFound))
 	}
 	if errors.Is(err, contract.ErrSandboxNotFound) {
 		return nil, notFound(id)
@@ -61,17 +97,24 @@ func release(handle *provider.Handle) {
 	}
 }
 
-// owned gives a handler the sandbox in the path. Another team's is one that does not exist.
+// findOwn is find for a caller, to whom another team's sandbox is one that does not exist.
+func (s *Service) findOwn(r *request, id string) (*provider.Handle, error) {
+	sandbox, err := s.find(r.Context(), id)
+	if err == nil && sandbox.Info.Metadata[ownerMetadata] != r.team.ID {
+		release(sandbox)
+		return nil, notFound(strings.ToLower(id))
+	}
+	return sandbox, err
+}
+
+// owned gives a handler the sandbox in the path.
 func (s *Service) owned(handle func(*request, *provider.Handle) error) handler {
 	return func(r *request) error {
-		sandbox, err := s.find(r.Context(), r.PathValue("sandbox"))
+		sandbox, err := s.findOwn(r, r.PathValue("sandbox"))
 		if err != nil {
 			return err
 		}
 		defer release(sandbox)
-		if sandbox.Info.Metadata[ownerMetadata] != r.team.ID {
-			return notFound(r.PathValue("sandbox"))
-		}
 		return handle(r, sandbox)
 	}
 }

@@ -51,3 +51,8 @@ func (r *request) logQuery(maxLimit int64) (query store.LogQuery, err error) {
 	}
 	return query, nil
 }
+
+// list reads a parameter that is repeated, or has commas, or both.
+func (r *request) list(name string) []string {
+	return strings.FieldsFunc(strings.Join(r.URL.Query()[name], ","), func(r rune) bool { return r == ',' || r == ' ' })
+}

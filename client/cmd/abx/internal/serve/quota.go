@@ -88,12 +88,20 @@ func (s *Service) hold(claim store.Claim, id string) *room {
 	return &room{service: s, claim: claim, id: id, stop: stop}
 }
 
-// settle fills the room with the sandboxes that were made. If it fails, the reservation
-// stands until a census has found them.
-func (r *room) settle(made ...*provider.Handle) {
-	rows := mapped(made, func(handle *provider.Handle) store.Sandbox { return rowOf(handle.Info) })
-	r.service.logFailure("record a new sandbox", r.service.Store.Settle(r.service.life, r.claim, r.id, rows))
+// settle fills the room with the sandboxes that were made. If the store fails, the reservation
+// stands until a census has found them. None can find those from a pool, which are killed instead.
+func (r *room) settle(made ...*provider.Handle) error {
+	s, id := r.service, r.id
 	r.id = ""
+	err := s.Store.Settle(s.life, r.claim, id, mapped(made, func(handle *provider.Handle) store.Sandbox { return rowOf(handle.Info) }))
+	if err == nil || len(made) == 0 || !wasPooled(made[0].Info) {
+		s.logFailure("record a new sandbox", err)
+		return nil
+	}
+	for _, handle := range made {
+		_ = s.Provider.Kill(s.life, handle.Info.ID) // or its deadline does
+	}
+	return err
 }
 
 func (r *room) release() {

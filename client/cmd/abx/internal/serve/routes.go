@@ -27,6 +27,17 @@ func (s *Service) routes() []route {
 		{"PUT /sandboxes/{sandbox}/network", s.owned(s.setNetwork)},
 		{"POST /sandboxes/{sandbox}/fork", s.owned(s.fork)},
 		{"GET /sandboxes/{sandbox}/metrics", s.owned(s.usage)},
+		{"GET /sandboxes/metrics", s.latestUsage},
+		{"GET /sandboxes/{sandbox}/logs", s.remembered(s.logs)},
+
+		{"GET /events/sandboxes", s.teamEvents},
+		{"GET /events/sandboxes/{sandbox}", s.remembered(s.sandboxEvents)},
+		{"POST /events/webhooks", s.durable(s.createWebhook)},
+		{"GET /events/webhooks", s.listWebhooks},
+		{"GET /events/webhooks/{webhook}", s.onWebhook(s.getWebhook)},
+		{"PATCH /events/webhooks/{webhook}", s.onWebhook(s.updateWebhook)},
+		{"DELETE /events/webhooks/{webhook}", s.onWebhook(s.deleteWebhook)},
+		{"GET /events/webhooks/{webhook}/deliveries", s.onWebhook(s.listDeliveries)},
 
 		{"POST /sandboxes/{sandbox}/snapshots", s.owned(s.snapshot)},
 		{"GET /snapshots", s.listSnapshots},

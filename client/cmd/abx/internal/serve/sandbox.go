@@ -3,11 +3,8 @@ package serve
 import (
 	"cmp"
 	"context"
-	"encoding/json"
-	"io"
 	"math"
 	"net/http"
-	"strconv"
 	"time"
 
 	"github.com/agent-sandbox-go/abx/client/cmd/abx/internal/serve/store"
@@ -20,11 +17,11 @@ import (
 const envdVersion = "0.6.13"
 
 func (s *Service) describe(info provider.Info) e2bapi.Sandbox {
-	template := info.Metadata[templateMetadata]
+	template, has := info.Metadata[templateMetadata], s.capacity(info)
 	return e2bapi.Sandbox{
 		SandboxID: info.ID, TemplateID: template, Alias: cmp.Or(info.Metadata[aliasMetadata], template), ClientID: "abx", EnvdVersion: envdVersion, Domain: s.Domain,
 		State: string(info.State), StartedAt: info.CreatedAt.UTC(), EndAt: info.Deadline.UTC(), Metadata: e2bapi.Visible(info.Metadata),
-		CPUCount: math.Ceil(info.Resources.CPUs), MemoryMB: info.Resources.MemoryMiB, DiskSizeMB: info.Resources.DiskMiB,
+		CPUCount: math.Ceil(has.CPUs), MemoryMB: has.MemoryMiB, DiskSizeMB: has.DiskMiB,
 	}
 }
 
@@ -35,6 +32,7 @@ func (s *Service) withTokens(r *request, handle *provider.Handle) e2bapi.Sandbox
 }
 
 func (s *Service) info(r *request, sandbox *provider.Handle) error {
+	sandbox.Info.Resources = s.askCapacity(r.Context(), sandbox.Info)
 	return r.reply(http.StatusOK, s.withTokens(r, sandbox))
 }
 
@@ -43,8 +41,9 @@ func (s *Service) kill(r *request, sandbox *provider.Handle) error {
 	if err := s.Provider.Kill(r.Context(), sandbox.Info.ID); err != nil {
 		return err
 	}
-	sandbox.Info.State = store.StateEnded
-	s.record(r.Context(), sandbox.Info)
+	row := rowOf(sandbox.Info)
+	row.State, row.EndReason = store.StateEnded, endedByRequest
+	s.logFailure("record a kill", s.Store.Record(r.Context(), row))
 	return r.reply(http.StatusNoContent, nil)
 }
 
@@ -62,12 +61,12 @@ func (s *Service) requestedLifetime(r *request, required bool) (time.Duration, e
 func (s *Service) setTimeout(r *request, sandbox *provider.Handle) error {
 	lifetime, err := s.requestedLifetime(r, true)
 	if err == nil {
+		sandbox.Info.Deadline = time.Now().Add(lifetime)
 		err = s.Provider.SetLifetime(r.Context(), sandbox.Info.ID, lifetime)
 	}
 	if err != nil {
 		return err
 	}
-	sandbox.Info.Deadline = time.Now().Add(lifetime)
 	s.record(r.Context(), sandbox.Info)
 	return r.reply(http.StatusNoContent, nil)
 }
@@ -156,75 +155,4 @@ func (s *Service) setNetwork(r *request, sandbox *provider.Handle) error {
 		return err
 	}
 	return r.reply(http.StatusNoContent, nil)
-}
-
-type metric struct {
-	Timestamp     time.Time `json:"timestamp"`
-	TimestampUnix int64     `json:"timestampUnix"`
-	CPUCount      int       `json:"cpuCount"`
-	CPUUsedPct    float64   `json:"cpuUsedPct"`
-	MemUsed       int64     `json:"memUsed"`
-	MemTotal      int64     `json:"memTotal"`
-	MemCache      int64     `json:"memCache"`
-	DiskUsed      int64     `json:"diskUsed"`
-	DiskTotal     int64     `json:"diskTotal"`
-}
-
-// usage gives one sample, taken now: no history is kept.
-func (s *Service) usage(r *request, sandbox *provider.Handle) error {
-	// What the sandbox sees of itself is the whole machine's. Only the provider knows its share.
-	meter, err := able[provider.Meter](s, "measure a sandbox")
-	if err != nil {
-		return err
-	}
-	now := time.Now()
-	start, _ := strconv.ParseInt(r.URL.Query().Get("start"), 10, 64)
-	end, err := strconv.ParseInt(r.URL.Query().Get("end"), 10, 64)
-	if start > now.Unix() || err == nil && end < now.Unix()-1 || sandbox.Info.State == provider.StatePaused {
-		return r.reply(http.StatusOK, []metric{})
-	}
-	sample, err := s.sample(r, sandbox.Info.ID)
-	if err != nil {
-		return err
-	}
-	sample.Timestamp, sample.TimestampUnix = now.UTC().Truncate(time.Second), now.Unix()
-	usage, err := meter.Usage(r.Context(), sandbox.Info.ID)
-	if err != nil {
-		return err
-	}
-	sample.MemUsed, sample.DiskUsed = usage.MemoryBytes, usage.DiskBytes
-	sample.CPUUsedPct = min(100, 100*usage.CPUSeconds/now.Sub(sandbox.Info.CreatedAt).Seconds()/float64(max(sample.CPUCount, 1)))
-	sample.MemTotal = cmp.Or(sandbox.Info.Resources.MemoryMiB<<20, sample.MemTotal)
-	return r.reply(http.StatusOK, []metric{sample})
-}
-
-func (s *Service) sample(r *request, id string) (metric, error) {
-	l, err := s.link(r.Context(), id)
-	if err != nil {
-		return metric{}, err
-	}
-	defer s.links.put(l)
-	request, err := http.NewRequestWithContext(r.Context(), http.MethodGet, l.handle.Server.URL+"/metrics", nil)
-	if err != nil {
-		return metric{}, err
-	}
-	request.Header.Set(accessTokenHeader, l.handle.Token)
-	response, err := l.server.RoundTrip(request)
-	if err != nil {
-		return metric{}, err
-	}
-	defer response.Body.Close()
-	var seen struct {
-		CPUCount   int     `json:"cpu_count"`
-		CPUUsedPct float64 `json:"cpu_used_pct"`
-		MemUsed    int64   `json:"mem_used"`
-		MemTotal   int64   `json:"mem_total"`
-		MemCache   int64   `json:"mem_cache"`
-		DiskUsed   int64   `json:"disk_used"`
-		DiskTotal  int64   `json:"disk_total"`
-	}
-	if json.NewDecoder(io.LimitReader(response.Body, maxBodyBytes)).Decode(&seen) != nil || response.StatusCode != http.StatusOK {
-		return metric{}, contract.ErrServer.Errorf("the sandbox answered %s for its metrics", response.Status)
-	}
-	return metric{time.Time{}, 0, seen.CPUCount, seen.CPUUsedPct, seen.MemUsed, seen.MemTotal, seen.MemCache, seen.DiskUsed, seen.DiskTotal}, nil
 }

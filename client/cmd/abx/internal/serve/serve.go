@@ -13,9 +13,11 @@ import (
 	"github.com/agent-sandbox-go/abx/client"
 	"github.com/agent-sandbox-go/abx/client/cmd/abx/internal/serve/builder"
 	"github.com/agent-sandbox-go/abx/client/cmd/abx/internal/serve/store"
+	"github.com/agent-sandbox-go/abx/client/cmd/abx/internal/serve/webhook"
 	"github.com/agent-sandbox-go/abx/client/internal/catalog"
 	"github.com/agent-sandbox-go/abx/client/internal/e2bapi"
 	"github.com/agent-sandbox-go/abx/client/provider"
+	"github.com/agent-sandbox-go/abx/client/provider/local"
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/wire"
 )
@@ -46,18 +48,25 @@ type Config struct {
 	Images []string
 	// AllowAddresses lets a caller's allow list name addresses, private ones too.
 	AllowAddresses bool
-	Log            *slog.Logger
+	// AllowPrivateWebhooks lets a webhook lead to an address that is not public.
+	AllowPrivateWebhooks bool
+	// Pools say how many sandboxes this copy keeps ready, by the template's name.
+	Pools map[string]int
+	Log   *slog.Logger
 }
 
 // Service is an http.Handler.
 type Service struct {
 	Config
-	client  *client.Client
-	keys    *keyring
-	builder *builder.Builder
-	metrics *metrics
-	links   links
-	census  census
+	client   *client.Client
+	keys     *keyring
+	builder  *builder.Builder
+	metrics  *metrics
+	links    links
+	census   census
+	sender   *webhook.Sender
+	pools    pools
+	machines machines
 	// The routes for aliases have a mux of their own, since one would refuse them as ambiguous.
 	mux, aliasMux *http.ServeMux
 	uploadSecret  string
@@ -70,12 +79,15 @@ type Service struct {
 
 // New returns a service, and starts its work in the background. Close it before its store.
 func New(ctx context.Context, config Config) (*Service, error) {
-	c, err := client.New(client.Options{Provider: config.Provider, Settings: config.Settings})
+	c, err := client.New(client.Options{Provider: config.Provider, Settings: config.Settings, Warn: func(warning string) { config.Log.Warn(warning) }})
 	if err != nil {
 		return nil, err
 	}
 	config.Store = config.Store.For(config.Provider.Name())
-	s := &Service{Config: config, client: c, metrics: newMetrics()}
+	s := &Service{Config: config, client: c, metrics: newMetrics(), sender: webhook.NewSender(config.AllowPrivateWebhooks)}
+	if s.Provider.Name() == local.Name {
+		s.machines.own = thisMachine(s.Settings(contract.ConfigHome))
+	}
 	if s.keys, err = newKeyring(ctx, s.Store, config.Keys); err != nil {
 		return nil, err
 	}
@@ -89,12 +101,18 @@ func New(ctx context.Context, config Config) (*Service, error) {
 	if _, err := s.findInstalled(catalog.BaseTemplate); err != nil {
 		return nil, contract.ErrConfig.Errorf("the default template %s is not installed, is not built or does not load", s.DefaultTemplate).Suggest("See `abx template list`.")
 	}
+	if err := s.checkPools(ctx); err != nil {
+		return nil, err
+	}
 	s.mount()
 	s.life, s.end = context.WithCancel(context.WithoutCancel(ctx))
 	s.workers.Go(func() { s.builder.Run(s.life) })
 	s.every(keyCheckInterval, "check the keys", s.keys.recheck)
 	s.every(time.Second, "look for sandboxes that have expired", s.checkOverdue)
 	s.every(censusInterval, "list the sandboxes", s.takeCensus)
+	s.every(courierInterval, "look for events to deliver", s.dispatchWebhooks)
+	s.every(sampleInterval, "measure the sandboxes", s.sampleAll)
+	s.every(poolInterval, "keep the pools", s.tendPools)
 	s.every(pruneInterval, "delete old records", s.Store.Prune)
 	return s, nil
 }
@@ -103,37 +121,9 @@ func New(ctx context.Context, config Config) (*Service, error) {
 func (s *Service) Close() {
 	s.end()
 	s.workers.Wait()
+	s.logFailure("empty the pools", s.replacePools(nil, s.pools.bySource))
+	s.sender.Close()
 	s.links.dropIf(func(*link) bool { return true })
-}
-
-// every does a job now, and again an interval after each time, until Close.
-func (s *Service) every(interval time.Duration, job string, do func(context.Context) error) {
-	s.workers.Go(func() {
-		for {
-			if err := do(s.life); s.life.Err() == nil {
-				s.logFailure(job, err)
-			}
-			if sleep(s.life, interval) != nil {
-				return
-			}
-		}
-	})
-}
-
-// logFailure is for an error that no caller is told of, because a later round makes up for it.
-func (s *Service) logFailure(job string, err error) {
-	if err != nil {
-		s.Log.Error("could not "+job, "error", contract.AsError(err).Message)
-	}
-}
-
-func sleep(ctx context.Context, duration time.Duration) error {
-	select {
-	case <-time.After(duration):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }
 
 // ServeHTTP sends a request to a sandbox if it names one, and else to the control plane.

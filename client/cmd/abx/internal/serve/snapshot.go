@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/agent-sandbox-go/abx/client/cmd/abx/internal/serve/store"
 	"github.com/agent-sandbox-go/abx/client/internal/e2bapi"
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
@@ -74,6 +75,7 @@ func (s *Service) snapshot(r *request, sandbox *provider.Handle) error {
 	if err != nil {
 		return err
 	}
+	s.logFailure("record a snapshot", s.Store.AddEvent(r.Context(), store.EventCheckpointed, rowOf(sandbox.Info)))
 	return r.reply(http.StatusCreated, describeSnapshot(made))
 }
 

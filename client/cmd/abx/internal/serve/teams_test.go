@@ -30,15 +30,17 @@ type probe struct {
 // owner has. A route that is added without a probe fails it.
 func teamsAreApart(t *testing.T, database string) {
 	w := newWorld(t, database)
-	service := w.start()
+	service := w.start(func(c *serve.Config) { c.Pools = map[string]int{"base": 1} })
 	owner, other := w.member("red", service), w.member("blue", service)
 	const secret = "only-red-knows"
-	sandbox := owner.create(object{"metadata": object{"note": secret}})
+	sandbox := owner.createPooled(w, object{"metadata": object{"note": secret}})
 	snapshot := call[e2bapi.Snapshot](owner, "POST", "/sandboxes/"+sandbox.SandboxID+"/snapshots", object{"name": "saved"})
 	template := owner.build(secret+":v1", object{"fromTemplate": "base"})
 	owner.put(template, "ownershash", map[string]string{"note": secret})
+	// It is disabled, so nothing is sent to it.
+	hook := call[struct{ ID string }](owner, "POST", "/events/webhooks", object{"name": secret, "url": "https://hooks.invalid", "enabled": false})
 	theirs := map[string]string{
-		"{sandbox}": sandbox.SandboxID, "{snapshot}": snapshot.SnapshotID, "{key}": owner.keyID,
+		"{sandbox}": sandbox.SandboxID, "{snapshot}": snapshot.SnapshotID, "{key}": owner.keyID, "{webhook}": hook.ID,
 		"{template}": template.TemplateID, "{build}": template.BuildID, "{alias}": secret, "{hash}": "ownershash",
 	}
 	probes := map[string]probe{
@@ -69,6 +71,16 @@ func teamsAreApart(t *testing.T, database string) {
 		"GET /templates/{template}/tags":                  {},
 		"POST /templates/tags":                            {body: object{"target": "red/" + secret + ":v1", "tags": []string{"mine"}}},
 		"DELETE /templates/tags":                          {body: object{"name": template.TemplateID, "tags": []string{"v1"}}},
+		"GET /sandboxes/metrics":                          {query: "?sandbox_ids={sandbox}", status: 200},
+		"GET /sandboxes/{sandbox}/logs":                   {},
+		"GET /events/sandboxes":                           {status: 200},
+		"GET /events/sandboxes/{sandbox}":                 {},
+		"POST /events/webhooks":                           {body: object{"id": hook.ID, "teamId": owner.teamID, "url": "https://hooks.invalid", "enabled": false}, status: 201},
+		"GET /events/webhooks":                            {status: 200},
+		"GET /events/webhooks/{webhook}":                  {},
+		"PATCH /events/webhooks/{webhook}":                {body: object{"name": "mine"}},
+		"DELETE /events/webhooks/{webhook}":               {},
+		"GET /events/webhooks/{webhook}/deliveries":       {},
 		"GET /teams":                                      {status: 200},
 		"GET /api-keys":                                   {status: 200},
 		"POST /api-keys":                                  {body: object{"name": "mine", "teamID": owner.teamID}, status: 201},
@@ -77,7 +89,7 @@ func teamsAreApart(t *testing.T, database string) {
 		"GET /metrics":                                    {status: 200},
 	}
 	ownersView := func() (view string) {
-		for _, path := range []string{"/v2/sandboxes", "/snapshots", "/teams", "/templates", "/templates/" + template.TemplateID + "/tags"} {
+		for _, path := range []string{"/v2/sandboxes", "/snapshots", "/teams", "/events/sandboxes", "/events/webhooks", "/templates", "/templates/" + template.TemplateID + "/tags"} {
 			view += string(call[json.RawMessage](owner, "GET", path, nil))
 		}
 		return view + fmt.Sprint(call[[]struct{ ID, Name string }](owner, "GET", "/api-keys", nil))

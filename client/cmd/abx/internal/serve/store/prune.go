@@ -15,6 +15,9 @@ func (s *Store) Prune(ctx context.Context) error {
 	return errors.Join(
 		s.exec(ctx, `DELETE FROM sandboxes WHERE ended_at > 0 AND ended_at < $1`, ago(Retention)),
 		s.exec(ctx, `DELETE FROM uploads WHERE used_at < $1 OR (NOT complete AND used_at < $2)`, ago(Retention), ago(uploadInUse)),
+		s.exec(ctx, `DELETE FROM samples WHERE taken_at < $1 OR (taken_at < $2 AND NOT first_of_minute)
+			OR sandbox_id NOT IN (SELECT id FROM sandboxes WHERE ended_at = 0)`, ago(24*time.Hour), ago(time.Hour)),
+		s.pruneEvents(ctx, ago(Retention)),
 		s.failUnstartedBuilds(ctx),
 	)
 }

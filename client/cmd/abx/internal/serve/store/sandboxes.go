@@ -17,6 +17,8 @@ type Sandbox struct {
 	// Metadata has the service's own entries too.
 	Metadata                     map[string]string
 	StartedAt, Deadline, EndedAt time.Time
+	// EndReason goes into the event of its end, and not into the row.
+	EndReason string
 	// Revision rises with each change of the row.
 	Revision int64
 }
@@ -97,9 +99,14 @@ func (s *Store) putIf(ctx context.Context, seen Sandbox, isCurrent func(known *S
 	})
 }
 
-func (s session) putSandbox(ctx context.Context, _ *Sandbox, seen Sandbox) error {
+func (s session) putSandbox(ctx context.Context, known *Sandbox, seen Sandbox) error {
 	if seen.State == StateEnded {
 		seen.EndedAt = time.Now()
+	}
+	if kind := changeOf(known, seen); kind != "" {
+		if err := s.addEvent(ctx, kind, seen); err != nil {
+			return err
+		}
 	}
 	return s.exec(ctx, `INSERT INTO sandboxes (id, team_id, state, metadata, started_at, deadline, ended_at, provider, retry_key) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, '')
 		ON CONFLICT (id) DO UPDATE SET state = $3, metadata = $4, started_at = $5, deadline = $6, ended_at = $7, provider = $8, revision = sandboxes.revision + 1`,
