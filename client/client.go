@@ -13,6 +13,7 @@ import (
 	_ "github.com/agent-sandbox-go/abx/client/provider/alicloud" // these three need no import by the user
 	_ "github.com/agent-sandbox-go/abx/client/provider/e2b"
 	_ "github.com/agent-sandbox-go/abx/client/provider/local"
+	_ "github.com/agent-sandbox-go/abx/client/provider/microvm"
 	"github.com/agent-sandbox-go/abx/contract"
 )
 

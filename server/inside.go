@@ -19,6 +19,11 @@ import (
 
 // adaptToLocal fits the configuration to the local sandbox around the server.
 func (s *Server) adaptToLocal(sandbox *spawn.Sandbox, config *app.Config) error {
+	if s.launch.HasOwnKernel() {
+		err := sandbox.UseOwnKernel()
+		config.Spawn, config.Memory = sandbox.Spawn, sandbox.Memory()
+		return err
+	}
 	hasAccounts := s.launch.GetAccounts()
 	if hasAccounts {
 		if err := sandbox.UseAccounts(); err != nil {

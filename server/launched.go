@@ -16,7 +16,8 @@ import (
 	_ "github.com/agent-sandbox-go/abx/server/internal/guest/buildstep" // the stage that runs a Dockerfile's RUN
 	"github.com/agent-sandbox-go/abx/server/internal/guest/container"
 	"github.com/agent-sandbox-go/abx/server/internal/guest/spawn"
-	_ "github.com/agent-sandbox-go/abx/server/internal/host" // the stages that the local provider runs
+	_ "github.com/agent-sandbox-go/abx/server/internal/guest/vminit" // the first process of a virtual machine
+	_ "github.com/agent-sandbox-go/abx/server/internal/host"         // the stages that the local provider runs
 )
 
 // obeyLaunch lays the description of the provider that started the server over config.
@@ -110,6 +111,9 @@ func (s *Server) serveLaunched(ctx context.Context, assembled *app.App, listener
 	// A template's commands may call the server, so it serves while they run. A provider
 	// waits for the report, or for an answer from the control face.
 	face, ready, failure := control.New(ctx, s.launch.GetToken(), end, s.journal), make(chan struct{}), make(chan error, 1)
+	if s.launch.HasOwnKernel() {
+		go s.acceptRenewals(assembled, face.Renew)
+	}
 	assembled.Mount(func(r *http.Request) bool { return strings.HasPrefix(r.URL.Path, control.Prefix) },
 		http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			select {

@@ -66,19 +66,36 @@ func (s *Server) closeWaysToRoot(config *app.Config) error {
 	return spawn.Local().ForbidNewPrivileges()
 }
 
+// sudoer returns the account that may use sudo.
+func (s *Server) sudoer(assembled *app.App) *account.Account {
+	owner := cmp.Or(assembled.Account, account.Own())
+	// A local sandbox whose commands run as root has its ordinary account all the same.
+	if owner.UID == 0 && s.allowsRealSudo(assembled) {
+		if ordinary, err := account.Lookup("user"); err == nil {
+			return ordinary
+		}
+	}
+	return owner
+}
+
+func (s *Server) allowsRealSudo(assembled *app.App) bool {
+	return spawn.Local() != nil && !s.hasOneID() && !assembled.Gate.Policy().ForbidsRoot
+}
+
+// grantRealSudo lets the sandbox's variables through a set-id sudo, if one can work here.
+func (s *Server) grantRealSudo(assembled *app.App) {
+	if s.allowsRealSudo(assembled) {
+		furnish.GrantRealSudo(s.sudoer(assembled).UID, slices.Collect(maps.Keys(assembled.Processes.Env().All())))
+	}
+}
+
 // offerSudo starts the broker that sudo talks to.
 func (s *Server) offerSudo(assembled *app.App) (stop func()) {
 	broker := &sudo.Broker{
-		Processes: assembled.Processes, Owner: cmp.Or(assembled.Account, account.Own()),
+		Processes: assembled.Processes, Owner: s.sudoer(assembled),
 		HasOneID: s.hasOneID(), ForbidsRoot: assembled.Gate.Policy().ForbidsRoot,
 	}
-	if spawn.Local() != nil && !broker.HasOneID && !broker.ForbidsRoot {
-		// A local sandbox whose commands run as root has its ordinary account all the same.
-		if ordinary, err := account.Lookup("user"); err == nil && broker.Owner.UID == 0 {
-			broker.Owner = ordinary
-		}
-		furnish.GrantRealSudo(broker.Owner.UID, slices.Collect(maps.Keys(assembled.Processes.Env().All())))
-	}
+	s.grantRealSudo(assembled)
 	stop, err := broker.Listen()
 	if err != nil {
 		slog.Warn("sudo will not work", "cause", err)

@@ -38,6 +38,7 @@ import (
 )
 
 func init() {
+	localstate.ImageDisk = imageDisk
 	localstate.OpenImage = func(ctx context.Context, root localstate.Root, reference string, progress func(provider.Progress)) (*localstate.Image, error) {
 		return (&Cache{root}).open(ctx, reference, false, progress)
 	}

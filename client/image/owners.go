@@ -61,3 +61,19 @@ func addOwners(ctx context.Context, imageDir string, image v1.Image, isRemote bo
 	}
 	return errors.Join(err, os.RemoveAll(scratch))
 }
+
+func readOwners(imageDir string) (owners, error) {
+	encoded, err := os.ReadFile(filepath.Join(imageDir, control.OwnersFile))
+	if err != nil {
+		return nil, err
+	}
+	var listed controlv1.ImageOwners
+	if err := proto.Unmarshal(encoded, &listed); err != nil || listed.GetVersion() != control.Version {
+		return nil, errors.New("their list is damaged, or was written by a later release of abx")
+	}
+	all := owners{}
+	for _, owner := range listed.GetFiles() {
+		all[string(owner.GetPath())] = owner
+	}
+	return all, nil
+}

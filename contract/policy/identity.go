@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/agent-sandbox-go/abx/contract"
 )
@@ -67,6 +68,7 @@ func (p *Policy) setTokens(b *body, options Options) error {
 		p.anonymous = newIdentity(p.anonymous.ID, a.AnonymousScopes)
 	}
 	if options.OwnerToken != "" {
+		p.renewed = new(atomic.Pointer[[]token])
 		p.tokens = append(p.tokens, token{newIdentity(ownerID, everything), digestOf(options.OwnerToken), options.OwnerToken})
 	}
 	for _, entry := range a.Tokens {
@@ -91,6 +93,24 @@ func (p *Policy) setTokens(b *body, options Options) error {
 	return nil
 }
 
+// ReplaceOwnerToken puts a new secret in the place of [Options.OwnerToken], as a copy of a running
+// sandbox must. It is safe to call while others authenticate, and does nothing without such a token.
+func (p *Policy) ReplaceOwnerToken(secret string) {
+	if p.renewed == nil {
+		return
+	}
+	tokens := slices.Clone(p.tokens)
+	tokens[0].digest, tokens[0].secret = digestOf(secret), secret
+	p.renewed.Store(&tokens)
+}
+
+func (p *Policy) currentTokens() []token {
+	if p.renewed == nil || p.renewed.Load() == nil {
+		return p.tokens
+	}
+	return *p.renewed.Load()
+}
+
 // HasTokens reports whether any token is configured.
 func (p *Policy) HasTokens() bool { return len(p.tokens) > 0 }
 
@@ -108,7 +128,7 @@ func (p *Policy) Authenticate(presented ...string) (Identity, error) {
 	}
 	for _, secret := range presented {
 		digest := digestOf(secret)
-		for _, t := range p.tokens {
+		for _, t := range p.currentTokens() {
 			if subtle.ConstantTimeCompare(digest, t.digest) == 1 {
 				return t.identity, nil
 			}
@@ -120,7 +140,7 @@ func (p *Policy) Authenticate(presented ...string) (Identity, error) {
 // Signer returns the identity of the first token that signed accepts. A token
 // that the policy knows only by its digest cannot sign.
 func (p *Policy) Signer(signed func(token string) bool) (Identity, bool) {
-	for _, t := range p.tokens {
+	for _, t := range p.currentTokens() {
 		if t.secret != "" && signed(t.secret) {
 			return t.identity, true
 		}

@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/agent-sandbox-go/abx/contract"
 )
@@ -50,9 +51,11 @@ type Policy struct {
 	// SecretVariables are the names that token_env gives.
 	SecretVariables []string
 
-	rules          map[contract.EndpointID]*Rule
-	layers         []layer
-	tokens         []token
+	rules  map[contract.EndpointID]*Rule
+	layers []layer
+	tokens []token
+	// renewed is nil unless the first token is the owner's. Once set, it takes the place of tokens.
+	renewed        *atomic.Pointer[[]token]
 	anonymous      Identity
 	allowAnonymous bool
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/client/provider/docker"
 	"github.com/agent-sandbox-go/abx/client/provider/local"
+	"github.com/agent-sandbox-go/abx/client/provider/microvm"
 	"github.com/agent-sandbox-go/abx/client/template"
 	"github.com/agent-sandbox-go/abx/contract"
 )
@@ -34,7 +35,7 @@ func (r *conformanceRun) templateOf(ctx context.Context, providerName string, in
 	var labels map[string]string
 	var err error
 	switch providerName {
-	case local.Name:
+	case local.Name, microvm.Name:
 		labels, err = r.cachedLabels(ctx, info.Image)
 	case docker.Name:
 		var inspected imagebuild.Image

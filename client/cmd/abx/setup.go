@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/agent-sandbox-go/abx/client/internal/initimage"
 	"github.com/agent-sandbox-go/abx/client/internal/serverbin"
+	"github.com/agent-sandbox-go/abx/client/provider/microvm"
 	"github.com/agent-sandbox-go/abx/contract"
 )
 
@@ -22,15 +24,24 @@ type setup struct {
 func (a *app) setupCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "setup",
-		Short: "Build the Linux server for containers, and the init image for Kubernetes",
-		Example: `  abx provider setup
+		Short: "Prepare a kernel for microVMs, the Linux server for containers, or the init image for Kubernetes",
+		Example: `  abx provider setup --provider microvm
+  abx provider setup --kernel /boot/vmlinuz-6.1.0-30-amd64
+  abx provider setup
   abx provider setup --init-image registry.example.com/team/abx-init --arch amd64,arm64`,
 		Args: cobra.NoArgs,
 	}
 	architectures := command.Flags().StringSlice("arch", []string{runtime.GOARCH}, "the architectures of your images or nodes")
 	initImage := command.Flags().String("init-image", "", "also push the init image under this `name`")
 	output := command.Flags().StringP("output", "o", "", "write the init image to a `file` instead, for kind or ctr to load")
+	kernel := command.Flags().String("kernel", "", "for microVMs, a `file` to take the kernel from: a .deb, or a vmlinuz whose modules are installed")
+	command.MarkFlagsMutuallyExclusive("kernel", "arch")
+	command.MarkFlagsMutuallyExclusive("kernel", "init-image")
 	command.RunE = func(command *cobra.Command, _ []string) error {
+		isForContainers := slices.ContainsFunc([]string{"arch", "init-image", "output"}, command.Flags().Changed)
+		if *kernel != "" || !isForContainers && a.configErr == nil && a.config.Get(contract.ConfigProvider) == microvm.Name {
+			return a.setUpMicroVM(command.Context(), *kernel)
+		}
 		if len(*architectures) == 0 || *output != "" && (*initImage == "" || len(*architectures) > 1) {
 			return usageError(command, errors.New("--arch needs a value, and --output needs --init-image and one architecture"))
 		}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -62,4 +63,10 @@ func Release(held *os.File) {
 func hasOtherNames(path string) bool {
 	var stat unix.Stat_t
 	return unix.Stat(path, &stat) == nil && stat.Nlink > 1
+}
+
+// Inode returns a file's number, and how many names it has.
+func Inode(info fs.FileInfo) (number, names uint64) {
+	stat := info.Sys().(*syscall.Stat_t)
+	return stat.Ino, uint64(stat.Nlink) //nolint:unconvert // It is narrower on some architectures.
 }

@@ -24,3 +24,6 @@ func Release(held *os.File) { held.Close() }
 func makePrivate(string) error            { return Supported() }
 func lock(string, bool) (*os.File, error) { return nil, Supported() }
 func hasOtherNames(string) bool           { return false }
+
+// Inode is never reached, since no image is unpacked here.
+func Inode(os.FileInfo) (number, names uint64) { return 0, 1 }

@@ -1,5 +1,6 @@
 // Package host is the part of abx-server that runs outside a sandbox, with the rights of
-// the sandbox's creator. Importing it gives a binary the stages that the local provider runs.
+// the sandbox's creator. Importing it gives a binary the stages that the local and microvm
+// providers run.
 //
 // Its packages import nothing of the server proper, and nothing that runs inside a sandbox
 // imports them.
@@ -14,6 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agent-sandbox-go/abx/contract/control"
+	"github.com/agent-sandbox-go/abx/server/internal/host/machine"
+	"github.com/agent-sandbox-go/abx/server/internal/host/microvm"
 	"github.com/agent-sandbox-go/abx/server/internal/host/namespaces"
 	"github.com/agent-sandbox-go/abx/server/internal/host/supervisor"
 	"github.com/agent-sandbox-go/abx/server/internal/stage"
@@ -27,11 +30,22 @@ func init() {
 		closeInherited()
 		ctx, stop := signal.NotifyContext(context.Background(), unix.SIGTERM, unix.SIGINT, unix.SIGHUP)
 		defer stop()
-		return supervisor.Run(ctx, namespaces.Driver{}, dirFD, os.Stdin)
+		return supervisor.Run(ctx, drivers{}, dirFD, os.Stdin)
 	})
 	stage.Enter(control.SweepArg, func(dirs []string) error {
-		return supervisor.Sweep(namespaces.Driver{}, dirs...)
+		return supervisor.Sweep(drivers{}, dirs...)
 	})
+}
+
+// drivers starts the kind of machine that a description asks for. What removes a local
+// sandbox's directory removes a virtual machine's too.
+type drivers struct{ namespaces.Driver }
+
+func (d drivers) Start(ctx context.Context, config machine.Config) (machine.Machine, error) {
+	if config.Description.GetMicrovm() != nil {
+		return microvm.Start(ctx, config)
+	}
+	return d.Driver.Start(ctx, config)
 }
 
 // closeInherited closes what the creator had itself inherited, such as the pipe of a shell

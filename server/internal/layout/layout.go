@@ -15,6 +15,9 @@ const (
 	ServerPath = BinDir + "/" + ServerName
 )
 
+// UsualPath is the PATH of a sandbox whose image has none, before the directories of its user and of abx.
+const UsualPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/go/bin"
+
 // The names by which the server is on a sandbox's PATH.
 const (
 	ServerName  = "abx-server"
@@ -29,7 +32,12 @@ const (
 	StarterFD = 4
 	// FirstCgroupFD is the first of the descriptors that [Confinement] counts.
 	FirstCgroupFD = 5
+	// RenewalFD takes that place in a virtual machine. See controlv1.Launch.
+	RenewalFD = 5
 )
+
+// CommandsCgroup holds the commands of a sandbox that has its own kernel.
+const CommandsCgroup = "/sys/fs/cgroup/commands"
 
 // ServerMemory is the room, in bytes, that the server has beside a sandbox's memory limit.
 const ServerMemory = 256 << 20

@@ -34,15 +34,19 @@ type Wrapper interface {
 	Wrapped() net.Conn
 }
 
-func asTCP(conn net.Conn) *net.TCPConn {
+func unwrap(conn net.Conn) net.Conn {
 	for {
 		wrapper, wraps := conn.(Wrapper)
 		if !wraps {
-			tcp, _ := conn.(*net.TCPConn)
-			return tcp
+			return conn
 		}
 		conn = wrapper.Wrapped()
 	}
+}
+
+func asTCP(conn net.Conn) *net.TCPConn {
+	tcp, _ := unwrap(conn).(*net.TCPConn)
+	return tcp
 }
 
 func pass(from End, to net.Conn) {
@@ -51,8 +55,13 @@ func pass(from End, to net.Conn) {
 		return
 	}
 	// A connection that was cut must not look to the other side as if it had ended in good order.
-	if tcp := asTCP(to); tcp != nil && err != nil {
-		_ = tcp.SetLinger(0) // Close then sends a reset
+	if err != nil {
+		switch conn := unwrap(to).(type) {
+		case *net.TCPConn:
+			_ = conn.SetLinger(0) // Close then sends a reset
+		case interface{ Reset() error }:
+			_ = conn.Reset()
+		}
 	}
 	from.Conn.Close()
 	to.Close()

@@ -33,10 +33,14 @@ type Condition struct {
 	arg    uint32
 	anyBit uint32
 	noneOf []uint32
+	equals *uint32
 }
 
 // HasAnyBit holds if the argument has at least one of the bits.
 func HasAnyBit(arg, bits uint32) Condition { return Condition{arg: arg, anyBit: bits} }
+
+// Is holds if the argument has this value.
+func Is(arg, value uint32) Condition { return Condition{arg: arg, equals: &value} }
 
 // IsNoneOf holds if the argument differs from each of the values.
 func IsNoneOf(arg uint32, values ...uint32) Condition { return Condition{arg: arg, noneOf: values} }
@@ -101,6 +105,9 @@ func (r Rule) assemble(a *assembler) {
 		a.load(offsetArgs + 8*condition.arg)
 		if condition.anyBit != 0 {
 			a.jump(unix.BPF_JSET, condition.anyBit, next, conditionFailed)
+		}
+		if condition.equals != nil {
+			a.jump(unix.BPF_JEQ, *condition.equals, next, conditionFailed)
 		}
 		for _, value := range condition.noneOf {
 			a.jump(unix.BPF_JEQ, value, conditionFailed, next)

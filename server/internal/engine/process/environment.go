@@ -67,6 +67,21 @@ func (e *Environment) Set(vars map[string]string) {
 	for name, value := range vars {
 		e.vars[name], e.given[name] = value, true
 	}
+	e.list()
+}
+
+// Unset removes variables for all later children.
+func (e *Environment) Unset(names ...string) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, name := range names {
+		delete(e.vars, name)
+		delete(e.given, name)
+	}
+	e.list()
+}
+
+func (e *Environment) list() {
 	e.entries = make([]string, 0, len(e.vars))
 	for name, value := range e.vars {
 		e.entries = append(e.entries, name+"="+value)

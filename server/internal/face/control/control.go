@@ -7,6 +7,7 @@ import (
 	"crypto/subtle"
 	"net/http"
 	"strings"
+	"sync/atomic"
 
 	"connectrpc.com/connect"
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -25,18 +26,24 @@ const Prefix = "/abx.control.v1"
 
 // New returns the face. serving ends when the server is to exit, and end is nil if something
 // outside ends the sandbox.
-func New(serving context.Context, token string, end *deadline.Deadline, journal *journal.Journal) http.Handler {
-	return &face{serving: serving, token: []byte(token), end: end, journal: journal}
+func New(serving context.Context, token string, end *deadline.Deadline, journal *journal.Journal) *Face {
+	f := &Face{serving: serving, end: end, journal: journal}
+	f.Renew(token)
+	return f
 }
 
-type face struct {
+// Face is an http.Handler.
+type Face struct {
 	serving context.Context
-	token   []byte
+	token   atomic.Pointer[string]
 	end     *deadline.Deadline
 	journal *journal.Journal
 }
 
-func (f *face) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+// Renew replaces the token.
+func (f *Face) Renew(token string) { f.token.Store(&token) }
+
+func (f *Face) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	port, isTunnel := strings.CutPrefix(r.URL.Path, control.TunnelPath)
 	switch err := f.authenticate(r.Header); {
 	case err != nil && isTunnel:
@@ -54,22 +61,24 @@ func (f *face) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (f *face) authenticate(header http.Header) error {
+func (f *Face) authenticate(header http.Header) error {
 	given, _ := strings.CutPrefix(header.Get("Authorization"), "Bearer ")
-	if subtle.ConstantTimeCompare([]byte(given), f.token) != 1 {
+	if subtle.ConstantTimeCompare([]byte(given), []byte(*f.token.Load())) != 1 {
 		return contract.ErrUnauthorized.Errorf("the control service takes only the sandbox's own token")
 	}
 	return nil
 }
 
-func (f *face) GetDeadline(context.Context, *controlv1.GetDeadlineRequest) (*controlv1.GetDeadlineResponse, error) {
+// GetDeadline implements the control service.
+func (f *Face) GetDeadline(context.Context, *controlv1.GetDeadlineRequest) (*controlv1.GetDeadlineResponse, error) {
 	if f.end == nil {
 		return &controlv1.GetDeadlineResponse{}, nil
 	}
 	return &controlv1.GetDeadlineResponse{Deadline: timestamppb.New(f.end.At())}, nil
 }
 
-func (f *face) SetDeadline(_ context.Context, in *controlv1.SetDeadlineRequest) (*controlv1.SetDeadlineResponse, error) {
+// SetDeadline implements the control service.
+func (f *Face) SetDeadline(_ context.Context, in *controlv1.SetDeadlineRequest) (*controlv1.SetDeadlineResponse, error) {
 	switch {
 	case !in.GetDeadline().IsValid():
 		return nil, wire.ToRPCError(contract.ErrInvalidArgument.Errorf("the deadline is missing or out of range"))

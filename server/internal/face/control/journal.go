@@ -12,7 +12,7 @@ import (
 )
 
 // serveJournal answers a GET of control.JournalPath.
-func (f *face) serveJournal(w http.ResponseWriter, r *http.Request) {
+func (f *Face) serveJournal(w http.ResponseWriter, r *http.Request) {
 	query := r.URL.Query()
 	after, afterErr := strconv.ParseUint(query.Get("after"), 10, 64)
 	seconds, waitErr := strconv.ParseUint(query.Get("wait"), 10, 16)

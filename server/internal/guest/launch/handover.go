@@ -45,15 +45,15 @@ func (d *Description) exec(program string) error {
 	if _, err := held.WriteAt(encoded, 0); err != nil {
 		return err
 	}
-	if listener := int(d.GetListenerFd()); listener != 0 {
-		if err := keepAcrossExec(listener); err != nil {
+	for _, fd := range d.inherited() {
+		if err := keepAcrossExec(fd); err != nil {
 			return err
 		}
 	}
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	// The image's program is no more trusted than any other of the sandbox's root.
-	if d.GetAccounts() && spawn.IsLocal() {
+	if d.GetAccounts() && spawn.IsLocal() && !d.HasOwnKernel() {
 		if err := spawn.BoundThisThread(); err != nil {
 			return err
 		}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -42,8 +43,8 @@ func Take() (*Description, error) {
 		d.Report(err)
 		return nil, err
 	}
-	if fd := d.GetListenerFd(); fd != 0 {
-		syscall.CloseOnExec(int(fd))
+	for _, fd := range d.inherited() {
+		syscall.CloseOnExec(fd)
 	}
 	// An image's or a template's settings for the server reach it as they would in a container.
 	for name, value := range d.GetEnv() {
@@ -53,6 +54,14 @@ func Take() (*Description, error) {
 	}
 	return d, nil
 }
+
+// inherited lists the sockets that the description names.
+func (d *Description) inherited() []int {
+	return slices.DeleteFunc([]int{int(d.GetListenerFd()), int(d.GetRenewalFd())}, func(fd int) bool { return fd == 0 })
+}
+
+// HasOwnKernel reports whether the sandbox is a virtual machine.
+func (d *Description) HasOwnKernel() bool { return d.GetRenewalFd() != 0 }
 
 func (d *Description) read(source string) error {
 	if text, ok := strings.CutPrefix(source, control.FromBase64); ok {

@@ -23,14 +23,15 @@ func BoundThisThread() error {
 	return nil
 }
 
-// boundedThread runs functions on a thread that has been through [BoundThisThread]. The
-// bounding set belongs to a thread, so every command must be forked there.
+// boundedThread runs functions on one thread, which has given up some privileges. Those belong
+// to a thread, so every command must be forked there.
 type boundedThread chan func()
 
-func newBoundedThread() (boundedThread, error) {
+func newBoundedThread(bound func() error) (boundedThread, error) {
 	work, started := make(boundedThread), make(chan error)
 	go func() {
-		err := BoundThisThread()
+		runtime.LockOSThread()
+		err := bound()
 		if started <- err; err != nil {
 			return
 		}

@@ -19,6 +19,8 @@ import (
 type Sandbox struct {
 	cgroups   []*os.File
 	oomEvents *os.File
+	// commandsGroup is nil unless the sandbox has its own kernel.
+	commandsGroup *os.File
 	// forker is nil unless the sandbox has real accounts.
 	forker boundedThread
 }
@@ -61,7 +63,20 @@ func (s *Sandbox) Memory() memory.Plan {
 
 // UseAccounts makes [Sandbox.Spawn] start each command as a real account.
 func (s *Sandbox) UseAccounts() (err error) {
-	s.forker, err = newBoundedThread()
+	s.forker, err = newBoundedThread(BoundThisThread)
+	return err
+}
+
+// UseOwnKernel takes the place of [Sandbox.UseAccounts] in a virtual machine, whose root keeps
+// every capability. The kernel puts each command into its cgroup as it is forked.
+func (s *Sandbox) UseOwnKernel() (err error) {
+	if s.commandsGroup, err = os.Open(layout.CommandsCgroup); err != nil {
+		return err
+	}
+	if s.oomEvents, err = os.Open(layout.CommandsCgroup + "/memory.events"); err != nil {
+		return err
+	}
+	s.forker, err = newBoundedThread(func() error { return nil })
 	return err
 }
 
@@ -87,6 +102,9 @@ func (s *Sandbox) Spawn(child *process.Child) (pid int, err error) {
 			return 0, err
 		}
 		child.Path, child.Argv = commandstage.Wrap(child.Path, child.Argv, child.Attr, asRoot, s.cgroups)
+	}
+	if s.commandsGroup != nil {
+		child.Attr.Sys.UseCgroupFD, child.Attr.Sys.CgroupFD = true, int(s.commandsGroup.Fd())
 	}
 	before := oomcount.Read(s.oomEvents)
 	child.OutOfMemory = func() bool { return oomcount.Read(s.oomEvents) > before }

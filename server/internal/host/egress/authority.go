@@ -12,7 +12,8 @@ import (
 	"time"
 )
 
-// authority signs for one sandbox. Its key never leaves the supervisor's memory.
+// authority signs for one sandbox, and for the copies of it that keep its running processes. Its key
+// never enters a sandbox.
 type authority struct {
 	key, leafKey *ecdsa.PrivateKey
 	certificate  *x509.Certificate

@@ -14,7 +14,7 @@ import (
 
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/controlv1"
-	"github.com/agent-sandbox-go/abx/server/internal/host/machine"
+	"github.com/agent-sandbox-go/abx/server/internal/capture"
 	"github.com/agent-sandbox-go/abx/server/internal/layout"
 )
 
@@ -142,7 +142,7 @@ func TestClosedAddressesAreRefusedWithoutTheProxyToo(t *testing.T) {
 	if got := s.addressOf("mixed.test"); got.String() != "203.0.113.4" {
 		t.Errorf("of a private and a public address, the sandbox was given %v", got)
 	}
-	if _, err := s.proxy.Open(t.Context(), netip.MustParseAddrPort("127.0.0.2:80")); !errors.Is(err, machine.ErrStaysInside) {
+	if _, err := s.proxy.Open(t.Context(), netip.MustParseAddrPort("127.0.0.2:80")); !errors.Is(err, capture.ErrStaysInside) {
 		t.Errorf("a loopback address that no rule opens: %v", err)
 	}
 }

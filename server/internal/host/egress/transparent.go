@@ -10,7 +10,7 @@ import (
 	"net/url"
 	"strconv"
 
-	"github.com/agent-sandbox-go/abx/server/internal/host/machine"
+	"github.com/agent-sandbox-go/abx/server/internal/capture"
 	"github.com/agent-sandbox-go/abx/server/internal/layout"
 	"github.com/agent-sandbox-go/abx/server/internal/publicnet"
 	"github.com/agent-sandbox-go/abx/server/internal/relay"
@@ -18,7 +18,7 @@ import (
 
 // Open judges and dials a connection that a program has made straight to an address, knowing
 // nothing of the proxy.
-func (p *Proxy) Open(ctx context.Context, to netip.AddrPort) (machine.Outbound, error) {
+func (p *Proxy) Open(ctx context.Context, to netip.AddrPort) (capture.Outbound, error) {
 	if to == netip.AddrPortFrom(layout.ResolverAddr, 53) {
 		return dnsStream{p}, nil
 	}
@@ -28,7 +28,7 @@ func (p *Proxy) Open(ctx context.Context, to netip.AddrPort) (machine.Outbound, 
 	}
 	// An address such as 127.0.0.2 is the sandbox's own, unless it leads to something of the host's.
 	if to.Addr().IsLoopback() {
-		return nil, machine.ErrStaysInside
+		return nil, capture.ErrStaysInside
 	}
 	p.recordRefusal(err, to.Port())
 	return nil, err

@@ -94,6 +94,13 @@ func (c *Copier) CatchUp(ctx context.Context) {
 	}
 }
 
+// Rewind is for a server that has been started again, and so numbers its events anew.
+func (c *Copier) Rewind() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.last = 0
+}
+
 func (c *Copier) copyPage(ctx context.Context, wait time.Duration) (*controlv1.JournalPage, error) {
 	c.mu.Lock()
 	after := c.last

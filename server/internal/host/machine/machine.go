@@ -6,12 +6,11 @@ package machine
 
 import (
 	"context"
-	"errors"
 	"net"
-	"net/netip"
 	"os"
 
 	"github.com/agent-sandbox-go/abx/contract/controlv1"
+	"github.com/agent-sandbox-go/abx/server/internal/capture"
 )
 
 // Driver starts machines of one kind.
@@ -33,8 +32,9 @@ type Config struct {
 	// Listener is where clients dial the machine. Each connection must reach its server.
 	// The supervisor closes its own copy when Start returns.
 	Listener *net.UnixListener
-	// RuntimeFiles are to be readable inside, by their names in layout.RuntimeDir.
-	RuntimeFiles map[string][]byte
+	// RuntimeFiles are to be readable inside, by their names in layout.RuntimeDir. They can
+	// change with [Egress.Recall].
+	RuntimeFiles func() map[string][]byte
 	// Egress is the machine's only way out.
 	Egress Egress
 	// HostPorts are the ports of the machine's localhost whose connections go to Egress.
@@ -50,23 +50,12 @@ type Config struct {
 type Egress interface {
 	// Serve answers, as an HTTP proxy, the connections that programs make to layout.ProxyPort.
 	Serve(listener net.Listener) error
-	// Open judges and dials a TCP connection that a program has made to an address.
-	Open(ctx context.Context, to netip.AddrPort) (Outbound, error)
-	// Resolve answers a DNS query that came over UDP, or returns nil.
-	Resolve(ctx context.Context, query []byte) []byte
-	// RefuseDatagram records any other UDP, none of which is carried.
-	RefuseDatagram(to netip.AddrPort)
-}
-
-// ErrStaysInside is what [Egress.Open] returns for a loopback address that leads to nothing
-// of the host's. The connection is then for whatever listens there in the sandbox.
-var ErrStaysInside = errors.New("the address is the sandbox's own")
-
-// Outbound is the outer half of a connection. Exactly one of its methods must be called.
-type Outbound interface {
-	// Carry joins it to the program's half, and returns when both are closed.
-	Carry(inside net.Conn)
-	Close()
+	capture.Egress
+	// Remember returns what a machine's programs rely on from one connection to the next: the
+	// addresses that they were given, and the authority that they trust.
+	Remember() ([]byte, error)
+	// Recall takes that up for a copy of the machine, before anything else is called.
+	Recall(remembered []byte) error
 }
 
 // Machine is a running sandbox. Pause and Resume are called in turn, never at once. Any
@@ -85,4 +74,14 @@ type Machine interface {
 	// Wait returns when no process is left. If that was not the work of Kill, it says why,
 	// as in "its server ran out of memory".
 	Wait() (reason string)
+}
+
+// Sleeper is a [Machine] that can be paused on disk, where it holds no memory and outlasts a
+// restart of the host. A description with Microvm.Asleep starts it in that state.
+type Sleeper interface {
+	// Sleep follows Pause. It writes the machine into its directory, and flushes that.
+	// Resume wakes it.
+	Sleep(ctx context.Context) error
+	// WakeWarning says what the last Resume could not bring back, or returns "".
+	WakeWarning() string
 }

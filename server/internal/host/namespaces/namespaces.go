@@ -12,7 +12,7 @@ import (
 
 	"github.com/agent-sandbox-go/abx/contract/control"
 	"github.com/agent-sandbox-go/abx/contract/controlv1"
-	"github.com/agent-sandbox-go/abx/server/internal/host/capture"
+	"github.com/agent-sandbox-go/abx/server/internal/capture"
 	"github.com/agent-sandbox-go/abx/server/internal/host/cgroup"
 	"github.com/agent-sandbox-go/abx/server/internal/host/idmap"
 	"github.com/agent-sandbox-go/abx/server/internal/host/layer"

@@ -7,9 +7,10 @@ import (
 	"os"
 
 	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/server/internal/capture"
 	"github.com/agent-sandbox-go/abx/server/internal/handshake"
-	"github.com/agent-sandbox-go/abx/server/internal/host/capture"
 	"github.com/agent-sandbox-go/abx/server/internal/host/machine"
+	"github.com/agent-sandbox-go/abx/server/internal/loopback"
 )
 
 const loadModules = "Run `sudo modprobe -a nf_tables nft_log nft_tproxy nfnetlink_log`, or use a kernel that has those modules."
@@ -27,10 +28,10 @@ func (s *sandbox) connect(config machine.Config, report handshake.Report) error 
 	if report.NoCapture != "" {
 		s.noCapture = errors.New(report.NoCapture)
 	} else {
-		s.capture, s.noCapture = capture.Start(capture.Sockets{
+		s.capture, s.noCapture = capture.Start(loopback.CaptureSockets{
 			Route: report.Files[handshake.RouteFile], Netfilter: report.Files[handshake.NetfilterFile],
 			Raw: report.Files[handshake.RawFile], Listener: report.Files[handshake.CaptureFile],
-		}, config.Egress, config.HostPorts)
+		}, config.Egress, config.HostPorts, capture.LoopbackOnly)
 	}
 	if s.noCapture == nil {
 		return nil

@@ -13,16 +13,17 @@ import (
 	"github.com/agent-sandbox-go/abx/server/internal/host/layer"
 	"github.com/agent-sandbox-go/abx/server/internal/host/machine"
 	"github.com/agent-sandbox-go/abx/server/internal/host/namespaces/builder"
+	"github.com/agent-sandbox-go/abx/server/internal/identity"
 	"github.com/agent-sandbox-go/abx/server/internal/layout"
 )
 
 // account returns who runs the sandbox's commands.
-func (s *sandbox) account() builder.Account {
+func (s *sandbox) account() identity.Account {
 	name := s.description.GetAccount()
 	if own := s.description.GetImageAccount(); own != nil {
-		return builder.Account{Name: name, UID: int(own.GetUid()), GID: int(own.GetGid()), Home: own.GetHome()}
+		return identity.Account{Name: name, UID: int(own.GetUid()), GID: int(own.GetGid()), Home: own.GetHome()}
 	}
-	return builder.Account{Name: name, UID: idmap.UserID, GID: idmap.UserID, Home: "/home/" + name}
+	return identity.Account{Name: name, UID: identity.UserID, GID: identity.UserID, Home: "/home/" + name}
 }
 
 // chooseIDs maps the sandbox's ids, and finds the image's files under that map.
@@ -66,7 +67,7 @@ func (s *sandbox) newPlan(config machine.Config) builder.Plan {
 	plan := builder.Plan{
 		Dir: d.GetDir(), HostSystem: s.image == "", Hidden: d.GetHidden(),
 		IDs: s.ids, Nested: d.GetNested(), DiskBytes: d.GetLimits().GetDiskMib() << 20,
-		Hostname: d.GetId(), Account: account, WorkDir: d.GetLaunch().GetWorkdir(), RuntimeFiles: config.RuntimeFiles,
+		Hostname: d.GetId(), Account: account, WorkDir: d.GetLaunch().GetWorkdir(), RuntimeFiles: config.RuntimeFiles(),
 		Args: []string{"serve"},
 		// The sandbox's own variables are for its commands. GODEBUG and the like must not steer the server.
 		Env: []string{control.LaunchEnv + "=" + control.FromSocket + strconv.Itoa(layout.StarterFD), "PATH=" + s.searchPath(), "LANG=C.UTF-8"},
@@ -98,7 +99,7 @@ func (s *sandbox) localPrefix() string {
 func (s *sandbox) searchPath() string {
 	path, set := s.description.GetLaunch().GetEnv()["PATH"]
 	if !set {
-		path = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/go/bin:" + s.localPrefix() + "/bin"
+		path = layout.UsualPath + ":" + s.localPrefix() + "/bin"
 	}
 	return path + ":" + layout.BinDir
 }

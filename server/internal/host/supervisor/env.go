@@ -20,15 +20,20 @@ func proxyEnv(hostname string) map[string]string {
 	return env
 }
 
-// trust returns the files and the variables that make programs trust the sandbox's
-// authority as well as the roots that the host trusts.
-func trust(authority []byte) (map[string][]byte, map[string]string) {
-	const own, bundle = "authority.pem", "ca-bundle.pem"
-	env := map[string]string{"NODE_EXTRA_CA_CERTS": layout.RuntimeDir + "/" + own}
+const authorityFile, bundleFile = "authority.pem", "ca-bundle.pem"
+
+// trustFiles hold the sandbox's authority, alone and with the roots that the host trusts.
+func trustFiles(authority []byte) map[string][]byte {
+	return map[string][]byte{authorityFile: authority, bundleFile: append(certificatesIn(hostRoots()), authority...)}
+}
+
+// trustEnv makes programs read those files.
+func trustEnv() map[string]string {
+	env := map[string]string{"NODE_EXTRA_CA_CERTS": layout.RuntimeDir + "/" + authorityFile}
 	for name := range strings.FieldsSeq("SSL_CERT_FILE CURL_CA_BUNDLE REQUESTS_CA_BUNDLE PIP_CERT GIT_SSL_CAINFO AWS_CA_BUNDLE CARGO_HTTP_CAINFO GRPC_DEFAULT_SSL_ROOTS_FILE_PATH") {
-		env[name] = layout.RuntimeDir + "/" + bundle
+		env[name] = layout.RuntimeDir + "/" + bundleFile
 	}
-	return map[string][]byte{own: authority, bundle: append(certificatesIn(hostRoots()), authority...)}, env
+	return env
 }
 
 // certificatesIn leaves out the private key that some people keep in the same file.

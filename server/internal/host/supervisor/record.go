@@ -12,6 +12,7 @@ import (
 
 	"github.com/agent-sandbox-go/abx/contract/control"
 	"github.com/agent-sandbox-go/abx/contract/controlv1"
+	"github.com/agent-sandbox-go/abx/server/internal/host/machine"
 )
 
 // recordSlack is more than a record can grow by, and keeps the padding's length in one byte.
@@ -25,6 +26,8 @@ const recordSlack = 64
 type recordFile struct {
 	path string
 	size int
+	// isDurable is for a sandbox that may outlast a restart of the host.
+	isDurable bool
 
 	mu        sync.Mutex
 	current   *controlv1.LocalRecord // replaced, never changed
@@ -67,6 +70,9 @@ func (f *recordFile) update(change func(*controlv1.LocalRecord)) error {
 		return err
 	}
 	f.current = record
+	if f.isDurable {
+		return machine.Flush(f.path, filepath.Dir(f.path))
+	}
 	return nil
 }
 
@@ -81,6 +87,9 @@ func (f *recordFile) withdraw() {
 func (f *recordFile) encode(record *controlv1.LocalRecord) ([]byte, error) {
 	const tagAndLength = 2
 	record.Padding = nil
+	if proto.Size(record)+tagAndLength >= f.size { // a warning has been added
+		f.size = proto.Size(record) + recordSlack
+	}
 	record.Padding = make([]byte, f.size-proto.Size(record)-tagAndLength)
 	return proto.Marshal(record)
 }

@@ -3,6 +3,7 @@ package supervisor
 import (
 	"context"
 	"errors"
+	"os"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -77,6 +78,9 @@ func (s *supervisor) SetNetwork(ctx context.Context, in *controlv1.SetNetworkReq
 		}
 		s.network = in.GetNetwork()
 		s.egress.SetRules(rules)
+		if s.isAsleep() {
+			return s.storeDescription()
+		}
 		return nil
 	})
 }
@@ -100,7 +104,12 @@ func (s *supervisor) pause(ctx context.Context) error {
 	if err := s.stillness.hold(ctx); err != nil {
 		return err
 	}
-	if err := s.record.update(func(r *controlv1.LocalRecord) { r.Paused = true }); err != nil {
+	err := s.putToSleep(ctx)
+	if err == nil {
+		err = s.record.update(func(r *controlv1.LocalRecord) { r.Paused = true })
+	}
+	if err != nil {
+		_ = os.Remove(s.asleepPath()) // it is missing unless only the record has failed
 		return errors.Join(err, s.stillness.release())
 	}
 	return nil
@@ -114,7 +123,7 @@ func (s *supervisor) resume() error {
 		// It may still stand still, so it is marked paused again, for another resume to try.
 		return errors.Join(err, s.pause(s.alive))
 	}
-	return nil
+	return s.noteAwake()
 }
 
 func (s *supervisor) Save(ctx context.Context, in *controlv1.SaveRequest) (*controlv1.SaveResponse, error) {

@@ -25,6 +25,10 @@ func (s *supervisor) start() (*http.Server, error) {
 	if err := s.holdLayers(); err != nil {
 		return nil, err
 	}
+	earlier, err := s.takeOver()
+	if err != nil {
+		return nil, err
+	}
 	config, err := s.configure()
 	if err != nil {
 		return nil, err
@@ -40,8 +44,11 @@ func (s *supervisor) start() (*http.Server, error) {
 		Labels: s.description.GetLabels(), Limits: s.description.GetLimits(),
 	}
 	config.Warn = func(warning string) { record.Warnings = append(record.Warnings, warning) }
-	s.events.Add(controlv1.EventKind_EVENT_KIND_CREATED, "the sandbox was created")
+	if earlier == nil {
+		s.events.Add(controlv1.EventKind_EVENT_KIND_CREATED, "the sandbox was created")
+	}
 	s.journal = s.newJournal()
+	s.journal.paused.Store(earlier != nil)
 	if s.machine, err = s.driver.Start(s.alive, config); err != nil {
 		return nil, machine.StartError(err)
 	}
@@ -54,10 +61,14 @@ func (s *supervisor) start() (*http.Server, error) {
 		return nil, err
 	}
 	record.CreatedAt = timestamppb.Now()
+	if earlier != nil {
+		record, s.stillness.holders = earlier, 1
+	}
 	if s.record, err = createRecord(s.description.GetDir(), record); err != nil {
 		listener.Close()
 		return nil, err
 	}
+	_, s.record.isDurable = s.machine.(machine.Sleeper)
 	return s.serve(listener), nil
 }
 
@@ -96,10 +107,10 @@ func (s *supervisor) configure() (machine.Config, error) {
 	}
 	config.Launch.Deadline = nil // the supervisor keeps it
 	env := proxyEnv(s.description.GetId())
+	config.RuntimeFiles = func() map[string][]byte { return nil }
 	if secrets != nil {
-		var trustEnv map[string]string
-		config.RuntimeFiles, trustEnv = trust(secrets.Certificate())
-		maps.Copy(env, trustEnv)
+		config.RuntimeFiles = func() map[string][]byte { return trustFiles(secrets.Certificate()) }
+		maps.Copy(env, trustEnv())
 	}
 	maps.Copy(env, config.Launch.GetEnv())
 	for _, secret := range s.description.GetSecrets() {

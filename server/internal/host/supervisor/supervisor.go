@@ -90,14 +90,19 @@ func Run(ctx context.Context, driver machine.Driver, dirFD int, starter *os.File
 	}
 	api, err := s.start()
 	if err != nil {
-		_ = s.cleanUp() // what is left is swept later, and err is the news
+		if !s.isAsleep() {
+			_ = s.cleanUp() // what is left is swept later, and err is the news
+		}
 		handshake.Answer(starter, control.NewOutcome(err))
 		return err
 	}
 	// A creator that gave up has no id by which to kill the sandbox.
 	reason := endedByCreator
-	if handshake.Answer(starter, control.NewOutcome(nil)) {
+	if handshake.Answer(starter, control.NewOutcome(nil)) || s.description.GetMicrovm().GetAsleep() {
 		reason = s.awaitEnd(ctx)
+	}
+	if reason == endedBySignal && s.isAsleep() {
+		return nil // a later supervisor takes it over
 	}
 	s.journal.flush(context.Background())
 	// The reason is filed first, so that whoever finds the sandbox gone can read it.
@@ -165,6 +170,7 @@ func (s *supervisor) listen(name string) (*net.UnixListener, error) {
 // cleanUp ends the sandbox, however far it was started.
 func (s *supervisor) cleanUp() error {
 	s.end()
+	_ = os.Remove(s.asleepPath()) // it is there only for a sandbox that is paused on disk
 	if s.record != nil {
 		s.record.withdraw() // out of the listing first
 	}
@@ -188,5 +194,9 @@ func (s *supervisor) cleanUp() error {
 }
 
 func (s *supervisor) ended() error {
-	return contract.ErrSandboxNotFound.Errorf("the sandbox local:%s has ended", s.description.GetId())
+	provider := "local"
+	if s.description.GetMicrovm() != nil {
+		provider = "microvm"
+	}
+	return contract.ErrSandboxNotFound.Errorf("the sandbox %s:%s has ended", provider, s.description.GetId())
 }

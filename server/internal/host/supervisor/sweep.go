@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -14,7 +15,8 @@ import (
 )
 
 // Sweep removes those of the directories that dead sandboxes, ended forks and unfinished
-// snapshots have left. It spares one that is locked, or is a finished snapshot.
+// snapshots have left. It spares one that is locked, is a finished snapshot,
+// or is a sandbox that is paused on disk and has time left.
 func Sweep(driver machine.Driver, dirs ...string) error {
 	var errs []error
 	for _, dir := range dirs {
@@ -32,10 +34,18 @@ func sweepOne(driver machine.Driver, dir string) error {
 	if _, err := os.Lstat(filepath.Join(dir, control.ManifestFile)); !errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
+	reason := endedByCrash
+	if _, err := os.Lstat(filepath.Join(dir, control.AsleepFile)); err == nil {
+		record, err := readRecord(dir)
+		if err == nil && time.Now().Before(record.GetDeadline().AsTime()) {
+			return nil
+		}
+		reason = endedByDeadline
+	}
 	// The record goes first, or with the lock that is held now the sandbox would look alive.
 	// A supervisor that ends in good order has removed it.
 	if os.Remove(filepath.Join(dir, control.RecordFile)) == nil {
-		events.In(dir).End(endedByCrash)
+		events.In(dir).End(reason)
 	}
 	return driver.Remove(dir)
 }

@@ -1,16 +1,12 @@
 package builder
 
 import (
-	"io"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/agent-sandbox-go/abx/server/internal/layout"
+	"github.com/agent-sandbox-go/abx/server/internal/identity"
 )
 
 // systemDirs hold the host's programs and libraries.
@@ -55,7 +51,7 @@ func (r *rootFS) writeEtc() error {
 	if err := os.MkdirAll("/etc", 0o755); err != nil {
 		return err
 	}
-	if err := r.writeIdentity(); err != nil {
+	if err := r.identity().Write(); err != nil {
 		return err
 	}
 	if r.IDs.HasAccounts() {
@@ -87,7 +83,7 @@ func (r *rootFS) generateEtc() error {
 	} else if err := mountTmpfs("/etc", "mode=755"); err != nil {
 		return err
 	}
-	if err := r.writeIdentity(); err != nil {
+	if err := r.identity().Write(); err != nil {
 		return err
 	}
 	for name, content := range files {
@@ -107,40 +103,8 @@ func (r *rootFS) generateEtc() error {
 	return seal("/etc")
 }
 
-// writeIdentity writes what differs from one sandbox to the next: its account, name and resolver.
-func (r *rootFS) writeIdentity() error {
-	if err := r.writeAccounts(); err != nil {
-		return err
-	}
-	for path, content := range map[string]string{
-		"/etc/hostname":    r.Hostname + "\n",
-		"/etc/hosts":       withHostname(readSmall("/etc/hosts"), r.Hostname),
-		"/etc/resolv.conf": "nameserver " + layout.ResolverAddr.String() + "\n",
-	} {
-		if err := replaceFile(path, content); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// withHostname keeps the names that a snapshot's source has added to its hosts table.
-func withHostname(table, hostname string) string {
-	ownAddress := layout.HostnameAddr.String() + " "
-	if !strings.Contains(table, "localhost") {
-		table = "127.0.0.1 localhost\n::1 localhost\n" + table
-	}
-	return withoutLines(table, func(line string) bool { return strings.HasPrefix(line, ownAddress) }) + ownAddress + hostname + "\n"
-}
-
-func withoutLines(text string, drop func(line string) bool) string {
-	var kept strings.Builder
-	for line := range strings.Lines(text) {
-		if line = strings.TrimSuffix(line, "\n"); !drop(line) {
-			kept.WriteString(line + "\n")
-		}
-	}
-	return kept.String()
+func (r *rootFS) identity() identity.Identity {
+	return identity.Identity{Hostname: r.Hostname, Account: r.Account, HasAccounts: r.IDs.HasAccounts(), Nested: r.Nested}
 }
 
 // configureApt keeps apt from switching to its download user, whose id is not mapped.
@@ -149,26 +113,5 @@ func configureApt() error {
 	if _, err := os.Stat(dir); err != nil {
 		return nil //nolint:nilerr // The image has no apt.
 	}
-	return replaceFile(dir+"/00abx", "APT::Sandbox::User \"root\";\n")
-}
-
-// readSmall reads an image's table, without trusting it to be a file or to be small.
-func readSmall(path string) string {
-	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
-	if err != nil {
-		return ""
-	}
-	defer file.Close()
-	content, _ := io.ReadAll(io.LimitReader(file, 4<<20))
-	return string(content)
-}
-
-func replaceFile(path, content string) error {
-	if readSmall(path) == content {
-		return nil
-	}
-	if err := os.RemoveAll(path); err != nil {
-		return err
-	}
-	return os.WriteFile(path, []byte(content), 0o644)
+	return identity.ReplaceFile(dir+"/00abx", "APT::Sandbox::User \"root\";\n")
 }

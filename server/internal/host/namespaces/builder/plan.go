@@ -13,6 +13,7 @@ import (
 	"slices"
 
 	"github.com/agent-sandbox-go/abx/server/internal/host/idmap"
+	"github.com/agent-sandbox-go/abx/server/internal/identity"
 )
 
 // Plan describes one sandbox. Host paths are absolute.
@@ -37,7 +38,7 @@ type Plan struct {
 	CgroupViews map[string]string
 
 	Hostname string
-	Account  Account
+	Account  identity.Account
 	// WorkDir is made if it is missing.
 	WorkDir string
 	// RuntimeFiles are written to layout.RuntimeDir, by name.
@@ -45,13 +46,6 @@ type Plan struct {
 
 	// Args and Env are the server's, Args without the program's name.
 	Args, Env []string
-}
-
-// Account is who runs the sandbox's commands, unless they ask for another.
-type Account struct {
-	Name     string
-	UID, GID int
-	Home     string
 }
 
 // Mount shows a host directory or file inside.

@@ -5,9 +5,10 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/agent-sandbox-go/abx/server/internal/host/landlock"
 )
 
 // serverCapabilities are those of the server in a sandbox with real accounts. They count only
@@ -29,7 +30,7 @@ func (o *order) restrict() error {
 	}
 	// Without no_new_privs these two need CAP_SYS_ADMIN, so they come before the capabilities go.
 	if err := enterLandlock(o.Nested); err != nil {
-		return refused(`Landlock, which needs Linux 5.19 and "landlock" in the boot parameter lsm=`, err)
+		return refused(landlock.Needs, err)
 	}
 	if err := o.filter().Install(); err != nil {
 		return refused("the seccomp filter", err)
@@ -66,51 +67,12 @@ func dropCapabilities(kept []uintptr) error {
 //
 // A sandbox that may nest has to mount, so it gets only that last part.
 func enterLandlock(nested bool) error {
-	abi, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION)
-	if errno != 0 {
-		return errno
-	}
-	// Every right up to REFER, without which no file could move between directories.
-	attr := unix.LandlockRulesetAttr{Handled_access_fs: unix.LANDLOCK_ACCESS_FS_REFER<<1 - 1}
-	if abi >= 3 {
-		attr.Handled_access_fs |= unix.LANDLOCK_ACCESS_FS_TRUNCATE
-	}
-	if abi >= 6 {
-		attr.Scoped = unix.LANDLOCK_SCOPE_SIGNAL | unix.LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET
-	}
-	if nested {
-		if attr.Scoped == 0 {
-			return nil
-		}
-		attr.Handled_access_fs = 0
-	}
-	ruleset, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, uintptr(unsafe.Pointer(&attr)), unsafe.Sizeof(attr), 0)
-	if errno != 0 {
-		return errno
-	}
-	if !nested {
-		if err := allowBeneathRoot(ruleset, attr.Handled_access_fs); err != nil {
-			return err
-		}
-	}
-	if _, _, errno := unix.Syscall(unix.SYS_LANDLOCK_RESTRICT_SELF, ruleset, 0, 0); errno != 0 {
-		return errno
-	}
-	return nil
-}
-
-// allowBeneathRoot grants the rights, but for making device files, everywhere under the root.
-func allowBeneathRoot(ruleset uintptr, rights uint64) error {
-	root, err := unix.Open("/", unix.O_PATH|unix.O_CLOEXEC, 0)
+	rules, err := landlock.New(!nested)
 	if err != nil {
 		return err
 	}
-	rule := unix.LandlockPathBeneathAttr{
-		Allowed_access: rights &^ (unix.LANDLOCK_ACCESS_FS_MAKE_CHAR | unix.LANDLOCK_ACCESS_FS_MAKE_BLOCK),
-		Parent_fd:      int32(root),
+	if err := rules.Allow("/", landlock.AllRights&^(unix.LANDLOCK_ACCESS_FS_MAKE_CHAR|unix.LANDLOCK_ACCESS_FS_MAKE_BLOCK)); err != nil {
+		return err
 	}
-	if _, _, errno := unix.Syscall6(unix.SYS_LANDLOCK_ADD_RULE, ruleset, unix.LANDLOCK_RULE_PATH_BENEATH, uintptr(unsafe.Pointer(&rule)), 0, 0, 0); errno != 0 {
-		return errno
-	}
-	return nil
+	return rules.Enter()
 }

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agent-sandbox-go/abx/server/internal/identity"
 	"github.com/agent-sandbox-go/abx/server/internal/layout"
 	"github.com/agent-sandbox-go/abx/server/internal/stage"
 )
@@ -269,7 +270,7 @@ func (r *rootFS) newOverlay() (int, error) {
 }
 
 func (r *rootFS) makeHomes() error {
-	if err := r.makeOwnDir(r.Account.Home); err != nil {
+	if err := r.identity().MakeOwnDir(r.Account.Home); err != nil {
 		return err
 	}
 	if err := os.MkdirAll("/root", 0o700); err != nil {
@@ -342,7 +343,7 @@ func (r *rootFS) mountDev() error {
 	}
 	options := "newinstance,ptmxmode=666,mode=620,max=256"
 	if r.IDs.HasAccounts() {
-		options += ",gid=" + strconv.Itoa(ttyGroup)
+		options += ",gid=" + strconv.Itoa(identity.TTYGroup)
 	}
 	if err := unix.Mount("devpts", "/dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, options); err != nil {
 		return pathError("mount", "/dev/pts", err)
@@ -369,7 +370,7 @@ func (r *rootFS) mountShared() error {
 	if err := attach(r.mounts...); err != nil {
 		return err
 	}
-	if err := r.makeOwnDir(r.WorkDir); err != nil {
+	if err := r.identity().MakeOwnDir(r.WorkDir); err != nil {
 		return err
 	}
 	return makeMountPoint("/proc")

@@ -1,4 +1,4 @@
-package builder
+package identity
 
 import (
 	"fmt"
@@ -6,12 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/agent-sandbox-go/abx/server/internal/host/idmap"
 )
-
-// ttyGroup owns terminals on every distribution.
-const ttyGroup = 5
 
 // table is the lines of a file such as /etc/passwd.
 type table []string
@@ -56,12 +51,12 @@ func (t table) put(entry string, id int, keepAliases bool) table {
 }
 
 // writeAccounts makes the sandbox's account known to the system.
-func (r *rootFS) writeAccounts() error {
+func (i Identity) writeAccounts() error {
 	shell := "/bin/bash"
 	if _, err := os.Stat(shell); err != nil {
 		shell = "/bin/sh"
 	}
-	a, real := r.Account, r.IDs.HasAccounts()
+	a, real := i.Account, i.HasAccounts
 	baseUsers := "root:x:0:0::/root:" + shell + "\nnobody:x:65534:65534::/nonexistent:/bin/false\n"
 	baseGroups := "root:x:0:\nnogroup:x:65534:\n"
 	if real {
@@ -77,14 +72,14 @@ func (r *rootFS) writeAccounts() error {
 	if !isKnown {
 		users = users.put(fmt.Sprintf("%s:x:%d:%d::%s:%s", a.Name, a.UID, a.GID, a.Home, shell), a.UID, real)
 	}
-	isOwnGroup := !isKnown && a.GID == idmap.UserID
+	isOwnGroup := !isKnown && a.GID == UserID
 	if isOwnGroup || !slices.ContainsFunc(groups, numbered(a.GID)) {
 		groups = groups.put(fmt.Sprintf("%s:x:%d:", a.Name, a.GID), a.GID, real)
 	}
-	if err := replaceFile("/etc/passwd", users.String()); err != nil {
+	if err := ReplaceFile("/etc/passwd", users.String()); err != nil {
 		return err
 	}
-	if err := replaceFile("/etc/group", groups.String()); err != nil {
+	if err := ReplaceFile("/etc/group", groups.String()); err != nil {
 		return err
 	}
 	if !real {
@@ -94,7 +89,7 @@ func (r *rootFS) writeAccounts() error {
 	if err := addLine("/etc/shadow", a.Name+":*:19000::::::", 0o640); err != nil {
 		return err
 	}
-	if !r.Nested {
+	if !i.Nested {
 		return nil
 	}
 	// Rootless Podman maps its containers to these, which are among the sandbox's own.
@@ -123,16 +118,17 @@ func addLine(path, entry string, mode os.FileMode) error {
 	return os.WriteFile(path, []byte(content+entry+"\n"), mode)
 }
 
-// makeOwnDir makes a directory for the sandbox's account, unless it is there.
-func (r *rootFS) makeOwnDir(dir string) error {
-	if info, err := os.Stat(dir); err == nil && info.IsDir() {
-		return nil
+// AsListed returns the account of that name in /etc/passwd, or if there is none the one given.
+func AsListed(account Account) Account {
+	users := readTable("/etc/passwd", "")
+	at := slices.IndexFunc(users, named(account.Name))
+	if at < 0 {
+		return account
 	}
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return err
+	uid, uidErr := strconv.Atoi(field(users[at], 2))
+	gid, gidErr := strconv.Atoi(field(users[at], 3))
+	if uidErr != nil || gidErr != nil || !strings.HasPrefix(field(users[at], 5), "/") {
+		return account
 	}
-	if !r.IDs.HasAccounts() {
-		return nil
-	}
-	return os.Chown(dir, r.Account.UID, r.Account.GID)
+	return Account{Name: account.Name, UID: uid, GID: gid, Home: field(users[at], 5)}
 }

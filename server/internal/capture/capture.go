@@ -29,7 +29,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/agent-sandbox-go/abx/server/internal/host/machine"
+	"github.com/agent-sandbox-go/abx/server/internal/loopback"
 )
 
 const (
@@ -43,19 +43,9 @@ const (
 	dnsPort       = 53
 )
 
-// Sockets are the descriptors that were made inside the namespace. [Start] takes them over.
-type Sockets struct {
-	// Route and Netfilter are netlink sockets of those families.
-	Route, Netfilter int
-	// Raw sends whole IP packets.
-	Raw int
-	// Listener has IP_TRANSPARENT, and listens on layout.CapturePort.
-	Listener int
-}
-
 // Capture serves one namespace, for as long as the process lives.
 type Capture struct {
-	egress    machine.Egress
+	egress    Egress
 	netfilter *netfilter
 	raw       int
 
@@ -75,14 +65,24 @@ type attempt struct {
 	accepted chan net.Conn
 }
 
+// Reach says what devices a namespace may come to have.
+type Reach int
+
+const (
+	// LoopbackOnly is for a namespace whose programs cannot add any.
+	LoopbackOnly Reach = iota
+	// OwnBridges leaves alone what goes to the networks that root has made inside, such as Docker's.
+	OwnBridges
+)
+
 // Start sets the namespace up. An error means that the kernel lacks something; nothing is
 // caught then, and the sockets are closed.
-func Start(sockets Sockets, egress machine.Egress, hostPorts []uint16) (*Capture, error) {
+func Start(sockets loopback.CaptureSockets, egress Egress, hostPorts []uint16, reach Reach) (*Capture, error) {
 	defer unix.Close(sockets.Route)
 	listenerFile := os.NewFile(uintptr(sockets.Listener), "capture")
 	defer listenerFile.Close()
 	c := &Capture{
-		egress: egress, netfilter: newNetfilter(sockets.Netfilter), raw: sockets.Raw, pending: map[flow]*attempt{},
+		egress: egress, netfilter: newNetfilter(sockets.Netfilter, reach), raw: sockets.Raw, pending: map[flow]*attempt{},
 		connections: make(chan struct{}, maxConnections), queries: make(chan struct{}, maxQueries),
 	}
 	listener, err := c.setUp(sockets.Route, listenerFile, hostPorts)
@@ -177,7 +177,7 @@ func (c *Capture) connect(f flow, a *attempt) {
 	}
 	c.mu.Unlock()
 	switch {
-	case errors.Is(err, machine.ErrStaysInside):
+	case errors.Is(err, ErrStaysInside):
 		c.send(syn.again(), passMark)
 		return
 	case err != nil:

@@ -23,7 +23,7 @@ const (
 type rule = []expr.Any
 
 // rules are those of the chain in the prerouting hook, which every packet on the loopback passes.
-func rules(hostPorts []uint16) []rule {
+func rules(hostPorts []uint16, reach Reach) []rule {
 	accept := rule{&expr.Verdict{Kind: expr.VerdictAccept}}
 	catch := rule{
 		&expr.Log{Key: 1<<unix.NFTA_LOG_GROUP | 1<<unix.NFTA_LOG_QTHRESHOLD, Group: logGroup, QThreshold: 1},
@@ -44,6 +44,9 @@ func rules(hostPorts []uint16) []rule {
 	for _, port := range hostPorts {
 		all = append(all, slices.Concat(tcp, isToPort(port), isTo(layout.Localhost), catch))
 	}
+	if reach == OwnBridges {
+		all = append(all, slices.Concat(leavesByAnotherDevice(), accept), slices.Concat(isToAnotherOwnAddress(), accept))
+	}
 	return append(all,
 		slices.Concat(isTo(layout.Localhost), accept),
 		slices.Concat(isTo(layout.HostnameAddr), accept),
@@ -52,6 +55,25 @@ func rules(hostPorts []uint16) []rule {
 		slices.Concat(udp, matchBytes(expr.PayloadBaseNetworkHeader, ipDestination, []byte{127}), accept),
 		catch,
 	)
+}
+
+// leavesByAnotherDevice is `fib daddr oif > 1`. Loopback is 1, and a local address gives 0 or 1.
+func leavesByAnotherDevice() rule {
+	return rule{
+		&expr.Fib{Register: 1, FlagDADDR: true, ResultOIF: true},
+		&expr.Cmp{Op: expr.CmpOpNeq, Register: 1, Data: binary.NativeEndian.AppendUint32(nil, 0)},
+		&expr.Cmp{Op: expr.CmpOpNeq, Register: 1, Data: binary.NativeEndian.AppendUint32(nil, 1)},
+	}
+}
+
+// isToAnotherOwnAddress is `ip daddr != 127.0.0.0/8 fib daddr type local`.
+func isToAnotherOwnAddress() rule {
+	return rule{
+		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: ipDestination, Len: 1},
+		&expr.Cmp{Op: expr.CmpOpNeq, Register: 1, Data: []byte{127}},
+		&expr.Fib{Register: 1, FlagDADDR: true, ResultADDRTYPE: true},
+		&expr.Cmp{Register: 1, Data: binary.NativeEndian.AppendUint32(nil, unix.RTN_LOCAL)},
+	}
 }
 
 func isProtocol(protocol byte) rule {

@@ -37,18 +37,19 @@ const (
 // netfilter is the one socket over which rules are set and caught packets arrive.
 type netfilter struct {
 	socket int
+	reach  Reach
 	file   *os.File // the same, for Go's poller
 	// mu keeps the reader of packets from taking the answer to a change of rules.
 	mu sync.Mutex
 }
 
-func newNetfilter(socket int) *netfilter {
+func newNetfilter(socket int, reach Reach) *netfilter {
 	// None of these can fail on a netlink socket. A burst that overflows the buffer is sent again.
 	_ = unix.SetNonblock(socket, true)
 	_ = unix.SetsockoptInt(socket, unix.SOL_NETLINK, unix.NETLINK_NO_ENOBUFS, 1)
 	_ = unix.SetsockoptInt(socket, unix.SOL_NETLINK, unix.NETLINK_CAP_ACK, 1)
 	_ = unix.SetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_RCVBUF, 4<<20)
-	return &netfilter{socket: socket, file: os.NewFile(uintptr(socket), "netfilter")}
+	return &netfilter{socket: socket, reach: reach, file: os.NewFile(uintptr(socket), "netfilter")}
 }
 
 func (n *netfilter) close() { n.file.Close() }
@@ -78,7 +79,7 @@ func (n *netfilter) setRules(hostPorts []uint16) error {
 			nestedAttr(unix.NFTA_CHAIN_HOOK, numberAttr(unix.NFTA_HOOK_HOOKNUM, unix.NF_INET_PRE_ROUTING), numberAttr(unix.NFTA_HOOK_PRIORITY, 0))),
 		change(unix.NFT_MSG_DELRULE, 0, inChain...), // naming no rule deletes them all
 	)
-	for _, r := range rules(hostPorts) {
+	for _, r := range rules(hostPorts, n.reach) {
 		var steps []attribute
 		for _, step := range r {
 			encoded, err := expr.Marshal(unix.NFPROTO_IPV4, step)
