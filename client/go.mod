@@ -61,8 +61,8 @@ require (
 	github.com/spf13/cast v1.10.0 // indirect
 	github.com/spf13/pflag v1.0.10 // indirect
 	github.com/subosito/gotenv v1.6.0 // indirect
-	go.opentelemetry.io/otel/sdk v1.41.0
 	github.com/ulikunitz/xz v0.5.18
+	go.opentelemetry.io/otel/sdk v1.41.0
 	go.yaml.in/yaml/v3 v3.0.6
 	golang.org/x/net v0.60.0
 	golang.org/x/sync v0.23.0 // indirect

@@ -2,6 +2,7 @@ package vmlink
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
 	"sync"
@@ -12,8 +13,10 @@ import (
 )
 
 const (
-	// maxStreams bounds the connections that one side has opened. Past it, new ones are reset.
-	maxStreams = 2048
+	// maxOpened is how many connections one side has open at a time. Further ones wait.
+	maxOpened = 1400
+	// MaxAccepted leaves room for those that one side has closed and the other has not yet.
+	MaxAccepted = 2000
 	// window is how much of one connection the other side may send ahead.
 	window = 256 << 10
 	// never stands in for timeouts, none of which may pass while a machine is paused.
@@ -34,15 +37,18 @@ type Port interface {
 type Channel struct {
 	session *yamux.Session
 	port    *countedPort
+	// opened holds a token for each connection that this side has open.
+	opened   chan struct{}
+	accepted atomic.Int32
 }
 
 // NewChannel starts a channel. One side is the host, and the other is not.
 func NewChannel(port Port, isHost bool) (*Channel, error) {
 	config := yamux.DefaultConfig()
 	config.EnableKeepAlive, config.MeasureRTTInterval, config.ConnectionWriteTimeout = false, never, never
-	config.MaxIncomingStreams, config.AcceptBacklog, config.MaxStreamWindowSize = maxStreams, maxStreams, window
+	config.MaxIncomingStreams, config.AcceptBacklog, config.MaxStreamWindowSize = 2*MaxAccepted, 2*MaxAccepted, window
 	config.LogOutput = io.Discard
-	c := &Channel{port: &countedPort{port: port, turn: make(chan struct{}, 1), closed: make(chan struct{})}}
+	c := &Channel{opened: make(chan struct{}, maxOpened), port: &countedPort{port: port, turn: make(chan struct{}, 1), closed: make(chan struct{})}}
 	if err := port.SetReadDeadline(time.Time{}); err != nil { // the channel before this one has left one
 		return nil, err
 	}
@@ -57,14 +63,34 @@ func NewChannel(port Port, isHost bool) (*Channel, error) {
 
 // Open makes a connection to the other side.
 func (c *Channel) Open(ctx context.Context) (*Stream, error) {
+	select {
+	case c.opened <- struct{}{}:
+	case <-c.port.closed:
+		return nil, net.ErrClosed
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 	stream, err := c.session.OpenStream(ctx)
-	return &Stream{Stream: stream}, err
+	if err != nil {
+		<-c.opened
+		return nil, err
+	}
+	return &Stream{Stream: stream, closed: func() { <-c.opened }}, nil
 }
+
+// ErrFlood means that the other side has more than [MaxAccepted] connections open.
+var ErrFlood = errors.New("too many connections")
 
 // Accept returns the next connection from the other side. It fails once the channel has ended.
 func (c *Channel) Accept() (*Stream, error) {
 	stream, err := c.session.AcceptStream()
-	return &Stream{Stream: stream}, err
+	if err != nil {
+		return nil, err
+	}
+	if c.accepted.Add(1) > MaxAccepted {
+		return nil, ErrFlood
+	}
+	return &Stream{Stream: stream, closed: func() { c.accepted.Add(-1) }}, nil
 }
 
 // Close cuts every connection, and leaves the port open.

@@ -19,6 +19,7 @@ type Stream struct {
 	*yamux.Stream
 	reading  sync.Mutex
 	isClosed atomic.Bool
+	closed   func()
 }
 
 func (s *Stream) Read(buffer []byte) (int, error) {
@@ -36,6 +37,7 @@ func (s *Stream) Close() error {
 	if s.isClosed.Swap(true) {
 		return nil
 	}
+	s.closed()
 	_ = s.SetReadDeadline(time.Unix(1, 0)) // these calls fail only once the stream has ended
 	go func() {
 		_ = s.CloseWrite()

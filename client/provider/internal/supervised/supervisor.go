@@ -23,7 +23,8 @@ const dyingTime = 5 * time.Second
 const socketURL = "http://localhost"
 
 func (p *Provider) supervisor(id string) controlv1connect.SupervisorServiceClient {
-	return supervisorAt(func(ctx context.Context) (net.Conn, error) { return p.dialSupervisor(ctx, id) })
+	dial := func(ctx context.Context) (net.Conn, error) { return p.dialSupervisor(ctx, id) }
+	return controlv1connect.NewSupervisorServiceClient(revivingClient{p, id, controlclient.Client{Route: provider.Route{Dial: dial}}}, socketURL)
 }
 
 func supervisorAt(dial func(context.Context) (net.Conn, error)) controlv1connect.SupervisorServiceClient {

@@ -3,12 +3,14 @@ package supervised
 import (
 	"context"
 	"errors"
+	"net/http"
 	"os"
 	"path/filepath"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/agent-sandbox-go/abx/client/internal/controlclient"
 	"github.com/agent-sandbox-go/abx/client/internal/localstate"
 	"github.com/agent-sandbox-go/abx/client/internal/serverbin"
 	"github.com/agent-sandbox-go/abx/client/provider"
@@ -84,4 +86,23 @@ func (p *Provider) orderToRevive(id string, record *controlv1.LocalRecord) ([]by
 	description.Launch.Deadline, description.Microvm.Asleep = record.GetDeadline(), true
 	description.SnapshotDir = "" // it has its own copy by now
 	return launch.Marshal(description)
+}
+
+// revivingClient makes a call again if it has reached a dying supervisor of a sandbox that lives on.
+type revivingClient struct {
+	provider *Provider
+	id       string
+	plain    controlclient.Client
+}
+
+func (c revivingClient) Do(request *http.Request) (*http.Response, error) {
+	response, err := c.plain.Do(request)
+	if err == nil || request.Context().Err() != nil || request.GetBody == nil || !c.provider.isAsleep(c.id) {
+		return response, err
+	}
+	again := request.Clone(request.Context())
+	if again.Body, err = request.GetBody(); err != nil {
+		return nil, err
+	}
+	return c.plain.Do(again)
 }

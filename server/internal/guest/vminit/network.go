@@ -60,7 +60,7 @@ func (g *guest) openChannel() error {
 			go func() {
 				conn, err := net.Dial("unix", serverSocket)
 				if err != nil {
-					_ = stream.Reset()
+					abort(stream)
 					return
 				}
 				relay.Join(relay.End{Conn: stream}, relay.End{Conn: conn})
@@ -123,7 +123,12 @@ type outbound struct{ stream *vmlink.Stream }
 func (o outbound) Carry(inside net.Conn) {
 	relay.Join(relay.End{Conn: inside}, relay.End{Conn: o.stream})
 }
-func (o outbound) Close() { _ = o.stream.Reset() }
+func (o outbound) Close() { abort(o.stream) }
+
+func abort(stream *vmlink.Stream) {
+	_ = stream.Reset() // it may have ended already
+	stream.Close()
+}
 
 // Resolve implements [capture.Egress].
 func (g *guest) Resolve(ctx context.Context, query []byte) []byte {
@@ -153,6 +158,7 @@ func (g *guest) RefuseDatagram(to netip.AddrPort) {
 	go func() {
 		defer func() { <-datagramReports }()
 		if stream, err := g.open(context.Background(), vmlink.Purpose{Kind: vmlink.Datagram, To: to}); err == nil {
+			_, _ = io.Copy(io.Discard, stream) // the report is under way until the host has closed it
 			stream.Close()
 		}
 	}()

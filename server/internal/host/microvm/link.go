@@ -64,15 +64,13 @@ func (l *link) open(serve func(*link, *vmlink.Stream)) (err error) {
 		return err
 	}
 	go func() {
-		opened := newFloodGauge()
 		for {
 			stream, err := l.channel.Accept()
+			if errors.Is(err, vmlink.ErrFlood) {
+				l.condemn(fmt.Sprintf("it flooded its channel to the host, with more than %d connections at once", vmlink.MaxAccepted))
+			}
 			if err != nil {
 				l.condemn("it sent garbage on its channel to the host")
-				return
-			}
-			if opened.isFlood(time.Now()) {
-				l.condemn(fmt.Sprintf("it flooded its channel to the host, with more than %d connections in %v", floodStreams, floodTime))
 				return
 			}
 			go serve(l, stream)

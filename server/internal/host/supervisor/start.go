@@ -4,6 +4,7 @@ import (
 	"maps"
 	"net/http"
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
@@ -49,12 +50,17 @@ func (s *supervisor) start() (*http.Server, error) {
 	}
 	s.journal = s.newJournal()
 	s.journal.paused.Store(earlier != nil)
+	began := time.Now()
 	if s.machine, err = s.driver.Start(s.alive, config); err != nil {
 		return nil, machine.StartError(err)
 	}
 	go s.journal.Run(s.alive)
 	s.stillness = &stillness{machine: s.journal.flushingBeforePause(s.machine)}
-	s.deadline = deadline.New(launch.GetDeadline().AsTime())
+	if s.description.GetMicrovm() != nil && s.description.GetSnapshotDir() == "" && earlier == nil {
+		// A first boot takes many seconds, which are not the sandbox's to pay.
+		record.Deadline = timestamppb.New(launch.GetDeadline().AsTime().Add(time.Since(began)))
+	}
+	s.deadline = deadline.New(record.GetDeadline().AsTime())
 
 	listener, err := s.listen(control.SupervisorSocket)
 	if err != nil {
