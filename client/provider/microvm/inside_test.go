@@ -164,7 +164,7 @@ func TestDockerRunsInside(t *testing.T) {
 	sb.run(`dockerd >/tmp/log 2>&1 &
 		until docker info >/dev/null 2>&1; do kill -0 $! || { cat /tmp/log; exit 1; }; sleep 1; done
 		tar -C /made -c . | docker import - made:here`)
-	sb.expect(`docker run --rm made:here /bin/busybox sh -c 'echo $$ from a container; /bin/busybox wget -T 20 -O- http://192.0.2.1 2>&1 | /bin/busybox grep -o refused'
+	sb.expect(`docker run --rm made:here /bin/busybox sh -c 'echo $$ from a container; /bin/busybox nc 192.0.2.1 80 2>&1 | /bin/busybox grep -o refused'
 		docker info -f {{.Driver}}`, "1 from a container\nrefused\noverlay2")
 	if !strings.Contains(sb.record(), "192.0.2.1") {
 		t.Error("egress has not judged the container's connection")

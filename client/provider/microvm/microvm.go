@@ -42,7 +42,7 @@ type Options struct {
 }
 
 // Provider is the microvm provider. It is a [provider.Provider], and also a Pauser, Snapshotter,
-// Forker, NetworkUpdater, Meter, Recorder and EventFollower of that package.
+// Forker, NetworkUpdater, Meter, Recorder, EventFollower and ChangeLister of that package.
 type Provider struct{ body }
 
 type body = supervised.Provider

@@ -3,11 +3,19 @@
 package microvm_test
 
 import (
+	"bytes"
+	"encoding/json"
+	"os"
+	"os/exec"
+	"path/filepath"
 	"testing"
 	"time"
 
+	"github.com/agent-sandbox-go/abx/client"
+	"github.com/agent-sandbox-go/abx/client/internal/testbed"
 	"github.com/agent-sandbox-go/abx/client/provider/microvm"
 	"github.com/agent-sandbox-go/abx/client/providertest"
+	"github.com/agent-sandbox-go/abx/contract/conformance"
 )
 
 func TestProvider(t *testing.T) {
@@ -16,4 +24,47 @@ func TestProvider(t *testing.T) {
 	check(t, err)
 	// A sandbox takes 127.0.0.1 for its own.
 	providertest.Run(t, p, providertest.Options{Host: "127.0.0.2", ShortLifetime: 10 * time.Second})
+}
+
+// The conformance suite and E2B's SDK are both driven through the abx program.
+func TestThroughTheCLI(t *testing.T) {
+	t.Parallel()
+	needMachines(t)
+	abx := filepath.Join(t.TempDir(), "abx")
+	check(t, testbed.Build("github.com/agent-sandbox-go/abx/client/cmd/abx", abx))
+	run := func(t *testing.T, cmd *exec.Cmd) []byte {
+		var complaints bytes.Buffer
+		cmd.Stderr = &complaints
+		output, err := cmd.Output()
+		if err != nil {
+			t.Fatalf("%v\n%s\n%.20000s", err, &complaints, output)
+		}
+		return output
+	}
+
+	t.Run("conformance", func(t *testing.T) {
+		t.Parallel()
+		id := create(t, client.Spec{}).ID()
+		var report conformance.Report
+		check(t, json.Unmarshal(run(t, exec.CommandContext(t.Context(), abx, "conformance", id, "--json", "--require", "core,file_ops,process,terminal,system")), &report))
+		if report.Passed < 100 {
+			t.Error(report.Summary())
+		}
+	})
+
+	t.Run("E2B's SDK", func(t *testing.T) {
+		t.Parallel()
+		const scripts = "../../../scripts/js/"
+		if isGone(scripts + "node_modules") {
+			testbed.Missing(t, "this test needs `make js`")
+		}
+		serve := exec.Command(abx, "serve", "--provider", "microvm", "--listen", "127.0.0.1:{port}")
+		serve.Env = append(os.Environ(), "ABX_SERVE_API_KEYS=bob")
+		service, err := testbed.StartDaemon(serve)
+		check(t, err)
+		defer service.Stop()
+		sdk := exec.CommandContext(t.Context(), testbed.Need(t, "node"), scripts+"e2b-sdk.mjs")
+		sdk.Env = append(os.Environ(), "E2B_API_KEY=bob", "E2B_API_URL="+service.URL(), "E2B_SANDBOX_URL="+service.URL())
+		run(t, sdk)
+	})
 }

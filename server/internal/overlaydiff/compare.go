@@ -138,6 +138,9 @@ func (c *comparer) visit(at place, name string) error {
 	if err != nil {
 		return fmt.Errorf("open %s: %w", path, err)
 	}
+	if isRenamed(inner.upper) {
+		return fmt.Errorf("%s is a renamed directory of the image, whose changes cannot be told: name other paths", path)
+	}
 	inner.lowerBefore = at.lowerBefore && before.isDir() && !before.Opaque
 	inner.lowerAfter = at.lowerAfter && after.isDir() && (inner.upper == none || !isOpaque(inner.upper))
 	return c.walk(inner)

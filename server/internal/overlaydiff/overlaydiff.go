@@ -79,6 +79,13 @@ func isOpaque(dir int) bool {
 	return false
 }
 
+// isRenamed reports whether a directory takes its lower entries from another path. Only an overlay
+// that real root has mounted can have one.
+func isRenamed(dir int) bool {
+	_, err := unix.Fgetxattr(dir, "trusted.overlay.redirect", nil)
+	return err == nil
+}
+
 // file is an entry of one layer, or of a [Baseline].
 type file struct {
 	Name []byte

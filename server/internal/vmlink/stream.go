@@ -13,8 +13,8 @@ import (
 	"github.com/libp2p/go-yamux/v5"
 )
 
-// Stream is one connection on a [Channel]. Those that the host opens lead to the server. Those
-// that the guest opens begin with a [Purpose].
+// Stream is one connection on a [Channel]. Those that the host opens begin with a [Destination], and
+// those that the guest opens with a [Purpose].
 type Stream struct {
 	*yamux.Stream
 	reading  sync.Mutex
@@ -50,6 +50,17 @@ func (s *Stream) Close() error {
 	}()
 	return nil
 }
+
+// Destination is the first byte of a stream that the host has opened.
+type Destination byte
+
+const (
+	// ToServer is a client's connection.
+	ToServer Destination = iota
+	// ToChanges is followed by a controlv1.ListChangesRequest. The answer is 1 and the response, or 0
+	// and the text of an error.
+	ToChanges
+)
 
 // Purpose says why the guest has opened a stream.
 type Purpose struct {

@@ -44,7 +44,7 @@ func (g *guest) show(hostPorts []uint16) error {
 	return g.capture.SetHostPorts(hostPorts)
 }
 
-// openChannel starts a channel, and joins each connection that comes in on it to the server.
+// openChannel starts a channel, and serves the connections that come in on it.
 func (g *guest) openChannel() error {
 	channel, err := vmlink.NewChannel(g.channelPort, false)
 	if err != nil {
@@ -57,17 +57,28 @@ func (g *guest) openChannel() error {
 			if err != nil {
 				return
 			}
-			go func() {
-				conn, err := net.Dial("unix", serverSocket)
-				if err != nil {
-					abort(stream)
-					return
-				}
-				relay.Join(relay.End{Conn: stream}, relay.End{Conn: conn})
-			}()
+			go g.serveHost(stream)
 		}
 	}()
 	return nil
+}
+
+func (g *guest) serveHost(stream *vmlink.Stream) {
+	to := make([]byte, 1)
+	if _, err := io.ReadFull(stream, to); err != nil {
+		abort(stream)
+		return
+	}
+	if vmlink.Destination(to[0]) == vmlink.ToChanges {
+		g.serveChanges(stream)
+		return
+	}
+	conn, err := net.Dial("unix", serverSocket)
+	if err != nil {
+		abort(stream)
+		return
+	}
+	relay.Join(relay.End{Conn: stream}, relay.End{Conn: conn})
 }
 
 func (g *guest) open(ctx context.Context, purpose vmlink.Purpose, payload ...byte) (*vmlink.Stream, error) {

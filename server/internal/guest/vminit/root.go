@@ -64,7 +64,7 @@ func findDisk(serial string) (string, error) {
 }
 
 // enterRoot lays the disk of changes over the image, and makes that the root.
-func enterRoot(*vmlink.Setup) error {
+func (g *guest) enterRoot(*vmlink.Setup) error {
 	for _, m := range []mount{
 		{vmlink.ModulesDisk, modulesDir, "erofs", unix.MS_RDONLY, ""},
 		{vmlink.RootDisk, imageDir, "erofs", unix.MS_RDONLY, ""},
@@ -87,6 +87,9 @@ func enterRoot(*vmlink.Setup) error {
 	}
 	layers := fmt.Sprintf("lowerdir=%s,upperdir=%s/files,workdir=%[2]s/work,redirect_dir=on", imageDir, changesDir)
 	if err := mountAll(mount{"overlay", newRoot, "overlay", unix.MS_NOATIME, layers}); err != nil {
+		return err
+	}
+	if err := g.openLayers(); err != nil {
 		return err
 	}
 	initial, err := os.Open("/")

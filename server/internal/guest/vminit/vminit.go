@@ -22,6 +22,7 @@ import (
 
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/server/internal/capture"
+	"github.com/agent-sandbox-go/abx/server/internal/overlaydiff"
 	"github.com/agent-sandbox-go/abx/server/internal/stage"
 	"github.com/agent-sandbox-go/abx/server/internal/vmlink"
 )
@@ -52,6 +53,12 @@ type guest struct {
 	hostPorts   []uint16
 	// frozen are the cgroups that a Hold has frozen.
 	frozen []string
+
+	hostname string
+	layers   overlaydiff.Layers
+	origin   atomic.Pointer[origin]
+	// held is the files at the latest Hold, which become the origin of a copy.
+	held origin
 }
 
 // run returns only if the machine cannot go on.
@@ -118,11 +125,13 @@ func (g *guest) obey(order vmlink.Order) (sent int64, err error) {
 }
 
 func (g *guest) boot(setup *vmlink.Setup) error {
-	for _, step := range []func(*vmlink.Setup) error{reseed, enterRoot, writeIdentity, makeCgroups, takeName, limit, g.startNetwork, g.startServer} {
+	for _, step := range []func(*vmlink.Setup) error{reseed, g.enterRoot, writeIdentity, makeCgroups, takeName, limit, g.startNetwork, g.startServer} {
 		if err := step(setup); err != nil {
 			return err
 		}
 	}
+	g.hostname = setup.Hostname
+	g.beginAt(g.recordFiles())
 	return nil
 }
 
@@ -131,6 +140,7 @@ func (g *guest) hold(hostSent int64) (sent int64, err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
 	defer cancel()
 	g.freeze(ctx)
+	g.held = g.recordFiles()
 	unix.Sync()
 	channel := g.channel.Load()
 	if sent, err = channel.Hold(ctx); err != nil {
@@ -144,6 +154,10 @@ func (g *guest) renew(setup *vmlink.Setup) error {
 	g.channel.Load().Close()
 	if err := errors.Join(reseed(setup), takeName(setup), limit(setup), g.show(setup.HostPorts), g.server.renew(setup.Launch)); err != nil {
 		return err
+	}
+	if setup.Hostname != g.hostname { // or else it is the same sandbox, under a new supervisor
+		g.hostname = setup.Hostname
+		g.beginAt(g.held)
 	}
 	if err := g.openChannel(); err != nil {
 		return err

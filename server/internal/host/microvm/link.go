@@ -79,6 +79,17 @@ func (l *link) open(serve func(*link, *vmlink.Stream)) (err error) {
 	return nil
 }
 
+func (l *link) dial(ctx context.Context, to vmlink.Destination) (*vmlink.Stream, error) {
+	stream, err := l.channel.Open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := stream.Write([]byte{byte(to)}); err != nil {
+		return nil, errors.Join(err, stream.Close())
+	}
+	return stream, nil
+}
+
 // condemn ends a guest that has broken the protocol.
 func (l *link) condemn(reason string) {
 	if !l.isClosed() {

@@ -55,6 +55,7 @@ type vm struct {
 var _ interface {
 	machine.Machine
 	machine.Sleeper
+	machine.ChangeLister
 } = (*vm)(nil)
 
 // Start is [machine.Driver]'s, for a description that asks for a virtual machine.

@@ -23,7 +23,7 @@ func rehearse(ctx context.Context, l *link, setup *vmlink.Setup) error {
 	ctx, cancel := context.WithTimeout(ctx, orderTimeout)
 	defer cancel()
 	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return l.channel.Open(ctx)
+		return l.dial(ctx, vmlink.ToServer)
 	}}}
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://localhost/process.Process/List", strings.NewReader(""))
 	if err != nil {

@@ -36,7 +36,7 @@ func (v *vm) serveClients(listener net.Listener) {
 		}
 		go func() {
 			_, l := v.current()
-			stream, err := l.channel.Open(context.Background())
+			stream, err := l.dial(context.Background(), vmlink.ToServer)
 			if err != nil {
 				conn.Close()
 				return

@@ -37,6 +37,9 @@ func (s *supervisor) call(ctx, until context.Context, body func(context.Context)
 
 func (s *supervisor) Describe(ctx context.Context, _ *controlv1.DescribeRequest) (*controlv1.DescribeResponse, error) {
 	description := proto.CloneOf(s.description)
+	if vm := description.GetMicrovm(); vm != nil {
+		vm.Asleep = false // that was of this supervisor's start, and is not for a fork
+	}
 	err := s.call(ctx, s.alive, func(context.Context) error {
 		description.Launch.Deadline = s.record.get().GetDeadline()
 		s.networkMu.Lock()
