@@ -31,13 +31,16 @@ func (q *qemu) saveMemory(ctx context.Context, path string) (err error) {
 	if err != nil {
 		return err
 	}
-	pagemap, pagemapErr := os.Open(q.proc("pagemap"))
-	defer pagemap.Close()
-	memory, memoryErr := os.Open(q.proc("mem"))
-	defer memory.Close()
-	if err := errors.Join(pagemapErr, memoryErr); err != nil {
+	memory, err := os.Open(q.proc("mem"))
+	if err != nil {
 		return fmt.Errorf("read the machine's memory, which needs kernel.yama.ptrace_scope at 0 or 1: %w", err)
 	}
+	defer memory.Close()
+	pagemap, err := os.Open(q.proc("pagemap"))
+	if err != nil {
+		return err
+	}
+	defer pagemap.Close()
 
 	const pages, entryBytes = 256, 8 // a MiB at a time
 	entries, content := make([]byte, pages*entryBytes), make([]byte, pages*pageBytes)
