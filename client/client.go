@@ -26,6 +26,8 @@ type (
 	Info = provider.Info
 	// Resources are a sandbox's limits.
 	Resources = provider.Resources
+	// Lifecycle lets a sandbox pause at its deadline, and resume when it is used.
+	Lifecycle = provider.Lifecycle
 	// Mount shows a host directory inside a sandbox.
 	Mount = provider.Mount
 	// Network says what a sandbox may reach.

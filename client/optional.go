@@ -23,7 +23,8 @@ func able[T any](p provider.Provider, to string) (T, error) {
 }
 
 // Pause stops every process of the sandbox, and succeeds if it is paused already.
-// Until [Sandbox.Resume], new calls fail and commands in progress wait.
+// Until [Sandbox.Resume], new calls fail and commands in progress wait. Its lifetime goes on.
+// [Spec].Lifecycle changes both.
 func (s *Sandbox) Pause(ctx context.Context) (err error) {
 	ctx, observed := s.observe(ctx, "Pause")
 	defer observed.end(&err)

@@ -66,6 +66,8 @@ func (c *Client) NewPool(spec Spec, size int) (*Pool, error) {
 	switch {
 	case size < 1 || size > maxPoolSize:
 		return nil, contract.ErrInvalidArgument.Errorf("a pool has 1 to %d sandboxes, and not %d", maxPoolSize, size)
+	case spec.Lifecycle.PauseAtDeadline:
+		return nil, contract.ErrInvalidArgument.Errorf("a pool's sandboxes cannot pause at their deadline, or they would stay after a program that is killed")
 	case spec.RetryKey != "":
 		return nil, contract.ErrInvalidArgument.Errorf("with a retry key, all of a pool's sandboxes would be the same one").Suggest("Leave it out.")
 	}

@@ -49,6 +49,9 @@ func (c *Client) sandbox(p provider.Provider, handle *provider.Handle) (*Sandbox
 		s.envd = envd.New(link(hosted.Port(provider.EnvdPort)), hosted)
 	} else {
 		s.server = link(handle.Server)
+		if handle.Info.Lifecycle != (Lifecycle{}) {
+			s.server.DialForEachRequest()
+		}
 		s.interpreter, s.envd = interpreter.New(s.server), envd.New(s.server, nil)
 	}
 	var err error
@@ -66,7 +69,7 @@ func (s *Sandbox) check(ctx context.Context) error {
 	switch {
 	case errors.Is(err, contract.ErrSandboxNotFound):
 		return withEndReason(ctx, s.provider, s.handle.Info.ID, err)
-	case err == nil && info.State == provider.StatePaused:
+	case err == nil && info.State == provider.StatePaused && !info.Lifecycle.ResumeOnUse:
 		return transport.ErrPaused
 	}
 	return nil

@@ -54,7 +54,7 @@ func newMachine(f *Fake, spec provider.Spec, files fstest.MapFS) (*machine, erro
 	m.changed.L = &m.mu
 	m.info = provider.Info{
 		State: provider.StateRunning, Template: spec.Template, Image: spec.Image, Metadata: spec.Metadata,
-		Resources: spec.Resources, CreatedAt: time.Now(), Deadline: time.Now().Add(spec.Lifetime),
+		Resources: spec.Resources, CreatedAt: time.Now(), Deadline: time.Now().Add(spec.Lifetime), Lifecycle: spec.Lifecycle,
 	}
 	if files != nil {
 		maps.Copy(m.files, files)
@@ -65,7 +65,9 @@ func newMachine(f *Fake, spec provider.Spec, files fstest.MapFS) (*machine, erro
 	m.original = maps.Clone(m.files)
 	m.life, m.stop = context.WithCancel(context.Background())
 	m.note(provider.Event{Kind: provider.EventCreated, Message: "the sandbox was created"})
-	m.expiry = time.AfterFunc(spec.Lifetime, func() { m.end("it reached its deadline") })
+	f.mu.Lock()
+	m.expiry = time.AfterFunc(spec.Lifetime, m.reachDeadline)
+	f.mu.Unlock()
 
 	mux := http.NewServeMux()
 	mountRPC := func(prefix string, handler http.Handler) {
@@ -82,6 +84,11 @@ func newMachine(f *Fake, spec provider.Spec, files fstest.MapFS) (*machine, erro
 	call, _ := contract.LookupEndpoint(contract.EndpointRunCommand)
 	mux.HandleFunc(call.Path, m.serveCall)
 	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if spec.Lifecycle.ResumeOnUse {
+			f.mu.Lock()
+			m.setState(provider.StateRunning)
+			f.mu.Unlock()
+		}
 		// Kill returns before the connections are closed. After a cut the client asks the provider why.
 		if m.life.Err() != nil || m.isPaused() {
 			panic(http.ErrAbortHandler)
@@ -110,8 +117,31 @@ func (m *machine) handle() *provider.Handle {
 
 // setState pauses or resumes the machine. The caller holds the fake's lock.
 func (m *machine) setState(state provider.State) {
+	if lifecycle := m.spec.Lifecycle; lifecycle.PauseAtDeadline && state != m.info.State {
+		if state == provider.StatePaused {
+			m.setLifetime(cmp.Or(lifecycle.KeepPaused, provider.Forever))
+		} else {
+			m.setLifetime(m.spec.Lifetime)
+		}
+	}
 	m.info.State = state
 	m.update(func() { m.paused = state == provider.StatePaused })
+}
+
+// setLifetime needs the fake's lock.
+func (m *machine) setLifetime(lifetime time.Duration) {
+	m.info.Deadline = time.Now().Add(lifetime)
+	m.expiry.Reset(lifetime)
+}
+
+func (m *machine) reachDeadline() {
+	m.fake.mu.Lock()
+	defer m.fake.mu.Unlock()
+	if m.spec.Lifecycle.PauseAtDeadline && m.info.State == provider.StateRunning {
+		m.setState(provider.StatePaused)
+	} else {
+		m.end("it reached its deadline")
+	}
 }
 
 func (m *machine) isPaused() bool {

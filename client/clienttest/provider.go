@@ -24,6 +24,7 @@ func (fakeProvider) Features() []provider.Feature {
 		provider.FeatureImage, provider.FeaturePolicy, provider.FeatureLimits, provider.FeatureMounts,
 		provider.FeatureNoNetwork, provider.FeatureEgress, provider.FeatureSecrets,
 		provider.FeatureHostPorts, provider.FeatureAccounts, provider.FeatureNested, provider.FeaturePause, provider.FeatureSnapshot,
+		provider.FeatureLifecycle,
 	}
 }
 
@@ -93,11 +94,15 @@ func (p fakeProvider) List(ctx context.Context) iter.Seq2[provider.Info, error] 
 	}
 }
 
-func (p fakeProvider) SetLifetime(_ context.Context, id string, lifetime time.Duration) error {
-	return p.with(id, func(m *machine) {
-		m.info.Deadline = time.Now().Add(lifetime)
-		m.expiry.Reset(lifetime)
+func (p fakeProvider) SetLifetime(_ context.Context, id string, lifetime time.Duration) (refusal error) {
+	err := p.with(id, func(m *machine) {
+		if m.spec.Lifecycle.PauseAtDeadline && m.info.State == provider.StatePaused {
+			refusal = contract.ErrConflict.Errorf("the sandbox is paused").Suggest("Resume it first.")
+			return
+		}
+		m.setLifetime(lifetime)
 	})
+	return cmp.Or(err, refusal)
 }
 
 func (p fakeProvider) Kill(_ context.Context, id string) error {

@@ -27,7 +27,9 @@ type snapshot struct {
 func (p fakeProvider) save(op Op, id string) (saved snapshot, err error) {
 	err = p.call(op, id, func(m *machine) {
 		saved.spec = m.spec
-		saved.spec.Lifetime = time.Until(m.info.Deadline)
+		if !m.spec.Lifecycle.PauseAtDeadline {
+			saved.spec.Lifetime = time.Until(m.info.Deadline)
+		}
 		m.update(func() { saved.files = maps.Clone(m.files) })
 	})
 	return saved, err

@@ -27,6 +27,7 @@ type Info struct {
 	CreatedAt time.Time         `json:"created_at"`
 	Deadline  time.Time         `json:"deadline"`
 	Resources Resources         `json:"resources,omitzero"`
+	Lifecycle Lifecycle         `json:"lifecycle,omitzero"`
 	// Warnings say what works less well for this sandbox on its host, why, and the cure.
 	Warnings []string `json:"warnings,omitempty"`
 	// Usage is set by the client's Sandbox.Info where the provider is a [Meter].

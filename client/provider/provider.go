@@ -57,6 +57,7 @@ const (
 	FeatureHostPorts Feature = "host-ports" // Network.HostPorts
 	FeatureAccounts  Feature = "accounts"   // Spec.Accounts
 	FeatureNested    Feature = "nested"     // Spec.Nested
+	FeatureLifecycle Feature = "lifecycle"  // Spec.Lifecycle
 
 	FeatureMemorySnapshot Feature = "memory-snapshot" // snapshots and forks keep the running processes
 )

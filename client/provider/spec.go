@@ -21,6 +21,8 @@ type Spec struct {
 	// Lifetime is how long the sandbox lives, whether or not its creator does.
 	// Zero means [DefaultLifetime].
 	Lifetime time.Duration
+	// Lifecycle can make the deadline a pause, and any use a resume.
+	Lifecycle Lifecycle
 	// Env is given to every command.
 	Env map[string]string
 	// User runs the commands. Empty means the image's user, or "user".
@@ -122,6 +124,7 @@ func (s Spec) Check(p Provider) error {
 		{FeatureAccounts, s.Accounts},
 		{FeatureNested, s.Nested},
 		{FeatureSecrets, len(s.Secrets) > 0},
+		{FeatureLifecycle, s.Lifecycle != Lifecycle{}},
 	} {
 		if ask.asked && !slices.Contains(p.Features(), ask.feature) {
 			return contract.ErrFeatureNotSupported.Errorf("the %s provider lacks the feature %q", p.Name(), ask.feature)

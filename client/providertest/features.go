@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/agent-sandbox-go/abx/client"
 	"github.com/agent-sandbox-go/abx/client/provider"
@@ -53,6 +54,7 @@ func (s *suite) featureChecks() (checks []namedCheck) {
 		{provider.FeatureAccounts, s.accounts, creating(client.Spec{Accounts: true})},
 		{provider.FeatureNested, s.nested, creating(client.Spec{Nested: true})},
 		{provider.FeaturePause, s.pause, func(t *testing.T) error { return s.shared.Pause(t.Context()) }},
+		{provider.FeatureLifecycle, s.restsBetweenUses, creating(client.Spec{Lifecycle: client.Lifecycle{PauseAtDeadline: true}})},
 	} {
 		if s.has(f.feature) {
 			checks = append(checks, namedCheck{string(f.feature), f.works})
@@ -196,6 +198,25 @@ func (s *suite) pause(t *testing.T) {
 	check(t, sb.Pause(ctx))
 	check(t, s.client.Kill(ctx, sb.ID()))
 	expect(t, "sandboxes listed after killing a paused one", len(s.listed(t)), 0)
+}
+
+func (s *suite) restsBetweenUses(t *testing.T) {
+	lifecycle := client.Lifecycle{PauseAtDeadline: true, ResumeOnUse: true}
+	ctx, sb := t.Context(), s.create(t, client.Spec{Lifecycle: lifecycle})
+	check(t, sb.Command(ctx, "sh", "-c", sleeper("resting")).Detach())
+	eventually(t, "a process starts", func() bool { return sleepers(t, sb, "resting") == 1 })
+	check(t, sb.SetLifetime(ctx, time.Second))
+	describe := func() client.Info {
+		info, err := sb.Info(ctx)
+		check(t, err)
+		return info
+	}
+	eventually(t, "the deadline pauses it", func() bool { return describe().State == provider.StatePaused })
+	expect(t, "the lifecycle", describe().Lifecycle, lifecycle)
+	expect(t, "processes that lived through it", sleepers(t, sb, "resting"), 1)
+	info := describe()
+	expect(t, "the state after a command", info.State, provider.StateRunning)
+	expectBetween(t, "the new deadline", info.Deadline, time.Now().Add(time.Minute), time.Now().Add(time.Hour))
 }
 
 func (s *suite) snapshot(t *testing.T) {

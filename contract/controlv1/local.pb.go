@@ -9,6 +9,7 @@ package controlv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
@@ -136,7 +137,9 @@ type LocalLaunch struct {
 	// Absent unless the account is one that the image has.
 	ImageAccount *ImageAccount `protobuf:"bytes,16,opt,name=image_account,json=imageAccount,proto3" json:"image_account,omitempty"`
 	// Absent for a sandbox that shares the host's kernel.
-	Microvm       *MicroVM `protobuf:"bytes,17,opt,name=microvm,proto3" json:"microvm,omitempty"`
+	Microvm *MicroVM `protobuf:"bytes,17,opt,name=microvm,proto3" json:"microvm,omitempty"`
+	// Absent for a sandbox that ends at its deadline, and is resumed only by a call.
+	Lifecycle     *Lifecycle `protobuf:"bytes,18,opt,name=lifecycle,proto3" json:"lifecycle,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -290,6 +293,86 @@ func (x *LocalLaunch) GetMicrovm() *MicroVM {
 	return nil
 }
 
+func (x *LocalLaunch) GetLifecycle() *Lifecycle {
+	if x != nil {
+		return x.Lifecycle
+	}
+	return nil
+}
+
+// How a sandbox rests between uses.
+type Lifecycle struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The deadline pauses a running sandbox, and ends a paused one.
+	PauseAtDeadline bool `protobuf:"varint,1,opt,name=pause_at_deadline,json=pauseAtDeadline,proto3" json:"pause_at_deadline,omitempty"`
+	// With pause_at_deadline, how far a pause moves the deadline.
+	KeepPaused *durationpb.Duration `protobuf:"bytes,2,opt,name=keep_paused,json=keepPaused,proto3" json:"keep_paused,omitempty"`
+	// With pause_at_deadline, how far a resume moves it.
+	Lifetime *durationpb.Duration `protobuf:"bytes,3,opt,name=lifetime,proto3" json:"lifetime,omitempty"`
+	// A client that finds the sandbox paused resumes it.
+	ResumeOnUse   bool `protobuf:"varint,4,opt,name=resume_on_use,json=resumeOnUse,proto3" json:"resume_on_use,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Lifecycle) Reset() {
+	*x = Lifecycle{}
+	mi := &file_abx_control_v1_local_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Lifecycle) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Lifecycle) ProtoMessage() {}
+
+func (x *Lifecycle) ProtoReflect() protoreflect.Message {
+	mi := &file_abx_control_v1_local_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Lifecycle.ProtoReflect.Descriptor instead.
+func (*Lifecycle) Descriptor() ([]byte, []int) {
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Lifecycle) GetPauseAtDeadline() bool {
+	if x != nil {
+		return x.PauseAtDeadline
+	}
+	return false
+}
+
+func (x *Lifecycle) GetKeepPaused() *durationpb.Duration {
+	if x != nil {
+		return x.KeepPaused
+	}
+	return nil
+}
+
+func (x *Lifecycle) GetLifetime() *durationpb.Duration {
+	if x != nil {
+		return x.Lifetime
+	}
+	return nil
+}
+
+func (x *Lifecycle) GetResumeOnUse() bool {
+	if x != nil {
+		return x.ResumeOnUse
+	}
+	return false
+}
+
 // What a sandbox with a kernel of its own is made from.
 type MicroVM struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -311,7 +394,7 @@ type MicroVM struct {
 
 func (x *MicroVM) Reset() {
 	*x = MicroVM{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[1]
+	mi := &file_abx_control_v1_local_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -323,7 +406,7 @@ func (x *MicroVM) String() string {
 func (*MicroVM) ProtoMessage() {}
 
 func (x *MicroVM) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[1]
+	mi := &file_abx_control_v1_local_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -336,7 +419,7 @@ func (x *MicroVM) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MicroVM.ProtoReflect.Descriptor instead.
 func (*MicroVM) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{1}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *MicroVM) GetQemu() string {
@@ -393,7 +476,7 @@ type ImageAccount struct {
 
 func (x *ImageAccount) Reset() {
 	*x = ImageAccount{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[2]
+	mi := &file_abx_control_v1_local_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -405,7 +488,7 @@ func (x *ImageAccount) String() string {
 func (*ImageAccount) ProtoMessage() {}
 
 func (x *ImageAccount) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[2]
+	mi := &file_abx_control_v1_local_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -418,7 +501,7 @@ func (x *ImageAccount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImageAccount.ProtoReflect.Descriptor instead.
 func (*ImageAccount) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{2}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *ImageAccount) GetUid() uint32 {
@@ -455,7 +538,7 @@ type ImageOwners struct {
 
 func (x *ImageOwners) Reset() {
 	*x = ImageOwners{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[3]
+	mi := &file_abx_control_v1_local_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -467,7 +550,7 @@ func (x *ImageOwners) String() string {
 func (*ImageOwners) ProtoMessage() {}
 
 func (x *ImageOwners) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[3]
+	mi := &file_abx_control_v1_local_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -480,7 +563,7 @@ func (x *ImageOwners) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImageOwners.ProtoReflect.Descriptor instead.
 func (*ImageOwners) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{3}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ImageOwners) GetVersion() uint32 {
@@ -512,7 +595,7 @@ type FileOwner struct {
 
 func (x *FileOwner) Reset() {
 	*x = FileOwner{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[4]
+	mi := &file_abx_control_v1_local_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -524,7 +607,7 @@ func (x *FileOwner) String() string {
 func (*FileOwner) ProtoMessage() {}
 
 func (x *FileOwner) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[4]
+	mi := &file_abx_control_v1_local_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -537,7 +620,7 @@ func (x *FileOwner) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileOwner.ProtoReflect.Descriptor instead.
 func (*FileOwner) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{4}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *FileOwner) GetPath() []byte {
@@ -580,7 +663,7 @@ type Labels struct {
 
 func (x *Labels) Reset() {
 	*x = Labels{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[5]
+	mi := &file_abx_control_v1_local_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -592,7 +675,7 @@ func (x *Labels) String() string {
 func (*Labels) ProtoMessage() {}
 
 func (x *Labels) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[5]
+	mi := &file_abx_control_v1_local_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -605,7 +688,7 @@ func (x *Labels) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Labels.ProtoReflect.Descriptor instead.
 func (*Labels) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{5}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Labels) GetTemplate() string {
@@ -641,7 +724,7 @@ type Mount struct {
 
 func (x *Mount) Reset() {
 	*x = Mount{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[6]
+	mi := &file_abx_control_v1_local_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -653,7 +736,7 @@ func (x *Mount) String() string {
 func (*Mount) ProtoMessage() {}
 
 func (x *Mount) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[6]
+	mi := &file_abx_control_v1_local_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -666,7 +749,7 @@ func (x *Mount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mount.ProtoReflect.Descriptor instead.
 func (*Mount) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{6}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Mount) GetSource() string {
@@ -704,7 +787,7 @@ type Network struct {
 
 func (x *Network) Reset() {
 	*x = Network{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[7]
+	mi := &file_abx_control_v1_local_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -716,7 +799,7 @@ func (x *Network) String() string {
 func (*Network) ProtoMessage() {}
 
 func (x *Network) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[7]
+	mi := &file_abx_control_v1_local_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -729,7 +812,7 @@ func (x *Network) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Network.ProtoReflect.Descriptor instead.
 func (*Network) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{7}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Network) GetOff() bool {
@@ -772,7 +855,7 @@ type Secret struct {
 
 func (x *Secret) Reset() {
 	*x = Secret{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[8]
+	mi := &file_abx_control_v1_local_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -784,7 +867,7 @@ func (x *Secret) String() string {
 func (*Secret) ProtoMessage() {}
 
 func (x *Secret) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[8]
+	mi := &file_abx_control_v1_local_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -797,7 +880,7 @@ func (x *Secret) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Secret.ProtoReflect.Descriptor instead.
 func (*Secret) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{8}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Secret) GetName() string {
@@ -834,7 +917,7 @@ type Limits struct {
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[9]
+	mi := &file_abx_control_v1_local_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -846,7 +929,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[9]
+	mi := &file_abx_control_v1_local_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -859,7 +942,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{9}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Limits) GetCpus() float64 {
@@ -905,14 +988,15 @@ type LocalRecord struct {
 	// overwritten in place.
 	Padding []byte `protobuf:"bytes,8,opt,name=padding,proto3" json:"padding,omitempty"`
 	// What works less well for this sandbox on this host, with the cause and the cure.
-	Warnings      []string `protobuf:"bytes,9,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Warnings      []string   `protobuf:"bytes,9,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Lifecycle     *Lifecycle `protobuf:"bytes,10,opt,name=lifecycle,proto3" json:"lifecycle,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LocalRecord) Reset() {
 	*x = LocalRecord{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[10]
+	mi := &file_abx_control_v1_local_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -924,7 +1008,7 @@ func (x *LocalRecord) String() string {
 func (*LocalRecord) ProtoMessage() {}
 
 func (x *LocalRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[10]
+	mi := &file_abx_control_v1_local_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -937,7 +1021,7 @@ func (x *LocalRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocalRecord.ProtoReflect.Descriptor instead.
 func (*LocalRecord) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{10}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *LocalRecord) GetVersion() uint32 {
@@ -1003,6 +1087,13 @@ func (x *LocalRecord) GetWarnings() []string {
 	return nil
 }
 
+func (x *LocalRecord) GetLifecycle() *Lifecycle {
+	if x != nil {
+		return x.Lifecycle
+	}
+	return nil
+}
+
 // One entry of a sandbox's event record, which is a file of these, each after
 // its length as a varint.
 type Event struct {
@@ -1031,7 +1122,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[11]
+	mi := &file_abx_control_v1_local_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1043,7 +1134,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[11]
+	mi := &file_abx_control_v1_local_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1056,7 +1147,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{11}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Event) GetVersion() uint32 {
@@ -1136,7 +1227,7 @@ type JournalPage struct {
 
 func (x *JournalPage) Reset() {
 	*x = JournalPage{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[12]
+	mi := &file_abx_control_v1_local_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1148,7 +1239,7 @@ func (x *JournalPage) String() string {
 func (*JournalPage) ProtoMessage() {}
 
 func (x *JournalPage) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[12]
+	mi := &file_abx_control_v1_local_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1161,7 +1252,7 @@ func (x *JournalPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JournalPage.ProtoReflect.Descriptor instead.
 func (*JournalPage) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{12}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *JournalPage) GetEvents() []*Event {
@@ -1194,7 +1285,7 @@ type DescribeRequest struct {
 
 func (x *DescribeRequest) Reset() {
 	*x = DescribeRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[13]
+	mi := &file_abx_control_v1_local_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1206,7 +1297,7 @@ func (x *DescribeRequest) String() string {
 func (*DescribeRequest) ProtoMessage() {}
 
 func (x *DescribeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[13]
+	mi := &file_abx_control_v1_local_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1219,7 +1310,7 @@ func (x *DescribeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeRequest.ProtoReflect.Descriptor instead.
 func (*DescribeRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{13}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{14}
 }
 
 // The reply of SupervisorService.Describe.
@@ -1232,7 +1323,7 @@ type DescribeResponse struct {
 
 func (x *DescribeResponse) Reset() {
 	*x = DescribeResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[14]
+	mi := &file_abx_control_v1_local_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1244,7 +1335,7 @@ func (x *DescribeResponse) String() string {
 func (*DescribeResponse) ProtoMessage() {}
 
 func (x *DescribeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[14]
+	mi := &file_abx_control_v1_local_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1257,7 +1348,7 @@ func (x *DescribeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeResponse.ProtoReflect.Descriptor instead.
 func (*DescribeResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{14}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *DescribeResponse) GetDescription() *LocalLaunch {
@@ -1277,7 +1368,7 @@ type MoveDeadlineRequest struct {
 
 func (x *MoveDeadlineRequest) Reset() {
 	*x = MoveDeadlineRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[15]
+	mi := &file_abx_control_v1_local_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1289,7 +1380,7 @@ func (x *MoveDeadlineRequest) String() string {
 func (*MoveDeadlineRequest) ProtoMessage() {}
 
 func (x *MoveDeadlineRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[15]
+	mi := &file_abx_control_v1_local_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1302,7 +1393,7 @@ func (x *MoveDeadlineRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveDeadlineRequest.ProtoReflect.Descriptor instead.
 func (*MoveDeadlineRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{15}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *MoveDeadlineRequest) GetDeadline() *timestamppb.Timestamp {
@@ -1321,7 +1412,7 @@ type MoveDeadlineResponse struct {
 
 func (x *MoveDeadlineResponse) Reset() {
 	*x = MoveDeadlineResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[16]
+	mi := &file_abx_control_v1_local_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1333,7 +1424,7 @@ func (x *MoveDeadlineResponse) String() string {
 func (*MoveDeadlineResponse) ProtoMessage() {}
 
 func (x *MoveDeadlineResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[16]
+	mi := &file_abx_control_v1_local_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1346,7 +1437,7 @@ func (x *MoveDeadlineResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveDeadlineResponse.ProtoReflect.Descriptor instead.
 func (*MoveDeadlineResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{16}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{17}
 }
 
 // The request to SupervisorService.SetNetwork.
@@ -1359,7 +1450,7 @@ type SetNetworkRequest struct {
 
 func (x *SetNetworkRequest) Reset() {
 	*x = SetNetworkRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[17]
+	mi := &file_abx_control_v1_local_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1371,7 +1462,7 @@ func (x *SetNetworkRequest) String() string {
 func (*SetNetworkRequest) ProtoMessage() {}
 
 func (x *SetNetworkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[17]
+	mi := &file_abx_control_v1_local_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1384,7 +1475,7 @@ func (x *SetNetworkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetNetworkRequest.ProtoReflect.Descriptor instead.
 func (*SetNetworkRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{17}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *SetNetworkRequest) GetNetwork() *Network {
@@ -1403,7 +1494,7 @@ type SetNetworkResponse struct {
 
 func (x *SetNetworkResponse) Reset() {
 	*x = SetNetworkResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[18]
+	mi := &file_abx_control_v1_local_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1415,7 +1506,7 @@ func (x *SetNetworkResponse) String() string {
 func (*SetNetworkResponse) ProtoMessage() {}
 
 func (x *SetNetworkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[18]
+	mi := &file_abx_control_v1_local_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1428,7 +1519,7 @@ func (x *SetNetworkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetNetworkResponse.ProtoReflect.Descriptor instead.
 func (*SetNetworkResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{18}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{19}
 }
 
 // The request to SupervisorService.SetPaused.
@@ -1441,7 +1532,7 @@ type SetPausedRequest struct {
 
 func (x *SetPausedRequest) Reset() {
 	*x = SetPausedRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[19]
+	mi := &file_abx_control_v1_local_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1453,7 +1544,7 @@ func (x *SetPausedRequest) String() string {
 func (*SetPausedRequest) ProtoMessage() {}
 
 func (x *SetPausedRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[19]
+	mi := &file_abx_control_v1_local_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1466,7 +1557,7 @@ func (x *SetPausedRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetPausedRequest.ProtoReflect.Descriptor instead.
 func (*SetPausedRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{19}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *SetPausedRequest) GetPaused() bool {
@@ -1485,7 +1576,7 @@ type SetPausedResponse struct {
 
 func (x *SetPausedResponse) Reset() {
 	*x = SetPausedResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[20]
+	mi := &file_abx_control_v1_local_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1497,7 +1588,7 @@ func (x *SetPausedResponse) String() string {
 func (*SetPausedResponse) ProtoMessage() {}
 
 func (x *SetPausedResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[20]
+	mi := &file_abx_control_v1_local_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1510,7 +1601,7 @@ func (x *SetPausedResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetPausedResponse.ProtoReflect.Descriptor instead.
 func (*SetPausedResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{20}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{21}
 }
 
 // The request to SupervisorService.Save.
@@ -1524,7 +1615,7 @@ type SaveRequest struct {
 
 func (x *SaveRequest) Reset() {
 	*x = SaveRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[21]
+	mi := &file_abx_control_v1_local_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1536,7 +1627,7 @@ func (x *SaveRequest) String() string {
 func (*SaveRequest) ProtoMessage() {}
 
 func (x *SaveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[21]
+	mi := &file_abx_control_v1_local_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1549,7 +1640,7 @@ func (x *SaveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SaveRequest.ProtoReflect.Descriptor instead.
 func (*SaveRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{21}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *SaveRequest) GetDir() string {
@@ -1568,7 +1659,7 @@ type SaveResponse struct {
 
 func (x *SaveResponse) Reset() {
 	*x = SaveResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[22]
+	mi := &file_abx_control_v1_local_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1580,7 +1671,7 @@ func (x *SaveResponse) String() string {
 func (*SaveResponse) ProtoMessage() {}
 
 func (x *SaveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[22]
+	mi := &file_abx_control_v1_local_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1593,7 +1684,7 @@ func (x *SaveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SaveResponse.ProtoReflect.Descriptor instead.
 func (*SaveResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{22}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{23}
 }
 
 // The request to SupervisorService.Measure.
@@ -1605,7 +1696,7 @@ type MeasureRequest struct {
 
 func (x *MeasureRequest) Reset() {
 	*x = MeasureRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[23]
+	mi := &file_abx_control_v1_local_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1617,7 +1708,7 @@ func (x *MeasureRequest) String() string {
 func (*MeasureRequest) ProtoMessage() {}
 
 func (x *MeasureRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[23]
+	mi := &file_abx_control_v1_local_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1630,7 +1721,7 @@ func (x *MeasureRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MeasureRequest.ProtoReflect.Descriptor instead.
 func (*MeasureRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{23}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{24}
 }
 
 // The reply of SupervisorService.Measure.
@@ -1645,7 +1736,7 @@ type MeasureResponse struct {
 
 func (x *MeasureResponse) Reset() {
 	*x = MeasureResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[24]
+	mi := &file_abx_control_v1_local_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1657,7 +1748,7 @@ func (x *MeasureResponse) String() string {
 func (*MeasureResponse) ProtoMessage() {}
 
 func (x *MeasureResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[24]
+	mi := &file_abx_control_v1_local_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1670,7 +1761,7 @@ func (x *MeasureResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MeasureResponse.ProtoReflect.Descriptor instead.
 func (*MeasureResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{24}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *MeasureResponse) GetCpuSeconds() float64 {
@@ -1711,7 +1802,7 @@ type ListChangesRequest struct {
 
 func (x *ListChangesRequest) Reset() {
 	*x = ListChangesRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[25]
+	mi := &file_abx_control_v1_local_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1723,7 +1814,7 @@ func (x *ListChangesRequest) String() string {
 func (*ListChangesRequest) ProtoMessage() {}
 
 func (x *ListChangesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[25]
+	mi := &file_abx_control_v1_local_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1736,7 +1827,7 @@ func (x *ListChangesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListChangesRequest.ProtoReflect.Descriptor instead.
 func (*ListChangesRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{25}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ListChangesRequest) GetPaths() [][]byte {
@@ -1779,7 +1870,7 @@ type ListChangesResponse struct {
 
 func (x *ListChangesResponse) Reset() {
 	*x = ListChangesResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[26]
+	mi := &file_abx_control_v1_local_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1791,7 +1882,7 @@ func (x *ListChangesResponse) String() string {
 func (*ListChangesResponse) ProtoMessage() {}
 
 func (x *ListChangesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[26]
+	mi := &file_abx_control_v1_local_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1804,7 +1895,7 @@ func (x *ListChangesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListChangesResponse.ProtoReflect.Descriptor instead.
 func (*ListChangesResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{26}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ListChangesResponse) GetChanges() []*FileChange {
@@ -1837,7 +1928,7 @@ type FileChange struct {
 
 func (x *FileChange) Reset() {
 	*x = FileChange{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[27]
+	mi := &file_abx_control_v1_local_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1849,7 +1940,7 @@ func (x *FileChange) String() string {
 func (*FileChange) ProtoMessage() {}
 
 func (x *FileChange) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[27]
+	mi := &file_abx_control_v1_local_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1862,7 +1953,7 @@ func (x *FileChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileChange.ProtoReflect.Descriptor instead.
 func (*FileChange) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{27}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *FileChange) GetPath() []byte {
@@ -1906,7 +1997,7 @@ type FileVersion struct {
 
 func (x *FileVersion) Reset() {
 	*x = FileVersion{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[28]
+	mi := &file_abx_control_v1_local_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1918,7 +2009,7 @@ func (x *FileVersion) String() string {
 func (*FileVersion) ProtoMessage() {}
 
 func (x *FileVersion) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[28]
+	mi := &file_abx_control_v1_local_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1931,7 +2022,7 @@ func (x *FileVersion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileVersion.ProtoReflect.Descriptor instead.
 func (*FileVersion) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{28}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *FileVersion) GetMode() uint32 {
@@ -1957,7 +2048,7 @@ type KillRequest struct {
 
 func (x *KillRequest) Reset() {
 	*x = KillRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[29]
+	mi := &file_abx_control_v1_local_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1969,7 +2060,7 @@ func (x *KillRequest) String() string {
 func (*KillRequest) ProtoMessage() {}
 
 func (x *KillRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[29]
+	mi := &file_abx_control_v1_local_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1982,7 +2073,7 @@ func (x *KillRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KillRequest.ProtoReflect.Descriptor instead.
 func (*KillRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{29}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{30}
 }
 
 // The reply of SupervisorService.Kill.
@@ -1994,7 +2085,7 @@ type KillResponse struct {
 
 func (x *KillResponse) Reset() {
 	*x = KillResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[30]
+	mi := &file_abx_control_v1_local_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2006,7 +2097,7 @@ func (x *KillResponse) String() string {
 func (*KillResponse) ProtoMessage() {}
 
 func (x *KillResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[30]
+	mi := &file_abx_control_v1_local_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2019,14 +2110,14 @@ func (x *KillResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KillResponse.ProtoReflect.Descriptor instead.
 func (*KillResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{30}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{31}
 }
 
 var File_abx_control_v1_local_proto protoreflect.FileDescriptor
 
 const file_abx_control_v1_local_proto_rawDesc = "" +
 	"\n" +
-	"\x1aabx/control/v1/local.proto\x12\x0eabx.control.v1\x1a\x1cabx/control/v1/control.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x89\x05\n" +
+	"\x1aabx/control/v1/local.proto\x12\x0eabx.control.v1\x1a\x1cabx/control/v1/control.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc2\x05\n" +
 	"\vLocalLaunch\x12.\n" +
 	"\x06launch\x18\x01 \x01(\v2\x16.abx.control.v1.LaunchR\x06launch\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12\x10\n" +
@@ -2045,7 +2136,14 @@ const file_abx_control_v1_local_proto_rawDesc = "" +
 	"\x06limits\x18\x0e \x01(\v2\x16.abx.control.v1.LimitsR\x06limits\x12\x16\n" +
 	"\x06nested\x18\x0f \x01(\bR\x06nested\x12A\n" +
 	"\rimage_account\x18\x10 \x01(\v2\x1c.abx.control.v1.ImageAccountR\fimageAccount\x121\n" +
-	"\amicrovm\x18\x11 \x01(\v2\x17.abx.control.v1.MicroVMR\amicrovm\"\xa8\x01\n" +
+	"\amicrovm\x18\x11 \x01(\v2\x17.abx.control.v1.MicroVMR\amicrovm\x127\n" +
+	"\tlifecycle\x18\x12 \x01(\v2\x19.abx.control.v1.LifecycleR\tlifecycle\"\xce\x01\n" +
+	"\tLifecycle\x12*\n" +
+	"\x11pause_at_deadline\x18\x01 \x01(\bR\x0fpauseAtDeadline\x12:\n" +
+	"\vkeep_paused\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"keepPaused\x125\n" +
+	"\blifetime\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\blifetime\x12\"\n" +
+	"\rresume_on_use\x18\x04 \x01(\bR\vresumeOnUse\"\xa8\x01\n" +
 	"\aMicroVM\x12\x12\n" +
 	"\x04qemu\x18\x01 \x01(\tR\x04qemu\x12\x18\n" +
 	"\aemulate\x18\x02 \x01(\bR\aemulate\x12\x1d\n" +
@@ -2092,7 +2190,7 @@ const file_abx_control_v1_local_proto_rawDesc = "" +
 	"\n" +
 	"memory_mib\x18\x02 \x01(\x03R\tmemoryMib\x12\x1c\n" +
 	"\tprocesses\x18\x03 \x01(\x03R\tprocesses\x12\x19\n" +
-	"\bdisk_mib\x18\x04 \x01(\x03R\adiskMib\"\xde\x02\n" +
+	"\bdisk_mib\x18\x04 \x01(\x03R\adiskMib\"\x97\x03\n" +
 	"\vLocalRecord\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x14\n" +
 	"\x05token\x18\x02 \x01(\tR\x05token\x129\n" +
@@ -2103,7 +2201,9 @@ const file_abx_control_v1_local_proto_rawDesc = "" +
 	"\x06labels\x18\x06 \x01(\v2\x16.abx.control.v1.LabelsR\x06labels\x12.\n" +
 	"\x06limits\x18\a \x01(\v2\x16.abx.control.v1.LimitsR\x06limits\x12\x18\n" +
 	"\apadding\x18\b \x01(\fR\apadding\x12\x1a\n" +
-	"\bwarnings\x18\t \x03(\tR\bwarnings\"\xc0\x02\n" +
+	"\bwarnings\x18\t \x03(\tR\bwarnings\x127\n" +
+	"\tlifecycle\x18\n" +
+	" \x01(\v2\x19.abx.control.v1.LifecycleR\tlifecycle\"\xc0\x02\n" +
 	"\x05Event\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12-\n" +
@@ -2202,90 +2302,96 @@ func file_abx_control_v1_local_proto_rawDescGZIP() []byte {
 }
 
 var file_abx_control_v1_local_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_abx_control_v1_local_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_abx_control_v1_local_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
 var file_abx_control_v1_local_proto_goTypes = []any{
 	(EventKind)(0),                // 0: abx.control.v1.EventKind
 	(*LocalLaunch)(nil),           // 1: abx.control.v1.LocalLaunch
-	(*MicroVM)(nil),               // 2: abx.control.v1.MicroVM
-	(*ImageAccount)(nil),          // 3: abx.control.v1.ImageAccount
-	(*ImageOwners)(nil),           // 4: abx.control.v1.ImageOwners
-	(*FileOwner)(nil),             // 5: abx.control.v1.FileOwner
-	(*Labels)(nil),                // 6: abx.control.v1.Labels
-	(*Mount)(nil),                 // 7: abx.control.v1.Mount
-	(*Network)(nil),               // 8: abx.control.v1.Network
-	(*Secret)(nil),                // 9: abx.control.v1.Secret
-	(*Limits)(nil),                // 10: abx.control.v1.Limits
-	(*LocalRecord)(nil),           // 11: abx.control.v1.LocalRecord
-	(*Event)(nil),                 // 12: abx.control.v1.Event
-	(*JournalPage)(nil),           // 13: abx.control.v1.JournalPage
-	(*DescribeRequest)(nil),       // 14: abx.control.v1.DescribeRequest
-	(*DescribeResponse)(nil),      // 15: abx.control.v1.DescribeResponse
-	(*MoveDeadlineRequest)(nil),   // 16: abx.control.v1.MoveDeadlineRequest
-	(*MoveDeadlineResponse)(nil),  // 17: abx.control.v1.MoveDeadlineResponse
-	(*SetNetworkRequest)(nil),     // 18: abx.control.v1.SetNetworkRequest
-	(*SetNetworkResponse)(nil),    // 19: abx.control.v1.SetNetworkResponse
-	(*SetPausedRequest)(nil),      // 20: abx.control.v1.SetPausedRequest
-	(*SetPausedResponse)(nil),     // 21: abx.control.v1.SetPausedResponse
-	(*SaveRequest)(nil),           // 22: abx.control.v1.SaveRequest
-	(*SaveResponse)(nil),          // 23: abx.control.v1.SaveResponse
-	(*MeasureRequest)(nil),        // 24: abx.control.v1.MeasureRequest
-	(*MeasureResponse)(nil),       // 25: abx.control.v1.MeasureResponse
-	(*ListChangesRequest)(nil),    // 26: abx.control.v1.ListChangesRequest
-	(*ListChangesResponse)(nil),   // 27: abx.control.v1.ListChangesResponse
-	(*FileChange)(nil),            // 28: abx.control.v1.FileChange
-	(*FileVersion)(nil),           // 29: abx.control.v1.FileVersion
-	(*KillRequest)(nil),           // 30: abx.control.v1.KillRequest
-	(*KillResponse)(nil),          // 31: abx.control.v1.KillResponse
-	nil,                           // 32: abx.control.v1.Labels.MetadataEntry
-	(*Launch)(nil),                // 33: abx.control.v1.Launch
-	(*timestamppb.Timestamp)(nil), // 34: google.protobuf.Timestamp
+	(*Lifecycle)(nil),             // 2: abx.control.v1.Lifecycle
+	(*MicroVM)(nil),               // 3: abx.control.v1.MicroVM
+	(*ImageAccount)(nil),          // 4: abx.control.v1.ImageAccount
+	(*ImageOwners)(nil),           // 5: abx.control.v1.ImageOwners
+	(*FileOwner)(nil),             // 6: abx.control.v1.FileOwner
+	(*Labels)(nil),                // 7: abx.control.v1.Labels
+	(*Mount)(nil),                 // 8: abx.control.v1.Mount
+	(*Network)(nil),               // 9: abx.control.v1.Network
+	(*Secret)(nil),                // 10: abx.control.v1.Secret
+	(*Limits)(nil),                // 11: abx.control.v1.Limits
+	(*LocalRecord)(nil),           // 12: abx.control.v1.LocalRecord
+	(*Event)(nil),                 // 13: abx.control.v1.Event
+	(*JournalPage)(nil),           // 14: abx.control.v1.JournalPage
+	(*DescribeRequest)(nil),       // 15: abx.control.v1.DescribeRequest
+	(*DescribeResponse)(nil),      // 16: abx.control.v1.DescribeResponse
+	(*MoveDeadlineRequest)(nil),   // 17: abx.control.v1.MoveDeadlineRequest
+	(*MoveDeadlineResponse)(nil),  // 18: abx.control.v1.MoveDeadlineResponse
+	(*SetNetworkRequest)(nil),     // 19: abx.control.v1.SetNetworkRequest
+	(*SetNetworkResponse)(nil),    // 20: abx.control.v1.SetNetworkResponse
+	(*SetPausedRequest)(nil),      // 21: abx.control.v1.SetPausedRequest
+	(*SetPausedResponse)(nil),     // 22: abx.control.v1.SetPausedResponse
+	(*SaveRequest)(nil),           // 23: abx.control.v1.SaveRequest
+	(*SaveResponse)(nil),          // 24: abx.control.v1.SaveResponse
+	(*MeasureRequest)(nil),        // 25: abx.control.v1.MeasureRequest
+	(*MeasureResponse)(nil),       // 26: abx.control.v1.MeasureResponse
+	(*ListChangesRequest)(nil),    // 27: abx.control.v1.ListChangesRequest
+	(*ListChangesResponse)(nil),   // 28: abx.control.v1.ListChangesResponse
+	(*FileChange)(nil),            // 29: abx.control.v1.FileChange
+	(*FileVersion)(nil),           // 30: abx.control.v1.FileVersion
+	(*KillRequest)(nil),           // 31: abx.control.v1.KillRequest
+	(*KillResponse)(nil),          // 32: abx.control.v1.KillResponse
+	nil,                           // 33: abx.control.v1.Labels.MetadataEntry
+	(*Launch)(nil),                // 34: abx.control.v1.Launch
+	(*durationpb.Duration)(nil),   // 35: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 36: google.protobuf.Timestamp
 }
 var file_abx_control_v1_local_proto_depIdxs = []int32{
-	33, // 0: abx.control.v1.LocalLaunch.launch:type_name -> abx.control.v1.Launch
-	7,  // 1: abx.control.v1.LocalLaunch.mounts:type_name -> abx.control.v1.Mount
-	8,  // 2: abx.control.v1.LocalLaunch.network:type_name -> abx.control.v1.Network
-	9,  // 3: abx.control.v1.LocalLaunch.secrets:type_name -> abx.control.v1.Secret
-	6,  // 4: abx.control.v1.LocalLaunch.labels:type_name -> abx.control.v1.Labels
-	10, // 5: abx.control.v1.LocalLaunch.limits:type_name -> abx.control.v1.Limits
-	3,  // 6: abx.control.v1.LocalLaunch.image_account:type_name -> abx.control.v1.ImageAccount
-	2,  // 7: abx.control.v1.LocalLaunch.microvm:type_name -> abx.control.v1.MicroVM
-	5,  // 8: abx.control.v1.ImageOwners.files:type_name -> abx.control.v1.FileOwner
-	32, // 9: abx.control.v1.Labels.metadata:type_name -> abx.control.v1.Labels.MetadataEntry
-	34, // 10: abx.control.v1.LocalRecord.created_at:type_name -> google.protobuf.Timestamp
-	34, // 11: abx.control.v1.LocalRecord.deadline:type_name -> google.protobuf.Timestamp
-	6,  // 12: abx.control.v1.LocalRecord.labels:type_name -> abx.control.v1.Labels
-	10, // 13: abx.control.v1.LocalRecord.limits:type_name -> abx.control.v1.Limits
-	34, // 14: abx.control.v1.Event.time:type_name -> google.protobuf.Timestamp
-	0,  // 15: abx.control.v1.Event.kind:type_name -> abx.control.v1.EventKind
-	12, // 16: abx.control.v1.JournalPage.events:type_name -> abx.control.v1.Event
-	34, // 17: abx.control.v1.JournalPage.now:type_name -> google.protobuf.Timestamp
-	1,  // 18: abx.control.v1.DescribeResponse.description:type_name -> abx.control.v1.LocalLaunch
-	34, // 19: abx.control.v1.MoveDeadlineRequest.deadline:type_name -> google.protobuf.Timestamp
-	8,  // 20: abx.control.v1.SetNetworkRequest.network:type_name -> abx.control.v1.Network
-	28, // 21: abx.control.v1.ListChangesResponse.changes:type_name -> abx.control.v1.FileChange
-	29, // 22: abx.control.v1.FileChange.before:type_name -> abx.control.v1.FileVersion
-	29, // 23: abx.control.v1.FileChange.after:type_name -> abx.control.v1.FileVersion
-	14, // 24: abx.control.v1.SupervisorService.Describe:input_type -> abx.control.v1.DescribeRequest
-	16, // 25: abx.control.v1.SupervisorService.MoveDeadline:input_type -> abx.control.v1.MoveDeadlineRequest
-	18, // 26: abx.control.v1.SupervisorService.SetNetwork:input_type -> abx.control.v1.SetNetworkRequest
-	20, // 27: abx.control.v1.SupervisorService.SetPaused:input_type -> abx.control.v1.SetPausedRequest
-	22, // 28: abx.control.v1.SupervisorService.Save:input_type -> abx.control.v1.SaveRequest
-	24, // 29: abx.control.v1.SupervisorService.Measure:input_type -> abx.control.v1.MeasureRequest
-	26, // 30: abx.control.v1.SupervisorService.ListChanges:input_type -> abx.control.v1.ListChangesRequest
-	30, // 31: abx.control.v1.SupervisorService.Kill:input_type -> abx.control.v1.KillRequest
-	15, // 32: abx.control.v1.SupervisorService.Describe:output_type -> abx.control.v1.DescribeResponse
-	17, // 33: abx.control.v1.SupervisorService.MoveDeadline:output_type -> abx.control.v1.MoveDeadlineResponse
-	19, // 34: abx.control.v1.SupervisorService.SetNetwork:output_type -> abx.control.v1.SetNetworkResponse
-	21, // 35: abx.control.v1.SupervisorService.SetPaused:output_type -> abx.control.v1.SetPausedResponse
-	23, // 36: abx.control.v1.SupervisorService.Save:output_type -> abx.control.v1.SaveResponse
-	25, // 37: abx.control.v1.SupervisorService.Measure:output_type -> abx.control.v1.MeasureResponse
-	27, // 38: abx.control.v1.SupervisorService.ListChanges:output_type -> abx.control.v1.ListChangesResponse
-	31, // 39: abx.control.v1.SupervisorService.Kill:output_type -> abx.control.v1.KillResponse
-	32, // [32:40] is the sub-list for method output_type
-	24, // [24:32] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	34, // 0: abx.control.v1.LocalLaunch.launch:type_name -> abx.control.v1.Launch
+	8,  // 1: abx.control.v1.LocalLaunch.mounts:type_name -> abx.control.v1.Mount
+	9,  // 2: abx.control.v1.LocalLaunch.network:type_name -> abx.control.v1.Network
+	10, // 3: abx.control.v1.LocalLaunch.secrets:type_name -> abx.control.v1.Secret
+	7,  // 4: abx.control.v1.LocalLaunch.labels:type_name -> abx.control.v1.Labels
+	11, // 5: abx.control.v1.LocalLaunch.limits:type_name -> abx.control.v1.Limits
+	4,  // 6: abx.control.v1.LocalLaunch.image_account:type_name -> abx.control.v1.ImageAccount
+	3,  // 7: abx.control.v1.LocalLaunch.microvm:type_name -> abx.control.v1.MicroVM
+	2,  // 8: abx.control.v1.LocalLaunch.lifecycle:type_name -> abx.control.v1.Lifecycle
+	35, // 9: abx.control.v1.Lifecycle.keep_paused:type_name -> google.protobuf.Duration
+	35, // 10: abx.control.v1.Lifecycle.lifetime:type_name -> google.protobuf.Duration
+	6,  // 11: abx.control.v1.ImageOwners.files:type_name -> abx.control.v1.FileOwner
+	33, // 12: abx.control.v1.Labels.metadata:type_name -> abx.control.v1.Labels.MetadataEntry
+	36, // 13: abx.control.v1.LocalRecord.created_at:type_name -> google.protobuf.Timestamp
+	36, // 14: abx.control.v1.LocalRecord.deadline:type_name -> google.protobuf.Timestamp
+	7,  // 15: abx.control.v1.LocalRecord.labels:type_name -> abx.control.v1.Labels
+	11, // 16: abx.control.v1.LocalRecord.limits:type_name -> abx.control.v1.Limits
+	2,  // 17: abx.control.v1.LocalRecord.lifecycle:type_name -> abx.control.v1.Lifecycle
+	36, // 18: abx.control.v1.Event.time:type_name -> google.protobuf.Timestamp
+	0,  // 19: abx.control.v1.Event.kind:type_name -> abx.control.v1.EventKind
+	13, // 20: abx.control.v1.JournalPage.events:type_name -> abx.control.v1.Event
+	36, // 21: abx.control.v1.JournalPage.now:type_name -> google.protobuf.Timestamp
+	1,  // 22: abx.control.v1.DescribeResponse.description:type_name -> abx.control.v1.LocalLaunch
+	36, // 23: abx.control.v1.MoveDeadlineRequest.deadline:type_name -> google.protobuf.Timestamp
+	9,  // 24: abx.control.v1.SetNetworkRequest.network:type_name -> abx.control.v1.Network
+	29, // 25: abx.control.v1.ListChangesResponse.changes:type_name -> abx.control.v1.FileChange
+	30, // 26: abx.control.v1.FileChange.before:type_name -> abx.control.v1.FileVersion
+	30, // 27: abx.control.v1.FileChange.after:type_name -> abx.control.v1.FileVersion
+	15, // 28: abx.control.v1.SupervisorService.Describe:input_type -> abx.control.v1.DescribeRequest
+	17, // 29: abx.control.v1.SupervisorService.MoveDeadline:input_type -> abx.control.v1.MoveDeadlineRequest
+	19, // 30: abx.control.v1.SupervisorService.SetNetwork:input_type -> abx.control.v1.SetNetworkRequest
+	21, // 31: abx.control.v1.SupervisorService.SetPaused:input_type -> abx.control.v1.SetPausedRequest
+	23, // 32: abx.control.v1.SupervisorService.Save:input_type -> abx.control.v1.SaveRequest
+	25, // 33: abx.control.v1.SupervisorService.Measure:input_type -> abx.control.v1.MeasureRequest
+	27, // 34: abx.control.v1.SupervisorService.ListChanges:input_type -> abx.control.v1.ListChangesRequest
+	31, // 35: abx.control.v1.SupervisorService.Kill:input_type -> abx.control.v1.KillRequest
+	16, // 36: abx.control.v1.SupervisorService.Describe:output_type -> abx.control.v1.DescribeResponse
+	18, // 37: abx.control.v1.SupervisorService.MoveDeadline:output_type -> abx.control.v1.MoveDeadlineResponse
+	20, // 38: abx.control.v1.SupervisorService.SetNetwork:output_type -> abx.control.v1.SetNetworkResponse
+	22, // 39: abx.control.v1.SupervisorService.SetPaused:output_type -> abx.control.v1.SetPausedResponse
+	24, // 40: abx.control.v1.SupervisorService.Save:output_type -> abx.control.v1.SaveResponse
+	26, // 41: abx.control.v1.SupervisorService.Measure:output_type -> abx.control.v1.MeasureResponse
+	28, // 42: abx.control.v1.SupervisorService.ListChanges:output_type -> abx.control.v1.ListChangesResponse
+	32, // 43: abx.control.v1.SupervisorService.Kill:output_type -> abx.control.v1.KillResponse
+	36, // [36:44] is the sub-list for method output_type
+	28, // [28:36] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_abx_control_v1_local_proto_init() }
@@ -2294,15 +2400,15 @@ func file_abx_control_v1_local_proto_init() {
 		return
 	}
 	file_abx_control_v1_control_proto_init()
-	file_abx_control_v1_local_proto_msgTypes[11].OneofWrappers = []any{}
-	file_abx_control_v1_local_proto_msgTypes[28].OneofWrappers = []any{}
+	file_abx_control_v1_local_proto_msgTypes[12].OneofWrappers = []any{}
+	file_abx_control_v1_local_proto_msgTypes[29].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_abx_control_v1_local_proto_rawDesc), len(file_abx_control_v1_local_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   32,
+			NumMessages:   33,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -42,7 +42,7 @@ func (a *app) listCommand() *cobra.Command {
 			}
 			rows := [][]string{row("ID", "STATE", "FROM", "ENDS IN", "METADATA")}
 			for _, info := range infos {
-				rows = append(rows, row(info.ID, info.State, cmp.Or(info.Template, info.Image), remaining(info), joinPairs(info.Metadata)))
+				rows = append(rows, row(info.ID, info.State, cmp.Or(info.Template, info.Image), endsIn(info), joinPairs(info.Metadata)))
 			}
 			return a.show(infos, rows...)
 		},
@@ -74,6 +74,32 @@ func remaining(info client.Info) time.Duration {
 	return max(0, time.Until(info.Deadline).Round(time.Second))
 }
 
+// isKept reports whether a sandbox is paused and does not expire. E2B gives such a one a deadline that has passed.
+func isKept(info client.Info) bool {
+	return info.State == provider.StatePaused && (remaining(info) == 0 || remaining(info) > provider.Forever/2)
+}
+
+func endsIn(info client.Info) string {
+	switch {
+	case isKept(info):
+		return "never"
+	case info.Lifecycle.PauseAtDeadline && info.State != provider.StatePaused:
+		return "pauses in " + remaining(info).String()
+	}
+	return remaining(info).String()
+}
+
+func deadlineRow(info client.Info) []string {
+	when := fmt.Sprintf("%s (in %v)", info.Deadline.Local().Format(time.DateTime), remaining(info))
+	switch {
+	case isKept(info):
+		return row("Ends", "never")
+	case info.Lifecycle.PauseAtDeadline && info.State != provider.StatePaused:
+		return row("Pauses", when)
+	}
+	return row("Ends", when)
+}
+
 func joinPairs(values map[string]string) string {
 	var entries []string
 	for _, key := range slices.Sorted(maps.Keys(values)) {
@@ -96,10 +122,13 @@ func (a *app) showInfo(ctx context.Context, sb *client.Sandbox) error {
 	rows := [][]string{
 		row("ID", info.ID), row("State", info.State), row("Template", info.Template), row("Image", info.Image),
 		row("Created", info.CreatedAt.Local().Format(time.DateTime)),
-		row("Ends", fmt.Sprintf("%s (in %v)", info.Deadline.Local().Format(time.DateTime), remaining(info))),
+		deadlineRow(info),
 		row("Metadata", joinPairs(info.Metadata)),
 		row("CPU limit", info.Resources.CPUs), row("Memory limit (MiB)", info.Resources.MemoryMiB), row("Process limit", info.Resources.Processes),
 		row("Disk limit (MiB)", info.Resources.DiskMiB),
+	}
+	if info.Lifecycle.ResumeOnUse {
+		rows = append(rows, row("Resumes", "on use"))
 	}
 	if usage := info.Usage; usage != nil {
 		rows = append(rows, row("CPU time", fmt.Sprintf("%.2fs", usage.CPUSeconds)), row("Memory", byteSize(usage.MemoryBytes)), row("Disk", byteSize(usage.DiskBytes)))

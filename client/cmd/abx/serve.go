@@ -48,6 +48,9 @@ func (a *app) serveCommand() *cobra.Command {
 			if min(f.config.MaxSandboxes, f.config.CreatesPerMinute) < 1 || f.maxLifetime < duration(time.Minute) {
 				return usageError(command, errors.New("the quotas must be 1 at least, and the lifetime a minute"))
 			}
+			if kept := f.config.KeepPaused; kept != 0 && (kept < time.Second || kept > provider.Forever) {
+				return usageError(command, errors.New("--keep-paused must be from a second to 50 years"))
+			}
 			if f.config.MaxTotal < 0 {
 				return usageError(command, errors.New("--max-total-sandboxes is negative"))
 			}
@@ -75,6 +78,7 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.IntVar(&f.config.MaxTotal, "max-total-sandboxes", 0, "the most sandboxes of all teams together (default no cap)")
 	flags.IntVar(&f.config.CreatesPerMinute, "creates-per-minute", 600, "how fast one team may create them")
 	flags.Var(&f.maxLifetime, "max-timeout", "the longest lifetime that a caller may ask for")
+	flags.Var((*duration)(&f.config.KeepPaused), "keep-paused", "end a sandbox that has been paused for this long (default never)")
 	flags.Float64Var(&f.config.Resources.CPUs, "cpu", 0, "limit each sandbox's CPUs")
 	flags.Var((*size)(&f.config.Resources.MemoryMiB), "memory", "limit each sandbox's memory"+sizeUsage)
 	flags.Int64Var(&f.config.Resources.Processes, "processes", 0, "limit each sandbox's processes")

@@ -133,7 +133,7 @@ func TestServeKeepsKeysApartAndWithinQuota(t *testing.T) {
 		{"bob", "POST", "/sandboxes/" + id + "/fork", "", 404}, {"bob", "GET", "/sandboxes/" + operators, "", 404},
 		{"bob", "DELETE", "/templates/" + snapshot, "", 404}, {"bob", "POST", "/sandboxes", `{"templateID": "` + snapshot + `"}`, 404},
 		{"bob", "POST", "/sandboxes", `{"templateID": "/etc"}`, 404}, {"bob", "POST", "/sandboxes", `{`, 400},
-		{"bob", "POST", "/sandboxes", `{"templateID": "base", "autoPause": true}`, 501},
+		{"bob", "POST", "/sandboxes", `{"templateID": "base", "autoPause": true, "autoPauseMemory": false}`, 501},
 		{"bob", "POST", "/sandboxes", `{"templateID": "base", "network": {"denyOut": ["0.0.0.0/0"], "allowOut": ["127.0.0.2"]}}`, 400},
 		{"ann", "GET", "/v2/sandboxes?limit=0", "", 400}, {"ann", "GET", "/sandboxes/" + id, "", 200},
 	} {

@@ -70,6 +70,13 @@ func (c *creation) prepare(spec provider.Spec) error {
 		Timeout:    Seconds(cmp.Or(spec.Lifetime, provider.DefaultLifetime)),
 		Metadata:   Visible(spec.Metadata),
 		EnvVars:    map[string]string{},
+		AutoPause:  spec.Lifecycle.PauseAtDeadline,
+	}
+	if spec.Lifecycle.KeepPaused != 0 {
+		return contract.ErrFeatureNotSupported.Errorf("%s decides itself how long a paused sandbox is kept", c.ProviderName).Suggest("Leave it out.")
+	}
+	if spec.Lifecycle.ResumeOnUse {
+		body.AutoResume = &AutoResume{Enabled: true}
 	}
 	if len(body.Metadata) != len(spec.Metadata) {
 		return contract.ErrInvalidArgument.Errorf("metadata keys that begin with %q are reserved", ReservedPrefix)

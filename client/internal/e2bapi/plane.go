@@ -123,9 +123,11 @@ func (p *Plane) describe(s Sandbox) (info provider.Info, live bool) {
 	for _, key := range p.OwnMetadata {
 		delete(metadata, key)
 	}
+	lifecycle := cmp.Or(s.Lifecycle, &Lifecycle{})
 	return provider.Info{
 		ID: s.SandboxID, State: state, Template: cmp.Or(s.Alias, s.TemplateID), Metadata: metadata, CreatedAt: s.StartedAt, Deadline: s.EndAt,
 		Resources: provider.Resources{CPUs: s.CPUCount, MemoryMiB: s.MemoryMB, DiskMiB: s.DiskSizeMB},
+		Lifecycle: provider.Lifecycle{PauseAtDeadline: lifecycle.OnTimeout == OnTimeoutPause, ResumeOnUse: lifecycle.AutoResume},
 	}, live
 }
 

@@ -39,12 +39,31 @@ type NewSandbox struct {
 	TemplateID          string            `json:"templateID"`
 	Timeout             *int64            `json:"timeout,omitempty"`
 	AutoPause           bool              `json:"autoPause"`
+	AutoPauseMemory     *bool             `json:"autoPauseMemory,omitempty"`
+	AutoResume          *AutoResume       `json:"autoResume,omitempty"`
 	Secure              bool              `json:"secure,omitempty"`
 	Metadata            map[string]string `json:"metadata"`
 	EnvVars             map[string]string `json:"envVars"`
 	AllowInternetAccess *bool             `json:"allow_internet_access,omitempty"`
 	Network             *Network          `json:"network,omitempty"`
 }
+
+// AutoResume says whether traffic resumes a paused sandbox.
+type AutoResume struct {
+	Enabled bool `json:"enabled"`
+}
+
+// Lifecycle is how a sandbox's description gives its AutoPause and AutoResume.
+type Lifecycle struct {
+	OnTimeout  string `json:"onTimeout"`
+	AutoResume bool   `json:"autoResume"`
+}
+
+// The values of [Lifecycle].OnTimeout.
+const (
+	OnTimeoutKill  = "kill"
+	OnTimeoutPause = "pause"
+)
 
 // Network is a sandbox's network rules.
 type Network struct {
@@ -90,6 +109,7 @@ type Sandbox struct {
 	MemoryMB           int64             `json:"memoryMB"`
 	DiskSizeMB         int64             `json:"diskSizeMB"`
 	Metadata           map[string]string `json:"metadata"`
+	Lifecycle          *Lifecycle        `json:"lifecycle,omitempty"`
 }
 
 // Snapshot is a snapshot, and the body of the call that makes one. Only `abx serve` has the fields after Names.

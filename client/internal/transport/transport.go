@@ -78,6 +78,10 @@ func NewLink(life context.Context, route provider.Route, token string, settings 
 // CloseIdleConnections makes the next call dial, and so learn of a pause at once.
 func (l *Link) CloseIdleConnections() { l.base.CloseIdleConnections() }
 
+// DialForEachRequest is for a sandbox that may be paused at any time. A request on a connection
+// from before the pause would wait unanswered. Call it before the link is used.
+func (l *Link) DialForEachRequest() { l.base.DisableKeepAlives = true }
+
 // Keepalive is how often a stream must show a sign of life.
 func (l *Link) Keepalive() time.Duration { return l.keepalive }
 

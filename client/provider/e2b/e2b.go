@@ -86,7 +86,10 @@ func pageCall[T any](path string, query url.Values, token string, page *[]T) e2b
 func (cloud) Name() string { return name }
 
 func (cloud) Features() []provider.Feature {
-	return []provider.Feature{provider.FeatureNoNetwork, provider.FeatureEgress, provider.FeaturePause, provider.FeatureSnapshot}
+	return []provider.Feature{
+		provider.FeatureNoNetwork, provider.FeatureEgress, provider.FeaturePause, provider.FeatureSnapshot,
+		provider.FeatureLifecycle,
+	}
 }
 
 func (c cloud) Create(ctx context.Context, spec provider.Spec) (*provider.Handle, error) {

@@ -48,7 +48,7 @@ func (b *blueprint) release() {
 func (p *Provider) draw(ctx context.Context, b *blueprint, spec provider.Spec) (err error) {
 	uid, gid := localstate.Owner()
 	b.LocalLaunch = &controlv1.LocalLaunch{
-		HostUid: uint32(uid), HostGid: uint32(gid), Nested: spec.Nested, Hidden: p.hidden(),
+		HostUid: uint32(uid), HostGid: uint32(gid), Nested: spec.Nested, Hidden: p.hidden(), Lifecycle: toLifecycle(spec),
 		Labels: &controlv1.Labels{Template: spec.Template, Image: spec.Image, Metadata: spec.Metadata},
 	}
 	if b.Network, err = toNetwork(spec.Network); err != nil {

@@ -148,7 +148,11 @@ func (p *Provider) read(id string) (*controlv1.LocalRecord, error) {
 	case record.GetVersion() != control.Version:
 		return nil, contract.ErrProvider.Errorf("%s:%s has a record of version %d, and this abx reads version %d", p.kind.Name, id, record.GetVersion(), control.Version).
 			Suggest("Use the release of abx that created it.")
-	case time.Now().After(record.GetDeadline().AsTime()):
+	case !time.Now().After(record.GetDeadline().AsTime()):
+	case record.GetLifecycle().GetPauseAtDeadline() && !record.GetPaused() && !isAlone:
+		// Its supervisor is pausing it.
+		record.Paused = true
+	default:
 		return nil, p.endedBecause(id, errExpired)
 	}
 	record.Paused = record.GetPaused() || isAlone // its supervisor may have died while resuming it
@@ -160,7 +164,7 @@ func describe(id string, record *controlv1.LocalRecord) provider.Info {
 	info := provider.Info{
 		ID: id, State: provider.StateRunning, Template: labels.GetTemplate(), Image: labels.GetImage(), Metadata: labels.GetMetadata(),
 		CreatedAt: record.GetCreatedAt().AsTime(), Deadline: record.GetDeadline().AsTime(), Warnings: record.GetWarnings(),
-		Resources: toResources(record.GetLimits()),
+		Resources: toResources(record.GetLimits()), Lifecycle: describeLifecycle(record.GetLifecycle()),
 	}
 	if record.GetPaused() {
 		info.State = provider.StatePaused
@@ -178,8 +182,12 @@ func (p *Provider) handle(id string, record *controlv1.LocalRecord) *provider.Ha
 		if err != nil {
 			return nil, err
 		}
-		// The connection would be made, and then never answered.
-		if record.GetPaused() {
+		if record.GetPaused() && record.GetLifecycle().GetResumeOnUse() {
+			if err := p.Resume(ctx, id); err != nil {
+				return nil, err
+			}
+		} else if record.GetPaused() {
+			// The connection would be made, and then never answered.
 			return nil, contract.ErrConflict.Errorf("%w", transport.ErrPaused).Suggest("Resume it first.")
 		}
 		conn, err := dialSocket(ctx, p.dir(id), control.ServerSocket)

@@ -79,7 +79,7 @@ func (p *Provider) Kill(ctx context.Context, id string) error {
 	return nil
 }
 
-// Pause stops the sandbox's processes. Its lifetime goes on running.
+// Pause stops the sandbox's processes. Its lifetime goes on running, unless it pauses at its deadline.
 func (p *Provider) Pause(ctx context.Context, id string) error {
 	_, err := p.supervisor(id).SetPaused(ctx, &controlv1.SetPausedRequest{Paused: true})
 	return p.callError(ctx, id, err)

@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/controlv1"
 	"github.com/agent-sandbox-go/abx/contract/wire"
 )
@@ -41,7 +42,7 @@ func (s *supervisor) Describe(ctx context.Context, _ *controlv1.DescribeRequest)
 		vm.Asleep = false // that was of this supervisor's start, and is not for a fork
 	}
 	err := s.call(ctx, s.alive, func(context.Context) error {
-		description.Launch.Deadline = s.record.get().GetDeadline()
+		description.Launch.Deadline = s.deadlineOfCopy()
 		s.networkMu.Lock()
 		defer s.networkMu.Unlock()
 		description.Network = s.network
@@ -52,6 +53,13 @@ func (s *supervisor) Describe(ctx context.Context, _ *controlv1.DescribeRequest)
 
 func (s *supervisor) MoveDeadline(ctx context.Context, in *controlv1.MoveDeadlineRequest) (*controlv1.MoveDeadlineResponse, error) {
 	return &controlv1.MoveDeadlineResponse{}, s.call(ctx, s.alive, func(context.Context) error {
+		if s.pausesAtDeadline() {
+			s.pauseMu.Lock()
+			defer s.pauseMu.Unlock()
+			if s.record.get().GetPaused() {
+				return contract.ErrConflict.Errorf("the sandbox is paused, and its lifetime begins again when it is resumed").Suggest("Resume it first.")
+			}
+		}
 		// Two moves at once must leave the record and the timer at the same moment.
 		s.deadlineMu.Lock()
 		defer s.deadlineMu.Unlock()
@@ -59,7 +67,7 @@ func (s *supervisor) MoveDeadline(ctx context.Context, in *controlv1.MoveDeadlin
 		if err != nil {
 			return err
 		}
-		if !s.deadline.Move(in.GetDeadline().AsTime()) {
+		if !s.deadline.Move(in.GetDeadline().AsTime()) && !s.pausesAtDeadline() {
 			return s.ended()
 		}
 		return nil
@@ -92,8 +100,10 @@ func (s *supervisor) SetPaused(ctx context.Context, in *controlv1.SetPausedReque
 	return &controlv1.SetPausedResponse{}, s.call(ctx, s.alive, func(ctx context.Context) error {
 		s.pauseMu.Lock()
 		defer s.pauseMu.Unlock()
-		switch {
-		case in.GetPaused() == s.record.get().GetPaused():
+		switch record := s.record.get(); {
+		case !in.GetPaused() && !record.GetPaused() && s.pausesAtDeadline() && isOverdue(record):
+			return s.recordPaused(false) // the client has seen the deadline pass before the timer did
+		case in.GetPaused() == record.GetPaused():
 			return nil
 		case in.GetPaused():
 			return s.pause(ctx)
@@ -109,7 +119,7 @@ func (s *supervisor) pause(ctx context.Context) error {
 	}
 	err := s.putToSleep(ctx)
 	if err == nil {
-		err = s.record.update(func(r *controlv1.LocalRecord) { r.Paused = true })
+		err = s.recordPaused(true)
 	}
 	if err != nil {
 		_ = os.Remove(s.asleepPath()) // it is missing unless only the record has failed
@@ -119,7 +129,7 @@ func (s *supervisor) pause(ctx context.Context) error {
 }
 
 func (s *supervisor) resume() error {
-	if err := s.record.update(func(r *controlv1.LocalRecord) { r.Paused = false }); err != nil {
+	if err := s.recordPaused(false); err != nil {
 		return err
 	}
 	if err := s.stillness.release(); err != nil {

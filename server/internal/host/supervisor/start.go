@@ -42,7 +42,7 @@ func (s *supervisor) start() (*http.Server, error) {
 	launch := s.description.GetLaunch()
 	record := &controlv1.LocalRecord{
 		Version: control.Version, Token: launch.GetToken(), Deadline: launch.GetDeadline(),
-		Labels: s.description.GetLabels(), Limits: s.description.GetLimits(),
+		Labels: s.description.GetLabels(), Limits: s.description.GetLimits(), Lifecycle: s.description.GetLifecycle(),
 	}
 	config.Warn = func(warning string) { record.Warnings = append(record.Warnings, warning) }
 	if earlier == nil {

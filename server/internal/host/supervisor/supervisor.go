@@ -52,7 +52,6 @@ type supervisor struct {
 	events    *events.Record
 	journal   *journal
 	record    *recordFile
-	deadline  *deadline.Deadline
 
 	// alive ends when the sandbox does, and takes the calls in progress with it.
 	alive context.Context
@@ -67,9 +66,10 @@ type supervisor struct {
 	gone    chan struct{}
 	goneErr error
 
-	deadlineMu sync.Mutex // held for a whole MoveDeadline
-	pauseMu    sync.Mutex // held for a whole SetPaused
-	networkMu  sync.Mutex // guards network
+	deadlineMu sync.Mutex         // held for a whole MoveDeadline, and taken after pauseMu
+	deadline   *deadline.Deadline // keepDeadline replaces it, under deadlineMu
+	pauseMu    sync.Mutex         // held for a whole SetPaused
+	networkMu  sync.Mutex         // guards network
 	network    *controlv1.Network
 }
 
@@ -125,13 +125,16 @@ func (s *supervisor) readDescription(starter *os.File) error {
 
 // awaitEnd returns why the sandbox is to end.
 func (s *supervisor) awaitEnd(signalled context.Context) string {
-	exited := make(chan string, 1)
-	go func() { exited <- s.machine.Wait() }()
+	ended := make(chan string, 2)
+	go func() { ended <- s.machine.Wait() }()
+	go func() {
+		if reason := s.keepDeadline(); reason != "" {
+			ended <- reason
+		}
+	}()
 	select {
-	case reason := <-exited:
+	case reason := <-ended:
 		return reason
-	case <-s.deadline.Passed():
-		return endedByDeadline
 	case <-s.wanted.Done():
 		if signalled.Err() != nil {
 			return endedBySignal

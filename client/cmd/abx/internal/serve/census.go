@@ -113,7 +113,9 @@ func (s *Service) compareListing(ctx context.Context, began time.Time) error {
 		}
 		if row, known := unlisted[info.ID]; known {
 			delete(unlisted, info.ID)
-			err = s.correct(ctx, row, info)
+			if err = s.correct(ctx, row, info); err == nil && s.runsWithoutEnd(info) {
+				s.logFailure("limit a lifetime", s.limitLifetime(ctx, info.ID))
+			}
 		} else if info.Metadata[ownerMetadata] != "" {
 			err = s.Store.Adopt(ctx, rowOf(info), began)
 		}

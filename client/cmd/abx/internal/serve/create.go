@@ -40,8 +40,6 @@ func (s *Service) lifetime(r *request, seconds *int64) (time.Duration, error) {
 
 // unsupported holds the parts of a request that no provider can honour.
 type unsupported struct {
-	AutoPause                    bool
-	AutoResume                   struct{ Enabled bool }
 	VolumeMounts                 []json.RawMessage
 	MCP, IAM, Rules, EgressProxy map[string]json.RawMessage
 	MaskRequestHost              string
@@ -55,7 +53,7 @@ func (r *request) refuseUnsupported() error {
 	}
 	for part := &body; part != nil; part = part.Network {
 		for field, asked := range map[string]bool{
-			"autoPause": part.AutoPause, "autoResume": part.AutoResume.Enabled, "volumeMounts": len(part.VolumeMounts) > 0, "mcp": part.MCP != nil,
+			"volumeMounts": len(part.VolumeMounts) > 0, "mcp": part.MCP != nil,
 			"iam": len(part.IAM) > 0, "rules": len(part.Rules) > 0, "egressProxy": len(part.EgressProxy) > 0, "maskRequestHost": part.MaskRequestHost != "",
 		} {
 			if asked {
@@ -120,7 +118,10 @@ func (s *Service) specOf(r *request) (spec provider.Spec, err error) {
 	if spec.Network, err = s.networkOf(rules); err != nil {
 		return spec, err
 	}
-	spec.Lifetime, err = s.lifetime(r, body.Timeout)
+	if spec.Lifetime, err = s.lifetime(r, body.Timeout); err != nil {
+		return spec, err
+	}
+	err = s.applyLifecycle(&spec, body)
 	return spec, err
 }
 
@@ -174,6 +175,7 @@ func (s *Service) combine(from source, asked provider.Spec) provider.Spec {
 	maps.Copy(spec.Env, asked.Env)
 	spec.User, spec.Workdir = cmp.Or(asked.User, spec.User), cmp.Or(asked.Workdir, spec.Workdir)
 	spec.Metadata, spec.Network, spec.Lifetime, spec.RetryKey = asked.Metadata, asked.Network, asked.Lifetime, asked.RetryKey
+	spec.Lifecycle = asked.Lifecycle
 	if from.template != nil {
 		spec.Metadata[templateMetadata], spec.Metadata[aliasMetadata], spec.Metadata[buildMetadata] = from.template.ID, from.template.Name, from.buildID
 	}

@@ -69,6 +69,10 @@ func (s *Service) forward(w http.ResponseWriter, r *http.Request, id string, por
 			return
 		}
 	}
+	if err := s.ensureRunning(ctx, l.handle.Info, isWorkload || door.admitted); err != nil {
+		s.unreachable(w, err, id)
+		return
+	}
 
 	proxy := &httputil.ReverseProxy{
 		Transport: l.server, BufferPool: &buffers, ErrorLog: slog.NewLogLogger(s.Log.Handler(), slog.LevelDebug),

@@ -12,7 +12,6 @@ import (
 	"github.com/agent-sandbox-go/abx/client/internal/controlclient"
 	"github.com/agent-sandbox-go/abx/client/internal/transport"
 	"github.com/agent-sandbox-go/abx/client/provider"
-	"github.com/agent-sandbox-go/abx/contract"
 )
 
 const (
@@ -44,15 +43,15 @@ type links struct {
 	swept time.Time
 }
 
-// link returns the way to a sandbox that is running. Give it back with put.
+// link returns the way to a sandbox that is running, or that traffic resumes. Give it back with put.
 func (s *Service) link(ctx context.Context, id string) (*link, error) {
 	if l := s.links.get(id, nil); l != nil {
 		return l, nil
 	}
 	handle, err := s.find(ctx, id)
-	if err == nil && handle.Info.State != provider.StateRunning {
+	if err == nil && handle.Info.State != provider.StateRunning && !resumesOnTraffic(handle.Info) {
 		release(handle)
-		err = contract.ErrConflict.Errorf("sandbox %q is %s", id, handle.Info.State).Suggest("Connect to it, which resumes it.")
+		err = errNotRunning(handle.Info)
 	}
 	if err != nil {
 		s.links.drop(id)

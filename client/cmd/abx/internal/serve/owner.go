@@ -23,6 +23,7 @@ const (
 	pooledMetadata   = e2bapi.ReservedPrefix + "v1.pooled"
 	privateMetadata  = e2bapi.ReservedPrefix + "v1.private"
 	nameMetadata     = e2bapi.ReservedPrefix + "v1.name"
+	resumeMetadata   = e2bapi.ReservedPrefix + "v1.resume"
 )
 
 // sandboxes yields the provider's listing, in which those from a pool have their owners.

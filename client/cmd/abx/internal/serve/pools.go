@@ -108,6 +108,9 @@ func (s *Service) poolFor(from source, asked provider.Spec) *client.Pool {
 	if len(s.Pools) == 0 || len(asked.Env)+len(asked.User)+len(asked.Workdir)+len(asked.Network.Allow)+len(asked.Network.Deny) > 0 || asked.Network.Off {
 		return nil
 	}
+	if asked.Lifecycle.PauseAtDeadline {
+		return nil
+	}
 	key := poolKey(from)
 	s.pools.mu.Lock()
 	defer s.pools.mu.Unlock()

@@ -21,7 +21,7 @@ func (s *Service) describe(info provider.Info) e2bapi.Sandbox {
 	return e2bapi.Sandbox{
 		SandboxID: info.ID, TemplateID: template, Alias: cmp.Or(info.Metadata[aliasMetadata], template), ClientID: "abx", EnvdVersion: envdVersion, Domain: s.Domain,
 		State: string(info.State), StartedAt: info.CreatedAt.UTC(), EndAt: info.Deadline.UTC(), Metadata: e2bapi.Visible(info.Metadata),
-		CPUCount: math.Ceil(has.CPUs), MemoryMB: has.MemoryMiB, DiskSizeMB: has.DiskMiB,
+		CPUCount: math.Ceil(has.CPUs), MemoryMB: has.MemoryMiB, DiskSizeMB: has.DiskMiB, Lifecycle: lifecycleOf(info),
 	}
 }
 
@@ -60,18 +60,22 @@ func (s *Service) requestedLifetime(r *request, required bool) (time.Duration, e
 
 func (s *Service) setTimeout(r *request, sandbox *provider.Handle) error {
 	lifetime, err := s.requestedLifetime(r, true)
-	if err == nil {
-		sandbox.Info.Deadline = time.Now().Add(lifetime)
-		err = s.Provider.SetLifetime(r.Context(), sandbox.Info.ID, lifetime)
-	}
 	if err != nil {
 		return err
 	}
-	s.record(r.Context(), sandbox.Info)
+	err = s.change(r.Context(), sandbox.Info.ID, func(ctx context.Context, info *provider.Info) error {
+		if info.State == provider.StatePaused {
+			return errNotRunning(*info)
+		}
+		return s.setLifetime(ctx, info, lifetime)
+	})
+	if err != nil {
+		return err
+	}
 	return r.reply(http.StatusNoContent, nil)
 }
 
-// refresh lengthens a lifetime, as connect does, and leaves a paused sandbox paused.
+// refresh lengthens a lifetime, as connect does, and leaves a paused sandbox as it is.
 func (s *Service) refresh(r *request, sandbox *provider.Handle) error {
 	var body struct{ Duration *int64 }
 	if err := r.decode(&body); err != nil {
@@ -88,10 +92,22 @@ func (s *Service) refresh(r *request, sandbox *provider.Handle) error {
 }
 
 func (s *Service) lengthen(ctx context.Context, info *provider.Info, lifetime time.Duration) error {
-	deadline := time.Now().Add(lifetime)
-	if !deadline.After(info.Deadline) {
+	isShorter := func(info *provider.Info) bool {
+		return info.State != provider.StatePaused && time.Until(info.Deadline) < lifetime
+	}
+	if !isShorter(info) {
 		return nil
 	}
+	return s.change(ctx, info.ID, func(ctx context.Context, now *provider.Info) error {
+		if *info = *now; !isShorter(info) {
+			return nil
+		}
+		return s.setLifetime(ctx, info, lifetime)
+	})
+}
+
+func (s *Service) setLifetime(ctx context.Context, info *provider.Info, lifetime time.Duration) error {
+	deadline := time.Now().Add(lifetime)
 	if err := s.Provider.SetLifetime(ctx, info.ID, lifetime); err != nil {
 		return err
 	}
@@ -100,45 +116,23 @@ func (s *Service) lengthen(ctx context.Context, info *provider.Info, lifetime ti
 	return nil
 }
 
-// connect resumes a paused sandbox, and only ever lengthens a lifetime.
+// connect resumes a paused sandbox for the lifetime that is asked for. That of a running one it only lengthens.
 func (s *Service) connect(r *request, sandbox *provider.Handle) error {
 	lifetime, err := s.requestedLifetime(r, false)
 	if err != nil {
 		return err
 	}
-	info, status := &sandbox.Info, http.StatusOK
-	if pauser, ok := s.Provider.(provider.Pauser); ok && info.State == provider.StatePaused {
-		defer s.links.drop(info.ID)
-		if err := pauser.Resume(r.Context(), info.ID); err != nil {
-			return err
-		}
-		info.State, status = provider.StateRunning, http.StatusCreated
-		s.record(r.Context(), *info)
+	status := http.StatusOK
+	if sandbox.Info.State == provider.StatePaused {
+		status = http.StatusCreated
+		sandbox.Info, err = s.resume(r.Context(), sandbox.Info.ID, lifetime)
+	} else {
+		err = s.lengthen(r.Context(), &sandbox.Info, lifetime)
 	}
-	if err := s.lengthen(r.Context(), info, lifetime); err != nil {
+	if err != nil {
 		return err
 	}
 	return r.reply(status, s.withTokens(r, sandbox))
-}
-
-func (s *Service) pause(r *request, sandbox *provider.Handle) error {
-	var body struct{ Memory *bool }
-	pauser, err := able[provider.Pauser](s, "pause a sandbox")
-	switch err = cmp.Or(err, r.decode(&body)); {
-	case err != nil:
-		return err
-	case body.Memory != nil && !*body.Memory:
-		return contract.ErrFeatureNotSupported.Errorf("a paused sandbox always keeps its memory").Suggest("To keep only the files, take a snapshot.")
-	case sandbox.Info.State == provider.StatePaused:
-		return contract.ErrConflict.Errorf("sandbox %q is already paused", sandbox.Info.ID)
-	}
-	defer s.links.drop(sandbox.Info.ID)
-	if err := pauser.Pause(r.Context(), sandbox.Info.ID); err != nil {
-		return err
-	}
-	sandbox.Info.State = provider.StatePaused
-	s.record(r.Context(), sandbox.Info)
-	return r.reply(http.StatusNoContent, nil)
 }
 
 func (s *Service) setNetwork(r *request, sandbox *provider.Handle) error {

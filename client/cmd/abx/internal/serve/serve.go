@@ -40,6 +40,8 @@ type Config struct {
 	Domain string
 	store.Limits
 	MaxLifetime time.Duration
+	// KeepPaused is how long a paused sandbox is kept. 0 is for good.
+	KeepPaused time.Duration
 	// Resources limit each sandbox.
 	Resources provider.Resources
 	// DefaultTemplate, if set, is the installed template or the template's file that "base" stands for.

@@ -57,6 +57,8 @@ type door struct {
 	// cut ends the request. It is called if a key that admitted it is revoked.
 	cut   context.CancelFunc
 	stops []func() bool
+	// admitted says that the request has shown a good token.
+	admitted bool
 }
 
 func (d *door) close() {
@@ -68,6 +70,7 @@ func (d *door) close() {
 // redeem reports whether a token is one that mint makes for the sandbox. If so, it is an error
 // that its key is no longer good.
 func (d *door) redeem(token string, mint func(sandboxToken, keyID string) string) (ours bool, err error) {
+	defer func() { d.admitted = d.admitted || ours && err == nil }()
 	revoked := func() error {
 		return contract.ErrUnauthorized.Errorf("the key that this token was given to has been revoked").Suggest("Connect to the sandbox with another key.")
 	}

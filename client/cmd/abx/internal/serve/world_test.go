@@ -34,6 +34,8 @@ func TestService(t *testing.T) {
 	storetest.OnEach(t, map[string]func(*testing.T, string){
 		"another team sees and changes nothing":             teamsAreApart,
 		"a revoked key takes its tokens along":              revocationReachesTokens,
+		"a paused sandbox is kept":                          pausedSandboxesAreKept,
+		"traffic with a token resumes a sandbox":            trafficResumes,
 		"keys make keys":                                    keysMakeKeys,
 		"a create lists nothing":                            createListsNothing,
 		"a quota follows the provider":                      quotaFollowsProvider,
