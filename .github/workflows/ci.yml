@@ -58,3 +58,25 @@ jobs:
       # The runner has no route to kind's Pods, so the two tests that need one may skip.
       - run: CI=false go test ./client/provider/kubernetes
       - run: CI=false go test ./client/cmd/abx -run '^TestOnKubernetes'
+
+  # The microvm provider's tests again, with KVM and as an ordinary user. The first job emulates.
+  kvm:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    env:
+      CGO_ENABLED: 0
+      ABX_MICROVM_ACCELERATOR: kvm
+      ABX_TEST_KERNEL: /tmp/files/kernel.deb
+      ABX_TEST_DOCKER_ROOT: /tmp/files/docker.tar
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-go@v5
+        with: {go-version: '1.26', cache-dependency-path: '**/go.sum'}
+      - run: sudo apt-get -qq update && sudo apt-get -qq install --no-install-recommends qemu-system-x86 busybox-static
+      - run: sudo chmod 666 /dev/kvm
+      - run: >-
+          docker run --rm --privileged --volume "$PWD/.ci:/ci:ro" --volume /tmp:/tmp debian:bookworm
+          sh -c 'apt-get -qq update && apt-get -qq install mmdebstrap dpkg-dev && /ci/debian /tmp/files'
+      - run: make js
+      - run: go test -timeout 30m ./client/provider/microvm
+      - run: make bench BENCHFLAGS='-only microvm'

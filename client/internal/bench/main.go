@@ -26,7 +26,7 @@ type bench struct {
 	dir  string
 	span time.Duration
 
-	peerURL, peerCommand, dockerImage, earlierServer string
+	peerURL, peerCommand, dockerImage, earlierServer, kernel string
 
 	abx, peer, bare *daemon
 }
@@ -42,7 +42,7 @@ var measurements = []measurement{
 	{"transfer", (*bench).transfer}, {"small", (*bench).smallFile}, {"echo", (*bench).echo},
 	{"start", (*bench).start}, {"memory", (*bench).memory},
 	{"create", (*bench).create}, {"client", (*bench).roundTrip}, {"gateway", (*bench).gateway},
-	{"pool", (*bench).pool}, {"crowd", (*bench).crowd},
+	{"pool", (*bench).pool}, {"crowd", (*bench).crowd}, {"microvm", (*bench).microVM},
 	{"cell", (*bench).cell}, {"record", (*bench).record}, {"gibibyte", (*bench).gibibyte}, {"network", (*bench).network}, {"rename", (*bench).rename},
 }
 
@@ -53,6 +53,7 @@ func main() {
 	flag.StringVar(&b.peerCommand, "peer-command", "", "`words` that start another envd on {port}, for the rows on start and memory")
 	flag.StringVar(&b.dockerImage, "docker-image", "", "`image` for docker run, which the engine has already")
 	flag.StringVar(&b.earlierServer, "earlier-server", "", "`path` of another abx-server, to compare a create with")
+	flag.StringVar(&b.kernel, "kernel", os.Getenv("ABX_TEST_KERNEL"), "`file` of a kernel, for the rows on microVMs")
 	flag.DurationVar(&b.span, "span", 5*time.Second, "`time` for which the contestants of one measurement take turns")
 	only := flag.String("only", "", "`pattern` for the names of the measurements to run")
 	bare := flag.String("serve-bare", "", "be the bare handler on this `port`; for the benchmark's own use")
