@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import http from "node:http";
 import { Sandbox as CodeSandbox } from "@e2b/code-interpreter";
-import { CommandExitError, NotFoundError, Sandbox } from "e2b";
+import { CommandExitError, NotFoundError, Sandbox, Template } from "e2b";
 
 const metadata = { "k y": "v&1" };
 const sandbox = await Sandbox.create({ metadata, envs: { WHO: "E2B" }, timeoutMs: 600_000 });
@@ -75,3 +75,17 @@ assert.ok((await code.listCodeContexts()).some((listed) => listed.id === context
 await code.restartCodeContext(context);
 await code.removeCodeContext(context);
 await code.kill();
+
+// A template, with one of this directory's files, a start command and a tag.
+const recipe = Template({ fileContextPath: import.meta.dirname })
+  .fromBaseImage()
+  .copy("package.json", "site/")
+  .setStartCmd("python3 -m http.server 8000 -d site", "(: </dev/tcp/127.0.0.1/8000)");
+const built = await Template.build(recipe, "site:v1");
+await Template.assignTags("site:v1", "stable");
+const site = await Sandbox.create("site:stable");
+assert.match(await run(site, "exec 3<>/dev/tcp/127.0.0.1/8000; printf 'GET /package.json HTTP/1.0\\r\\n\\r\\n' >&3; cat <&3"), /devDependencies/);
+await site.kill();
+await assert.rejects(Template.build(Template().fromTemplate("site:v1").runCmd("exit 3"), "site"), /exit status 3/);
+const removal = { method: "DELETE", headers: { "X-API-Key": `${process.env.E2B_API_KEY}` } };
+assert.equal((await fetch(`${process.env.E2B_API_URL}/templates/${built.templateId}`, removal)).status, 204);

@@ -37,12 +37,17 @@ func createAsAnn(url, templateID string) (int, string) {
 	return response.StatusCode, string(orFail(io.ReadAll(response.Body)))
 }
 
-// ownHome gives the test a home of its own, and kills the sandboxes that are left there.
+// ownHome gives the test a home of its own, and removes the sandboxes and snapshots that are left there.
 func ownHome(t *testing.T) string {
 	home := t.TempDir()
 	t.Setenv("ABX_HOME", home)
 	t.Cleanup(func() {
 		run(context.Background(), []string{"kill", "--all", "--yes"}, strings.NewReader(""), io.Discard, io.Discard)
+		// Their files may have owners that the test cannot remove.
+		c := orFail(client.New(client.Options{}))
+		for snapshot, err := range c.Snapshots(context.Background()) {
+			_ = c.DeleteSnapshot(context.Background(), orFail(snapshot, err).ID)
+		}
 	})
 	return home
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/gorilla/websocket"
 
 	"github.com/agent-sandbox-go/abx/client"
+	"github.com/agent-sandbox-go/abx/client/cmd/abx/internal/serve/store/storetest"
 	"github.com/agent-sandbox-go/abx/client/internal/testbed"
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/client/provider/alicloud"
@@ -77,6 +78,18 @@ func TestServeWithE2BsSDKs(t *testing.T) {
 	cmd := nodeProgram(t, "e2b-sdk.mjs")
 	url, _ := startServe(t)
 	cmd.Env = append(os.Environ(), "E2B_API_KEY=bob", "E2B_API_URL="+url, "E2B_SANDBOX_URL="+url)
+	if output, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, output)
+	}
+}
+
+func TestServeWithE2BsSDKsOnPostgresAndAPool(t *testing.T) {
+	testbed.Need(t, "/usr/bin/python3")
+	ownHome(t)
+	t.Setenv(databaseVariable, storetest.StartPostgres(t).NewDatabase(t))
+	cmd, key := nodeProgram(t, "e2b-sdk.mjs"), abx(t, "serve", "keys", "create", "--team", "red")
+	url, _ := startServe(t, "--pool", "base=1,code-interpreter-v1=1")
+	cmd.Env = append(os.Environ(), "E2B_API_KEY="+key, "E2B_API_URL="+url, "E2B_SANDBOX_URL="+url)
 	if output, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)
 	}

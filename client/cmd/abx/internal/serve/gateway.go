@@ -110,7 +110,10 @@ func (s *Service) forward(w http.ResponseWriter, r *http.Request, id string, por
 
 // unreachable answers 502, by which the SDKs know that a sandbox is not running.
 func (s *Service) unreachable(w http.ResponseWriter, err error, id string) {
-	if !errors.Is(err, contract.ErrSandboxNotFound) {
+	if errors.Is(err, contract.ErrSandboxNotFound) {
+		// These are E2B's words, which programs look for.
+		err = contract.ErrSandboxNotFound.Errorf("The sandbox was not found").Suggest("It was killed, it expired or it never existed.")
+	} else {
 		// Our own client then asks the control plane for the cause.
 		err = contract.ErrConnection.Errorf("%w", err)
 	}

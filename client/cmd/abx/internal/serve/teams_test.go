@@ -8,14 +8,18 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"log/slog"
 	"maps"
 	"net/url"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/agent-sandbox-go/abx/client/cmd/abx/internal/serve"
+	"github.com/agent-sandbox-go/abx/client/cmd/abx/internal/serve/store"
 	"github.com/agent-sandbox-go/abx/client/internal/e2bapi"
+	"github.com/agent-sandbox-go/abx/client/internal/testbed"
 )
 
 // probe is how another team tries a route.
@@ -212,4 +216,25 @@ func keysMakeKeys(t *testing.T, database string) {
 	// Taking a configured key out ends what it was given.
 	child.at(without).expect(401, "", "GET", "/v2/sandboxes", nil)
 	ann.at(without).expect(401, "revoked", "GET", "/envs", nil, e2bapi.SandboxHeader, sandbox.SandboxID, e2bapi.PortHeader, "49983", "X-Access-Token", sandbox.EnvdAccessToken)
+}
+
+func TestWithoutItsDatabaseACopyTrustsNoStoredKey(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, store.SQLitePrefix+t.TempDir()+"/state.db")
+	service := w.start(func(c *serve.Config) { c.Keys, c.Log = []string{"ann"}, slog.New(slog.DiscardHandler) })
+	red, ann := w.member("red", service), member{T: t, url: service.url, key: "ann"}
+	reds, anns := red.create(nil), ann.create(nil)
+	red.shell(reds, "true")
+
+	must(0, service.Store.Close())
+	red.expect(503, "database does not answer", "GET", "/sandboxes", nil)
+	ann.expect(503, "database does not answer", "POST", "/sandboxes", object{"templateID": "base"})
+	testbed.Eventually(t, "the key's token is no longer honoured", func() bool {
+		time.Sleep(50 * time.Millisecond) // to leave the processor to other tests
+		status, _ := red.send("GET", "/envs", nil, e2bapi.SandboxHeader, reds.SandboxID, e2bapi.PortHeader, "49983", "X-Access-Token", reds.EnvdAccessToken)
+		return status == 503
+	})
+	if got := ann.shell(anns, "echo on"); got != "on" {
+		t.Errorf("got %q", got)
+	}
 }

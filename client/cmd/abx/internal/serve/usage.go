@@ -42,7 +42,7 @@ func metricOf(sample store.Sample, has provider.Resources) metric {
 		Timestamp: sample.Time.Truncate(time.Second), TimestampUnix: sample.Time.Unix(), CPUCount: int(math.Ceil(has.CPUs)),
 		MemUsed: sample.MemoryBytes, MemTotal: has.MemoryMiB << 20, DiskUsed: sample.DiskBytes, DiskTotal: has.DiskMiB << 20,
 	}
-	m.CPUUsedPct = min(100, 100*sample.CPUsBusy/cmp.Or(has.CPUs, 1))
+	m.CPUUsedPct = math.Round(min(1, sample.CPUsBusy/cmp.Or(has.CPUs, 1))*10_000) / 100
 	return m
 }
 

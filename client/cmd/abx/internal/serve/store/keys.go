@@ -99,17 +99,17 @@ func (s *Store) flush(ctx context.Context) error {
 
 // Keys lists the keys that are not revoked, of one team or, with an empty id, of all.
 func (s *Store) Keys(ctx context.Context, teamID string) ([]Key, error) {
-	return all(ctx, s.session, keyColumns, selectLiveKeys+`AND ($1 = '' OR k.team_id = $1) ORDER BY t.name, k.created_at`, teamID)
+	return all(ctx, session{on: s.keyDB}, keyColumns, selectLiveKeys+`AND ($1 = '' OR k.team_id = $1) ORDER BY t.name, k.created_at`, teamID)
 }
 
 // KeyByID returns nil for a key that is unknown or revoked.
 func (s *Store) KeyByID(ctx context.Context, id string) (*Key, error) {
-	return first(ctx, s.session, keyColumns, selectLiveKeys+`AND k.id = $1`, id)
+	return first(ctx, session{on: s.keyDB}, keyColumns, selectLiveKeys+`AND k.id = $1`, id)
 }
 
 // KeyBySecret returns nil for a key that is unknown or revoked.
 func (s *Store) KeyBySecret(ctx context.Context, secret string) (*Key, error) {
-	return first(ctx, s.session, keyColumns, selectLiveKeys+`AND k.digest = $1`, digest(secret))
+	return first(ctx, session{on: s.keyDB}, keyColumns, selectLiveKeys+`AND k.digest = $1`, digest(secret))
 }
 
 // NoteKeyUsed records that a key has just been used.

@@ -6,6 +6,7 @@ import (
 	"context"
 	"database/sql"
 	"embed"
+	"errors"
 	"io/fs"
 	"net/url"
 	"os"
@@ -26,6 +27,7 @@ const (
 	SQLitePrefix = "sqlite:"
 
 	maxPostgresConnections = 16
+	keyConnections         = 2
 	// migrationLock names a PostgreSQL advisory lock. It spells "abxserve".
 	migrationLock = 0x6162787365727665
 )
@@ -38,6 +40,9 @@ type Store struct {
 	session
 	db      *sql.DB
 	dialect goose.Dialect
+	// keyDB is db, or connections that no writer holds up, so that a busy database does not cut the streams of good keys.
+	keyDB    *sql.DB
+	inMemory bool
 }
 
 // Open connects to "postgres://..." or to "sqlite:FILE", and brings the schema up to date.
@@ -67,13 +72,22 @@ func Open(ctx context.Context, location string) (*Store, error) {
 			return err
 		}
 		defer conn.ExecContext(ctx, "SELECT pg_advisory_unlock($1)", migrationLock) //nolint:errcheck // A broken connection unlocks too.
-		return s.migrate(ctx)
+		if err := s.migrate(ctx); err != nil {
+			return err
+		}
+		s.keyDB = stdlib.OpenDB(*config)
+		s.keyDB.SetMaxOpenConns(keyConnections)
+		return nil
 	})
 }
 
 // OpenInMemory returns a store that lasts as long as the process.
 func OpenInMemory(ctx context.Context) (*Store, error) {
-	return openSQLite(ctx, ":memory:?_pragma=temp_store(MEMORY)&")
+	s, err := openSQLite(ctx, ":memory:?_pragma=temp_store(MEMORY)&")
+	if err == nil {
+		s.inMemory = true
+	}
+	return s, err
 }
 
 func openFile(ctx context.Context, file string) (*Store, error) {
@@ -95,7 +109,17 @@ func openFile(ctx context.Context, file string) (*Store, error) {
 		made.Close()
 	}
 	address := url.URL{Path: "/" + strings.TrimPrefix(filepath.ToSlash(file), "/")}
-	return openSQLite(ctx, "file://"+address.EscapedPath()+"?_pragma=busy_timeout(30000)&_pragma=journal_mode(WAL)&_pragma=synchronous(NORMAL)&")
+	source := "file://" + address.EscapedPath() + "?_pragma=busy_timeout(30000)&"
+	s, err := openSQLite(ctx, source+"_pragma=journal_mode(WAL)&_pragma=synchronous(NORMAL)&")
+	if err != nil {
+		return nil, err
+	}
+	if s.keyDB, err = sql.Open("sqlite", source+"_pragma=query_only(1)"); err != nil {
+		s.db.Close()
+		return nil, cannotOpen(err)
+	}
+	s.keyDB.SetMaxOpenConns(keyConnections)
+	return s, nil
 }
 
 func openSQLite(ctx context.Context, source string) (*Store, error) {
@@ -109,7 +133,7 @@ func openSQLite(ctx context.Context, source string) (*Store, error) {
 }
 
 func prepare(db *sql.DB, dialect goose.Dialect, migrate func(*Store) error) (*Store, error) {
-	s := &Store{session: session{on: db}, db: db, dialect: dialect}
+	s := &Store{session: session{on: db}, db: db, keyDB: db, dialect: dialect}
 	if err := migrate(s); err != nil {
 		db.Close()
 		return nil, cannotOpen(err)
@@ -154,4 +178,4 @@ func (s *Store) For(provider string) *Store {
 }
 
 // Close closes the connections.
-func (s *Store) Close() error { return s.db.Close() }
+func (s *Store) Close() error { return errors.Join(s.keyDB.Close(), s.db.Close()) }

@@ -10,6 +10,7 @@ CREATE TABLE events (
     detail TEXT NOT NULL
 );
 CREATE INDEX events_of_team ON events (team_id, happened_at);
+CREATE INDEX events_by_age ON events (happened_at);
 CREATE INDEX events_of_sandbox ON events (sandbox_id, happened_at);
 
 CREATE TABLE webhooks (
