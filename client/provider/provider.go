@@ -58,6 +58,7 @@ const (
 	FeatureAccounts  Feature = "accounts"   // Spec.Accounts
 	FeatureNested    Feature = "nested"     // Spec.Nested
 	FeatureLifecycle Feature = "lifecycle"  // Spec.Lifecycle
+	FeatureVolumes   Feature = "volumes"    // Spec.Volumes, and VolumeKeeper
 
 	FeatureMemorySnapshot Feature = "memory-snapshot" // snapshots and forks keep the running processes
 )

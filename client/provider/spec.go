@@ -46,6 +46,7 @@ type Spec struct {
 
 	Resources Resources
 	Mounts    []Mount
+	Volumes   []VolumeMount
 	Network   Network
 	Secrets   []Secret
 
@@ -118,6 +119,7 @@ func (s Spec) Check(p Provider) error {
 		{FeaturePolicy, len(s.Policy) > 0},
 		{FeatureLimits, s.Resources != Resources{}},
 		{FeatureMounts, len(s.Mounts) > 0},
+		{FeatureVolumes, len(s.Volumes) > 0},
 		{FeatureNoNetwork, s.Network.Off},
 		{FeatureEgress, len(s.Network.Allow)+len(s.Network.Deny) > 0},
 		{FeatureHostPorts, len(s.Network.HostPorts) > 0},

@@ -2,6 +2,7 @@ package providertest
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -47,6 +48,7 @@ func (s *suite) featureChecks() (checks []namedCheck) {
 		{provider.FeaturePolicy, s.policy, creating(client.Spec{Policy: []byte(noShellPolicy)})},
 		{provider.FeatureLimits, s.limits, creating(client.Spec{Resources: client.Resources{MemoryMiB: 128}})},
 		{provider.FeatureMounts, s.mounts, creating(client.Spec{Mounts: []client.Mount{{Source: ".", Target: "/mnt/in"}}})},
+		{provider.FeatureVolumes, s.volumes, creating(client.Spec{Volumes: []client.VolumeMount{{Name: "none", Target: "/mnt/in"}}})},
 		{provider.FeatureNoNetwork, s.noNetwork, creating(client.Spec{Network: client.Network{Off: true}})},
 		{provider.FeatureEgress, s.egress, creating(client.Spec{Network: client.Network{Allow: []string{elsewhere}}})},
 		{provider.FeatureSecrets, s.secrets, creating(client.Spec{Secrets: []client.Secret{{Name: "KEY", Value: "v", Hosts: []string{elsewhere}}}})},
@@ -124,6 +126,35 @@ func (s *suite) mounts(t *testing.T) {
 	check(t, err)
 	expect(t, "the copy on the host", string(copied), "shared")
 	expect(t, "a read-only mount can be written", succeeds(t, sb, "touch /mnt/in/new"), false)
+}
+
+func (s *suite) volumes(t *testing.T) {
+	ctx, name := t.Context(), "test-"+rand.Text()
+	_, err := s.client.CreateVolume(ctx, name)
+	check(t, err)
+	t.Cleanup(func() { _ = s.client.DeleteVolume(context.Background(), name) })
+	listed := func() (found bool) {
+		for volume, err := range s.client.Volumes(ctx) {
+			check(t, err)
+			found = found || volume.Name == name
+		}
+		return found
+	}
+	expect(t, "the volume is listed", listed(), true)
+	first := s.create(t, client.Spec{Volumes: []client.VolumeMount{{Name: name, Target: "/mnt/first"}}})
+	sh(t, first, "echo kept > /mnt/first/note")
+	check(t, first.Kill(ctx))
+	spec := client.Spec{Volumes: []client.VolumeMount{{Name: name, Target: "/mnt/second"}}}
+	second := s.create(t, spec)
+	expect(t, "what an earlier sandbox wrote", sh(t, second, "cat /mnt/second/note"), "kept")
+	check(t, second.Kill(ctx))
+
+	check(t, s.client.DeleteVolume(ctx, name))
+	expect(t, "the deleted volume is listed", listed(), false)
+	expectError(t, "deleting it again", s.client.DeleteVolume(ctx, name), client.ErrResourceNotFound)
+	if _, err := s.try(t, spec); err == nil {
+		t.Error("a sandbox was created with a deleted volume")
+	}
 }
 
 // reacher serves HTTP at the host, and returns a function that says whether a sandbox gets through.

@@ -714,10 +714,13 @@ func (x *Labels) GetMetadata() map[string]string {
 
 // A directory of the host, and its place inside.
 type Mount struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Source        string                 `protobuf:"bytes,1,opt,name=source,proto3" json:"source,omitempty"`
-	Target        string                 `protobuf:"bytes,2,opt,name=target,proto3" json:"target,omitempty"`
-	Writable      bool                   `protobuf:"varint,3,opt,name=writable,proto3" json:"writable,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Source   string                 `protobuf:"bytes,1,opt,name=source,proto3" json:"source,omitempty"`
+	Target   string                 `protobuf:"bytes,2,opt,name=target,proto3" json:"target,omitempty"`
+	Writable bool                   `protobuf:"varint,3,opt,name=writable,proto3" json:"writable,omitempty"`
+	// If the source lies in a volume, that volume's directory. The supervisor
+	// holds a shared lock on it, which keeps it from being deleted.
+	VolumeDir     string `protobuf:"bytes,4,opt,name=volume_dir,json=volumeDir,proto3" json:"volume_dir,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -771,6 +774,13 @@ func (x *Mount) GetWritable() bool {
 		return x.Writable
 	}
 	return false
+}
+
+func (x *Mount) GetVolumeDir() string {
+	if x != nil {
+		return x.VolumeDir
+	}
+	return ""
 }
 
 // What egress lets through. Absent for the public internet.
@@ -2170,11 +2180,13 @@ const file_abx_control_v1_local_proto_rawDesc = "" +
 	"\bmetadata\x18\x03 \x03(\v2$.abx.control.v1.Labels.MetadataEntryR\bmetadata\x1a;\n" +
 	"\rMetadataEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"S\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"r\n" +
 	"\x05Mount\x12\x16\n" +
 	"\x06source\x18\x01 \x01(\tR\x06source\x12\x16\n" +
 	"\x06target\x18\x02 \x01(\tR\x06target\x12\x1a\n" +
-	"\bwritable\x18\x03 \x01(\bR\bwritable\"d\n" +
+	"\bwritable\x18\x03 \x01(\bR\bwritable\x12\x1d\n" +
+	"\n" +
+	"volume_dir\x18\x04 \x01(\tR\tvolumeDir\"d\n" +
 	"\aNetwork\x12\x10\n" +
 	"\x03off\x18\x01 \x01(\bR\x03off\x12\x14\n" +
 	"\x05allow\x18\x02 \x03(\tR\x05allow\x12\x12\n" +

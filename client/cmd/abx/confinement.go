@@ -13,10 +13,11 @@ import (
 )
 
 // confinementFlags are those of create that say what a sandbox may reach.
-type confinementFlags struct{ mounts, secrets []string }
+type confinementFlags struct{ mounts, volumes, secrets []string }
 
 func (f *confinementFlags) addTo(command *cobra.Command, spec *client.Spec) {
 	command.Flags().StringArrayVar(&f.mounts, "mount", nil, "show a host directory: `HOST:INSIDE`, read-only unless :rw follows")
+	command.Flags().StringArrayVar(&f.volumes, "volume", nil, "mount a volume: `NAME:INSIDE`, writable unless :ro follows")
 	command.Flags().StringArrayVar(&f.secrets, "secret", nil, "let the sandbox send your variable to these hosts without seeing it: `NAME=HOST,...`")
 	command.Flags().BoolVar(&spec.Accounts, "accounts", false, "give it real, separate accounts, for su and for daemons that drop privileges")
 	command.Flags().BoolVar(&spec.Nested, "nested", false, "let it make namespaces of its own, for bubblewrap, Chromium or Podman")
@@ -41,6 +42,13 @@ func (f *confinementFlags) apply(spec *client.Spec) error {
 			return fmt.Errorf("--mount %s: write it as HOST:/INSIDE or HOST:/INSIDE:rw", text)
 		}
 		spec.Mounts = append(spec.Mounts, client.Mount{Source: rest[:colon], Target: rest[colon+1:], Writable: writable})
+	}
+	for _, text := range f.volumes {
+		mount, err := parseVolumeMount(text)
+		if err != nil {
+			return err
+		}
+		spec.Volumes = append(spec.Volumes, mount)
 	}
 	for _, text := range f.secrets {
 		// The text is never repeated: someone will put the value there.

@@ -50,7 +50,7 @@ func (a *app) rootCommand() *cobra.Command {
 
 	root.AddCommand(a.sandboxCommands()...)
 	root.AddCommand(group("sandbox", "The commands on sandboxes, which also work without this word", a.sandboxCommands()...))
-	root.AddCommand(a.imageCommand(), a.providerCommand(), a.templateCommand(), a.deployCommand(), a.conformanceCommand(), a.configCommand(), a.mcpCommand(), a.serveCommand())
+	root.AddCommand(a.imageCommand(), a.volumeCommand(), a.providerCommand(), a.templateCommand(), a.deployCommand(), a.conformanceCommand(), a.configCommand(), a.mcpCommand(), a.serveCommand())
 	root.AddCommand(&cobra.Command{
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {

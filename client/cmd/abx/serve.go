@@ -48,6 +48,9 @@ func (a *app) serveCommand() *cobra.Command {
 			if min(f.config.MaxSandboxes, f.config.CreatesPerMinute) < 1 || f.maxLifetime < duration(time.Minute) {
 				return usageError(command, errors.New("the quotas must be 1 at least, and the lifetime a minute"))
 			}
+			if f.config.MaxVolumes < 1 || f.config.MaxVolumeMiB < 1 || f.config.MaxVolumeMiB > 1<<30 {
+				return usageError(command, errors.New("--max-volumes must be 1 at least, and --max-volume-size from 1 MiB to 1024 TiB"))
+			}
 			if kept := f.config.KeepPaused; kept != 0 && (kept < time.Second || kept > provider.Forever) {
 				return usageError(command, errors.New("--keep-paused must be from a second to 50 years"))
 			}
@@ -78,6 +81,9 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.IntVar(&f.config.MaxTotal, "max-total-sandboxes", 0, "the most sandboxes of all teams together (default no cap)")
 	flags.IntVar(&f.config.CreatesPerMinute, "creates-per-minute", 600, "how fast one team may create them")
 	flags.Var(&f.maxLifetime, "max-timeout", "the longest lifetime that a caller may ask for")
+	flags.IntVar(&f.config.MaxVolumes, "max-volumes", serve.DefaultMaxVolumes, "the most volumes that one team may have")
+	f.config.MaxVolumeMiB = serve.DefaultMaxVolumeMiB
+	flags.Var((*size)(&f.config.MaxVolumeMiB), "max-volume-size", "the most that one volume may hold"+sizeUsage)
 	flags.Var((*duration)(&f.config.KeepPaused), "keep-paused", "end a sandbox that has been paused for this long (default never)")
 	flags.Float64Var(&f.config.Resources.CPUs, "cpu", 0, "limit each sandbox's CPUs")
 	flags.Var((*size)(&f.config.Resources.MemoryMiB), "memory", "limit each sandbox's memory"+sizeUsage)
@@ -157,7 +163,7 @@ func (a *app) serve(command *cobra.Command, f serveFlags) (err error) {
 		web.TLSConfig = &tls.Config{Certificates: []tls.Certificate{pair}}
 		url, run = publicURL(listener.Addr().(*net.TCPAddr), f.listen, config.Domain, pair.Leaf), func() error { return web.ServeTLS(listener, "", "") }
 	}
-	exports["E2B_API_URL"], exports["E2B_SANDBOX_URL"] = url, url
+	exports["E2B_API_URL"], exports["E2B_SANDBOX_URL"], exports["E2B_VOLUME_API_URL"] = url, url, url
 	var lines [][]string
 	for _, variable := range slices.Sorted(maps.Keys(exports)) {
 		lines = append(lines, row("export "+variable+"="+exports[variable]))

@@ -75,6 +75,12 @@ func (c *creation) prepare(spec provider.Spec) error {
 	if spec.Lifecycle.KeepPaused != 0 {
 		return contract.ErrFeatureNotSupported.Errorf("%s decides itself how long a paused sandbox is kept", c.ProviderName).Suggest("Leave it out.")
 	}
+	for _, mount := range spec.Volumes {
+		if mount.ReadOnly {
+			return contract.ErrFeatureNotSupported.Errorf("%s cannot mount a volume read-only", c.ProviderName)
+		}
+		body.VolumeMounts = append(body.VolumeMounts, VolumeMount{Name: mount.Name, Path: mount.Target})
+	}
 	if spec.Lifecycle.ResumeOnUse {
 		body.AutoResume = &AutoResume{Enabled: true}
 	}

@@ -46,6 +46,21 @@ type NewSandbox struct {
 	EnvVars             map[string]string `json:"envVars"`
 	AllowInternetAccess *bool             `json:"allow_internet_access,omitempty"`
 	Network             *Network          `json:"network,omitempty"`
+	VolumeMounts        []VolumeMount     `json:"volumeMounts,omitempty"`
+}
+
+// Volume describes a volume. A listing has no tokens, and only `abx serve` has CreatedAt.
+type Volume struct {
+	VolumeID  string    `json:"volumeID"`
+	Name      string    `json:"name"`
+	Token     string    `json:"token,omitempty"`
+	CreatedAt time.Time `json:"createdAt,omitzero"`
+}
+
+// VolumeMount shows a volume, by its name, in a sandbox.
+type VolumeMount struct {
+	Name string `json:"name"`
+	Path string `json:"path"`
 }
 
 // AutoResume says whether traffic resumes a paused sandbox.
@@ -110,6 +125,7 @@ type Sandbox struct {
 	DiskSizeMB         int64             `json:"diskSizeMB"`
 	Metadata           map[string]string `json:"metadata"`
 	Lifecycle          *Lifecycle        `json:"lifecycle,omitempty"`
+	VolumeMounts       []VolumeMount     `json:"volumeMounts,omitempty"`
 }
 
 // Snapshot is a snapshot, and the body of the call that makes one. Only `abx serve` has the fields after Names.

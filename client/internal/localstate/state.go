@@ -40,6 +40,9 @@ func (r Root) Sandboxes() string { return filepath.Join(string(r), "sandboxes") 
 // Snapshots returns the directory of the snapshots.
 func (r Root) Snapshots() string { return filepath.Join(string(r), "snapshots") }
 
+// Volumes returns the directory of the volumes.
+func (r Root) Volumes() string { return filepath.Join(string(r), "volumes") }
+
 // Images returns the directory of the unpacked images.
 func (r Root) Images() string { return filepath.Join(string(r), "images") }
 

@@ -39,7 +39,7 @@ type Options struct {
 }
 
 // New returns the provider. It is also a [provider.Pauser], [provider.Snapshotter],
-// [provider.Forker] and [provider.NetworkUpdater].
+// [provider.Forker], [provider.NetworkUpdater] and [provider.VolumeKeeper].
 func New(options Options) (provider.Provider, error) {
 	configuration, err := config.Load(config.Sources{Override: func(key string) string {
 		return map[string]string{contract.ConfigE2BAPIKey: options.APIKey, contract.ConfigE2BBaseURL: options.BaseURL, contract.ConfigE2BDomain: options.Domain}[key]
@@ -88,7 +88,7 @@ func (cloud) Name() string { return name }
 func (cloud) Features() []provider.Feature {
 	return []provider.Feature{
 		provider.FeatureNoNetwork, provider.FeatureEgress, provider.FeaturePause, provider.FeatureSnapshot,
-		provider.FeatureLifecycle,
+		provider.FeatureLifecycle, provider.FeatureVolumes,
 	}
 }
 

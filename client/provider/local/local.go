@@ -36,7 +36,7 @@ type Options struct {
 }
 
 // Provider is the local provider. It is a [provider.Provider], and also a Pauser, Snapshotter,
-// Forker, NetworkUpdater, Meter, Recorder, EventFollower and ChangeLister of that package.
+// Forker, NetworkUpdater, Meter, Recorder, EventFollower, ChangeLister and VolumeKeeper of that package.
 type Provider struct{ body }
 
 type body = supervised.Provider
@@ -44,7 +44,7 @@ type body = supervised.Provider
 var kind = &supervised.Kind{Name: Name, Features: []provider.Feature{
 	provider.FeatureImage, provider.FeaturePolicy, provider.FeatureLimits, provider.FeatureMounts, provider.FeatureNoNetwork,
 	provider.FeatureEgress, provider.FeatureSecrets, provider.FeaturePause, provider.FeatureSnapshot,
-	provider.FeatureHostPorts, provider.FeatureAccounts, provider.FeatureNested, provider.FeatureLifecycle,
+	provider.FeatureHostPorts, provider.FeatureAccounts, provider.FeatureNested, provider.FeatureLifecycle, provider.FeatureVolumes,
 }}
 
 // Name returns [Name].

@@ -57,6 +57,9 @@ func (p *Provider) draw(ctx context.Context, b *blueprint, spec provider.Spec) (
 	if b.Mounts, err = p.toMounts(spec.Mounts); err != nil {
 		return err
 	}
+	if err := p.mountVolumes(ctx, b, spec.Volumes); err != nil {
+		return err
+	}
 	if b.Secrets, err = toSecrets(spec.Secrets); err != nil {
 		return err
 	}
@@ -77,7 +80,7 @@ func (p *Provider) draw(ctx context.Context, b *blueprint, spec provider.Spec) (
 		return err
 	}
 	b.Launch.Accounts = spec.Accounts
-	if err := checkNesting(spec); err != nil {
+	if err := checkNesting(spec, b.Mounts); err != nil {
 		return err
 	}
 	if err := p.ensureOwners(ctx, b, spec); err != nil {
@@ -95,8 +98,8 @@ func (p *Provider) draw(ctx context.Context, b *blueprint, spec provider.Spec) (
 
 // checkNesting refuses the one combination in which a set-id file could reach the host. A sandbox
 // with a writable mount cannot make one, but by mounting an overlay it could copy one that it has.
-func checkNesting(spec provider.Spec) error {
-	writes := slices.ContainsFunc(spec.Mounts, func(m provider.Mount) bool { return m.Writable })
+func checkNesting(spec provider.Spec, mounts []*controlv1.Mount) error {
+	writes := slices.ContainsFunc(mounts, (*controlv1.Mount).GetWritable)
 	if spec.Nested && writes && (spec.Accounts || spec.Snapshot != "") {
 		return contract.ErrFeatureNotSupported.Errorf("a nested sandbox with accounts or from a snapshot could leave a set-id file in a writable mount").
 			Suggest("Mount it read-only and download the results, or leave out --nested.")
@@ -229,9 +232,10 @@ func (p *Provider) toMounts(mounts []provider.Mount) ([]*controlv1.Mount, error)
 		if err == nil {
 			source, err = filepath.EvalSymlinks(source)
 		}
-		target, state := path.Clean(m.Target), p.actualRoot()
+		target, isTarget := mountTarget(m.Target)
+		state := p.actualRoot()
 		switch {
-		case m.Source == "" || !path.IsAbs(target) || target == "/" || isReserved(target):
+		case m.Source == "" || !isTarget:
 			return nil, contract.ErrInvalidArgument.Errorf("cannot mount %q at %q", m.Source, m.Target).
 				Suggest("Give a host directory, and an absolute path other than /, /proc, /dev and /sys.")
 		case slices.ContainsFunc(all, func(other *controlv1.Mount) bool { return other.GetTarget() == target }):
@@ -245,6 +249,12 @@ func (p *Provider) toMounts(mounts []provider.Mount) ([]*controlv1.Mount, error)
 		all = append(all, &controlv1.Mount{Source: source, Target: target, Writable: m.Writable})
 	}
 	return all, nil
+}
+
+// mountTarget cleans a path inside a sandbox, and reports whether something may be mounted there.
+func mountTarget(given string) (string, bool) {
+	target := path.Clean(given)
+	return target, path.IsAbs(target) && target != "/" && !isReserved(target) && !strings.ContainsRune(target, 0)
 }
 
 // isReserved reports whether a clean path inside a sandbox is on one of the mounts that abx makes.

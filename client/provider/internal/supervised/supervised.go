@@ -49,6 +49,7 @@ var _ interface {
 	provider.Forker
 	provider.NetworkUpdater
 	provider.Meter
+	provider.VolumeKeeper
 	provider.Recorder
 	provider.EventFollower
 } = (*Provider)(nil)

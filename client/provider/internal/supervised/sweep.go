@@ -31,17 +31,28 @@ func (p *Provider) sweep(ctx context.Context, count int, spare string) {
 			dead = append(dead, p.dir(id))
 		}
 	}
-	for _, id := range sample(p.state.Snapshots(), count) {
-		if _, err := os.Lstat(p.manifestPath(id)); errors.Is(err, fs.ErrNotExist) {
-			if held, err := localstate.Seize(p.snapshotDir(id)); err == nil {
-				localstate.Release(held)
-				dead = append(dead, p.snapshotDir(id))
+	for _, parent := range []string{p.state.Snapshots(), p.state.Volumes()} {
+		for _, id := range sample(parent, count) {
+			if dir := filepath.Join(parent, id); isUnfinished(dir) {
+				dead = append(dead, dir)
 			}
 		}
 	}
 	for batch := range slices.Chunk(dead, 256) {
 		_ = p.remove(ctx, batch...)
 	}
+}
+
+// isUnfinished reports whether a snapshot or a volume has no manifest, and nobody is at it.
+func isUnfinished(dir string) bool {
+	if _, err := os.Lstat(filepath.Join(dir, control.ManifestFile)); !errors.Is(err, fs.ErrNotExist) {
+		return false
+	}
+	held, err := localstate.Seize(dir)
+	if err == nil {
+		localstate.Release(held)
+	}
+	return err == nil
 }
 
 func sample(dir string, count int) []string {

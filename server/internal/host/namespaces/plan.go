@@ -56,10 +56,28 @@ func (s *sandbox) chooseIDs(ctx context.Context) (err error) {
 	if err := s.ids.WriteNote(d.GetDir()); err != nil {
 		return err
 	}
+	if err := s.noteIDsInVolumes(); err != nil {
+		return err
+	}
 	if d.GetImageDir() != "" {
 		s.image, err = layer.WithOwners(ctx, s.ids, d.GetImageDir())
 	}
 	return err
+}
+
+// noteIDsInVolumes lets whoever deletes a volume remove the files of this sandbox's other accounts.
+func (s *sandbox) noteIDsInVolumes() error {
+	for _, m := range s.description.GetMounts() {
+		if m.GetVolumeDir() == "" || !m.GetWritable() {
+			continue
+		}
+		err := s.ids.WriteNote(m.GetVolumeDir())
+		// Another sandbox may have written the same at this moment.
+		if noted, _ := idmap.ReadNote(m.GetVolumeDir()); err != nil && noted != s.ids {
+			return err
+		}
+	}
+	return nil
 }
 
 func (s *sandbox) newPlan(config machine.Config) builder.Plan {

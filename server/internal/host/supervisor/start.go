@@ -79,7 +79,11 @@ func (s *supervisor) start() (*http.Server, error) {
 }
 
 func (s *supervisor) holdLayers() error {
-	for _, dir := range []string{s.description.GetSnapshotDir(), s.description.GetImageDir()} {
+	dirs := []string{s.description.GetSnapshotDir(), s.description.GetImageDir()}
+	for _, mount := range s.description.GetMounts() {
+		dirs = append(dirs, mount.GetVolumeDir())
+	}
+	for _, dir := range dirs {
 		if dir == "" {
 			continue
 		}

@@ -44,7 +44,7 @@ type supervisor struct {
 	description *controlv1.LocalLaunch
 	driver      machine.Driver
 	dirFD       int
-	// holds are the locks that keep the image and the snapshot from being removed.
+	// holds are the locks that keep the image, the snapshot and the volumes from being removed.
 	holds     []*os.File
 	machine   machine.Machine
 	stillness *stillness

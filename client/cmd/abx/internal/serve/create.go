@@ -40,7 +40,6 @@ func (s *Service) lifetime(r *request, seconds *int64) (time.Duration, error) {
 
 // unsupported holds the parts of a request that no provider can honour.
 type unsupported struct {
-	VolumeMounts                 []json.RawMessage
 	MCP, IAM, Rules, EgressProxy map[string]json.RawMessage
 	MaskRequestHost              string
 	Network                      *unsupported
@@ -53,7 +52,7 @@ func (r *request) refuseUnsupported() error {
 	}
 	for part := &body; part != nil; part = part.Network {
 		for field, asked := range map[string]bool{
-			"volumeMounts": len(part.VolumeMounts) > 0, "mcp": part.MCP != nil,
+			"mcp": part.MCP != nil,
 			"iam": len(part.IAM) > 0, "rules": len(part.Rules) > 0, "egressProxy": len(part.EgressProxy) > 0, "maskRequestHost": part.MaskRequestHost != "",
 		} {
 			if asked {
@@ -101,6 +100,9 @@ func (s *Service) specOf(r *request) (spec provider.Spec, err error) {
 	spec.Metadata[ownerMetadata], spec.Metadata[templateMetadata] = r.team.ID, body.TemplateID
 	if key := body.Metadata[e2bapi.RetryKeyMetadata]; key != "" {
 		spec.RetryKey = r.team.ID + key
+	}
+	if err := s.applyVolumes(r, &spec, body.VolumeMounts); err != nil {
+		return spec, err
 	}
 	// A create from a pool never reaches the client's own check.
 	size := 0
@@ -175,7 +177,7 @@ func (s *Service) combine(from source, asked provider.Spec) provider.Spec {
 	maps.Copy(spec.Env, asked.Env)
 	spec.User, spec.Workdir = cmp.Or(asked.User, spec.User), cmp.Or(asked.Workdir, spec.Workdir)
 	spec.Metadata, spec.Network, spec.Lifetime, spec.RetryKey = asked.Metadata, asked.Network, asked.Lifetime, asked.RetryKey
-	spec.Lifecycle = asked.Lifecycle
+	spec.Lifecycle, spec.Volumes = asked.Lifecycle, asked.Volumes
 	if from.template != nil {
 		spec.Metadata[templateMetadata], spec.Metadata[aliasMetadata], spec.Metadata[buildMetadata] = from.template.ID, from.template.Name, from.buildID
 	}

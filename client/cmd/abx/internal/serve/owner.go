@@ -24,6 +24,7 @@ const (
 	privateMetadata  = e2bapi.ReservedPrefix + "v1.private"
 	nameMetadata     = e2bapi.ReservedPrefix + "v1.name"
 	resumeMetadata   = e2bapi.ReservedPrefix + "v1.resume"
+	volumesMetadata  = e2bapi.ReservedPrefix + "v1.volumes"
 )
 
 // sandboxes yields the provider's listing, in which those from a pool have their owners.

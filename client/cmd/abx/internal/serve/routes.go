@@ -56,6 +56,11 @@ func (s *Service) routes() []route {
 		{"POST /templates/tags", s.assignTags},
 		{"DELETE /templates/tags", s.removeTags},
 
+		{"POST /volumes", s.durable(s.createVolume)},
+		{"GET /volumes", s.listVolumes},
+		{"GET /volumes/{volume}", s.onVolume(s.getVolume)},
+		{"DELETE /volumes/{volume}", s.onVolume(s.deleteVolume)},
+
 		{"GET /teams", s.listTeams},
 		{"GET /api-keys", s.listKeys},
 		{"POST /api-keys", s.durable(s.createKey)},
@@ -75,6 +80,7 @@ func (s *Service) mount() {
 	}
 	s.mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusOK) })
 	s.mux.HandleFunc("PUT "+uploadPath, s.upload)
+	s.mountVolumeContent()
 	unknown := s.authenticated(func(r *request) error {
 		return contract.ErrFeatureNotSupported.Errorf("abx serve has no route %s %s", r.Method, r.URL.Path).Suggest("docs/serve.md lists what it has.")
 	})

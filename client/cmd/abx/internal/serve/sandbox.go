@@ -21,7 +21,7 @@ func (s *Service) describe(info provider.Info) e2bapi.Sandbox {
 	return e2bapi.Sandbox{
 		SandboxID: info.ID, TemplateID: template, Alias: cmp.Or(info.Metadata[aliasMetadata], template), ClientID: "abx", EnvdVersion: envdVersion, Domain: s.Domain,
 		State: string(info.State), StartedAt: info.CreatedAt.UTC(), EndAt: info.Deadline.UTC(), Metadata: e2bapi.Visible(info.Metadata),
-		CPUCount: math.Ceil(has.CPUs), MemoryMB: has.MemoryMiB, DiskSizeMB: has.DiskMiB, Lifecycle: lifecycleOf(info),
+		CPUCount: math.Ceil(has.CPUs), MemoryMB: has.MemoryMiB, DiskSizeMB: has.DiskMiB, Lifecycle: lifecycleOf(info), VolumeMounts: volumeMountsOf(info),
 	}
 }
 

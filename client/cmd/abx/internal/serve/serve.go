@@ -42,6 +42,9 @@ type Config struct {
 	MaxLifetime time.Duration
 	// KeepPaused is how long a paused sandbox is kept. 0 is for good.
 	KeepPaused time.Duration
+	// MaxVolumes is for each team, and MaxVolumeMiB for each volume. 0 is the default.
+	MaxVolumes   int
+	MaxVolumeMiB int64
 	// Resources limit each sandbox.
 	Resources provider.Resources
 	// DefaultTemplate, if set, is the installed template or the template's file that "base" stands for.
@@ -69,6 +72,8 @@ type Service struct {
 	sender   *webhook.Sender
 	pools    pools
 	machines machines
+	// volumeSpace has a *space for the id of each volume that has been written or mounted.
+	volumeSpace sync.Map
 	// The routes for aliases have a mux of their own, since one would refuse them as ambiguous.
 	mux, aliasMux *http.ServeMux
 	uploadSecret  string

@@ -43,7 +43,10 @@ func teamsAreApart(t *testing.T, database string) {
 	owner.put(template, "ownershash", map[string]string{"note": secret})
 	// It is disabled, so nothing is sent to it.
 	hook := call[struct{ ID string }](owner, "POST", "/events/webhooks", object{"name": secret, "url": "https://hooks.invalid", "enabled": false})
+	volume := owner.createVolume(secret)
+	volume.expect(201, "", "PUT", "file?path=/note", secret)
 	theirs := map[string]string{
+		"{volume}":  volume.VolumeID,
 		"{sandbox}": sandbox.SandboxID, "{snapshot}": snapshot.SnapshotID, "{key}": owner.keyID, "{webhook}": hook.ID,
 		"{template}": template.TemplateID, "{build}": template.BuildID, "{alias}": secret, "{hash}": "ownershash",
 	}
@@ -85,6 +88,10 @@ func teamsAreApart(t *testing.T, database string) {
 		"PATCH /events/webhooks/{webhook}":                {body: object{"name": "mine"}},
 		"DELETE /events/webhooks/{webhook}":               {},
 		"GET /events/webhooks/{webhook}/deliveries":       {},
+		"POST /volumes":                                   {body: object{"name": "mine", "volumeID": volume.VolumeID}, status: 201},
+		"GET /volumes":                                    {status: 200},
+		"GET /volumes/{volume}":                           {},
+		"DELETE /volumes/{volume}":                        {},
 		"GET /teams":                                      {status: 200},
 		"GET /api-keys":                                   {status: 200},
 		"POST /api-keys":                                  {body: object{"name": "mine", "teamID": owner.teamID}, status: 201},
@@ -93,10 +100,11 @@ func teamsAreApart(t *testing.T, database string) {
 		"GET /metrics":                                    {status: 200},
 	}
 	ownersView := func() (view string) {
-		for _, path := range []string{"/v2/sandboxes", "/snapshots", "/teams", "/events/sandboxes", "/events/webhooks", "/templates", "/templates/" + template.TemplateID + "/tags"} {
+		for _, path := range []string{"/v2/sandboxes", "/snapshots", "/volumes", "/teams", "/events/sandboxes", "/events/webhooks", "/templates", "/templates/" + template.TemplateID + "/tags"} {
 			view += string(call[json.RawMessage](owner, "GET", path, nil))
 		}
-		return view + fmt.Sprint(call[[]struct{ ID, Name string }](owner, "GET", "/api-keys", nil))
+		_, files := volume.send("GET", "dir?path=/", "")
+		return view + files + fmt.Sprint(call[[]struct{ ID, Name string }](owner, "GET", "/api-keys", nil))
 	}
 	before := ownersView()
 
@@ -124,6 +132,17 @@ func teamsAreApart(t *testing.T, database string) {
 			if strings.Contains(reply, private) && (status < 400 || !strings.Contains(sent, private)) {
 				t.Errorf("%s shows %s: %s", pattern, private, reply)
 			}
+		}
+	}
+
+	other.expect(400, "not found", "POST", "/sandboxes", object{"templateID": "base", "volumeMounts": []object{{"name": secret, "path": "/data"}}})
+	other.expect(400, "not found", "POST", "/sandboxes", object{"templateID": "base", "volumeMounts": []object{{"name": "serve-" + volume.VolumeID, "path": "/data"}}})
+	for _, token := range []string{"", other.key, other.createVolume(secret).Token} {
+		intruder := volume
+		intruder.Token = token
+		for _, pattern := range serve.ContentPatterns() {
+			method, path, _ := strings.Cut(pattern, " /volumecontent/{volume}/")
+			intruder.expect(401, "token", method, path+"?path=/note&force=true", `{"mode": 0}`)
 		}
 	}
 

@@ -51,6 +51,9 @@ func mapOwner(tree int, ids idmap.Map) error {
 	if err := unix.Fstat(tree, &owner); err != nil {
 		return err
 	}
+	if int(owner.Uid) == ids.Users.Host && int(owner.Gid) == ids.Groups.Host {
+		return nil // it is the sandbox's already, as a volume is
+	}
 	// mount_setattr takes the id mapping as a user namespace's descriptor, so start a
 	// short-lived child to create one.
 	holder := stage.Hold()
