@@ -171,7 +171,7 @@ func buildsFail(t *testing.T, database string) {
 	for _, image := range []string{"oci:" + w.home, w.home, "docker-daemon:private", "registry.invalid/teammate/x", strings.TrimPrefix(red.url, "http://") + "/image"} {
 		red.expect(400, "", "POST", red.request("app").startPath(), object{"fromImage": image})
 	}
-	for _, bad := range []store.Step{step("FROM", "x"), step("RUN"), step("ENV", "A", "b", "C"), step("COPY", "../a", "b"), step("EXPOSE", "80")} {
+	for _, bad := range []store.Step{step("FROM", "x"), step("RUN"), step("ENV", "A", "b", "C"), step("COPY", "../a", "b"), step("USER", "a:b"), step("EXPOSE", "80")} {
 		red.expect(400, "step 1", "POST", red.request("app").startPath(), object{"fromTemplate": "base", "steps": []store.Step{bad}})
 	}
 	for _, name := range []string{"", "a b", "app:", "app:a/b", "a\x00"} {

@@ -215,6 +215,9 @@ func (j *job) create(ctx context.Context, stage *store.Stage, withStartCommand b
 		for _, resources := range slices.Compact([]provider.Resources{progress.Resources, j.Limits}) {
 			spec := Spec(*stage, resources)
 			spec.Accounts, spec.Lifetime, spec.Metadata = accounts, firstLifetime, map[string]string{buildMetadata: j.build.ID}
+			if progress.Done == 0 {
+				spec.User = "" // the template's may not exist yet
+			}
 			if !withStartCommand {
 				spec.Env[control.StartEnv], spec.Env[control.ReadyEnv] = "", ""
 			}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/agent-sandbox-go/abx/client"
 	"github.com/agent-sandbox-go/abx/client/cmd/abx/internal/serve/store"
+	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
 )
 
@@ -49,8 +50,13 @@ var kinds = map[string]kind{
 //go:embed copy.sh
 var copyScript string
 
+//go:embed adduser.sh
+var addUserScript string
+
 // IsHash reports whether text can name an upload.
 var IsHash = regexp.MustCompile(`^[A-Za-z0-9_-]{1,128}$`).MatchString
+
+var isUserName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_.-]{0,31}$`).MatchString
 
 // CheckSteps refuses steps that could not be run, before any is.
 func CheckSteps(steps []store.Step) error {
@@ -65,6 +71,8 @@ func CheckSteps(steps []store.Step) error {
 			return invalid("step %d has the type %q", i+1, step.Type).Suggest("Use RUN, COPY, ENV, WORKDIR or USER.")
 		case count < kind.least || count > kind.most || kind.most == math.MaxInt && count%2 != 0 || step.Args[0] == "":
 			return invalid("step %d: %s takes %s", i+1, step.Type, kind.usage)
+		case step.Type == "USER" && !isUserName(step.Args[0]):
+			return invalid("step %d: USER takes a name of letters, digits, dots, hyphens and underscores, and no number or group", i+1)
 		case step.Type == "COPY" && (!IsHash(step.FilesHash) || step.Args[1] == "" || !filepath.IsLocal(step.Args[0])):
 			return invalid("step %d: COPY needs a filesHash, a source inside the build's directory, and a target", i+1)
 		}
@@ -142,16 +150,23 @@ func (b *shortBuffer) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// from takes a snapshot of the base, which keeps the template as it is when the image's tag moves.
-func (w *workbench) from(context.Context, store.Step) error {
+// from has a snapshot taken of the base, which keeps the template as it is when the image's tag moves.
+// It also sees to the template's user, whom a container's image may lack.
+func (w *workbench) from(ctx context.Context, _ store.Step) error {
+	instead, err := w.answer(ctx, w.sandbox.Command(ctx, "/bin/sh", "-c", `id -u -- "$0" >/dev/null 2>&1 || id -un || id -u`, w.stage.User))
+	if _, canSave := w.Provider.(provider.Snapshotter); err == nil && instead != "" && canSave {
+		err = w.setUser(ctx, store.Step{Args: []string{w.stage.User}})
+	} else if instead != "" {
+		w.stage.User = strings.TrimSpace(instead)
+	}
 	w.changedFiles = true
-	return nil
+	return explain("look for the user "+w.stage.User, err)
 }
 
 func (w *workbench) run(ctx context.Context, step store.Step) error {
 	w.changedFiles = true
 	cmd := w.sandbox.Command(ctx, "/bin/sh", "-c", inLoginShell(step.Args[0]))
-	if cmd.User = argument(step, 1); w.stage.Workdir == Home {
+	if cmd.User = argument(step, 1); cmd.User != "" && w.stage.Workdir == Home {
 		cmd.Dir = "~"
 	}
 	err := w.logged(ctx, cmd)
@@ -228,20 +243,12 @@ func (w *workbench) setWorkdir(ctx context.Context, step store.Step) error {
 	return explain("make the directory "+dir, err)
 }
 
-// setUser adds a missing account with the image's own tools. Without them, or without
-// separate accounts, the provider adds it to each sandbox.
+// setUser adds a missing account. Without separate accounts, the provider adds it to each sandbox.
 func (w *workbench) setUser(ctx context.Context, step store.Step) error {
-	const addUser = `set -e
-		if id -u -- "$1" >/dev/null 2>&1; then exit 0
-		elif command -v useradd >/dev/null; then useradd --create-home --shell "$(command -v bash || echo /bin/sh)" -- "$1"
-		elif command -v adduser >/dev/null; then adduser -D -- "$1"
-		else exit 0
-		fi
-		echo made`
 	if w.stage.User = step.Args[0]; !w.stage.Accounts {
 		return nil
 	}
-	made, err := w.answer(ctx, w.script(ctx, addUser, w.stage.User))
+	made, err := w.answer(ctx, w.script(ctx, addUserScript, w.stage.User))
 	w.changedFiles = made != ""
 	return explain("add the user "+w.stage.User, err)
 }
