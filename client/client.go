@@ -32,6 +32,8 @@ type (
 	Mount = provider.Mount
 	// Network says what a sandbox may reach.
 	Network = provider.Network
+	// RequestRule sets headers in a sandbox's requests to a host.
+	RequestRule = provider.RequestRule
 	// Secret is a value that a sandbox can use but not read.
 	Secret = provider.Secret
 )

@@ -56,7 +56,7 @@ func (s *Sandbox) SetNetwork(ctx context.Context, network Network) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := (Spec{Network: Network{HostPorts: network.HostPorts}}).Check(s.provider); err != nil {
+	if err := (Spec{Network: Network{HostPorts: network.HostPorts, RequestRules: network.RequestRules}}).Check(s.provider); err != nil {
 		return err
 	}
 	return updater.SetNetwork(ctx, s.handle.Info.ID, network)

@@ -24,7 +24,7 @@ func (fakeProvider) Features() []provider.Feature {
 		provider.FeatureImage, provider.FeaturePolicy, provider.FeatureLimits, provider.FeatureMounts,
 		provider.FeatureNoNetwork, provider.FeatureEgress, provider.FeatureSecrets,
 		provider.FeatureHostPorts, provider.FeatureAccounts, provider.FeatureNested, provider.FeaturePause, provider.FeatureSnapshot,
-		provider.FeatureLifecycle,
+		provider.FeatureLifecycle, provider.FeatureRequestRules,
 	}
 }
 

@@ -60,6 +60,7 @@ const (
 	FeatureLifecycle Feature = "lifecycle"  // Spec.Lifecycle
 	FeatureVolumes   Feature = "volumes"    // Spec.Volumes, and VolumeKeeper
 
+	FeatureRequestRules   Feature = "request-rules"   // Network.RequestRules
 	FeatureMemorySnapshot Feature = "memory-snapshot" // snapshots and forks keep the running processes
 )
 

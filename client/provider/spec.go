@@ -85,7 +85,23 @@ type Network struct {
 	// HostPorts are ports of the host's 127.0.0.1 that the sandbox reaches as its own
 	// localhost, whatever the fields above say.
 	HostPorts []int
+	// RequestRules set headers in the sandbox's requests. They allow no host by themselves.
+	RequestRules []RequestRule
 }
+
+// RequestRule sets headers, in place of any of the same names, in each HTTP or HTTPS request to
+// a host. The sandbox sees them only if the host sends them back.
+type RequestRule struct {
+	// Host has the form of an entry of [Network].Allow.
+	Host    string
+	Headers map[string]string
+}
+
+// String keeps the headers out of logs.
+func (r RequestRule) String() string { return r.Host + "=(hidden)" }
+
+// GoString keeps the headers out of logs.
+func (r RequestRule) GoString() string { return r.String() }
 
 // Secret is a value that a sandbox can use but not read. Its commands see a
 // placeholder in the variable Name, which is replaced by Value in the headers
@@ -123,6 +139,7 @@ func (s Spec) Check(p Provider) error {
 		{FeatureNoNetwork, s.Network.Off},
 		{FeatureEgress, len(s.Network.Allow)+len(s.Network.Deny) > 0},
 		{FeatureHostPorts, len(s.Network.HostPorts) > 0},
+		{FeatureRequestRules, len(s.Network.RequestRules) > 0},
 		{FeatureAccounts, s.Accounts},
 		{FeatureNested, s.Nested},
 		{FeatureSecrets, len(s.Secrets) > 0},

@@ -52,6 +52,7 @@ func (s *suite) featureChecks() (checks []namedCheck) {
 		{provider.FeatureNoNetwork, s.noNetwork, creating(client.Spec{Network: client.Network{Off: true}})},
 		{provider.FeatureEgress, s.egress, creating(client.Spec{Network: client.Network{Allow: []string{elsewhere}}})},
 		{provider.FeatureSecrets, s.secrets, creating(client.Spec{Secrets: []client.Secret{{Name: "KEY", Value: "v", Hosts: []string{elsewhere}}}})},
+		{provider.FeatureRequestRules, s.requestRules, creating(client.Spec{Network: client.Network{RequestRules: []client.RequestRule{{Host: elsewhere}}}})},
 		{provider.FeatureHostPorts, s.hostPorts, creating(client.Spec{Network: client.Network{HostPorts: []int{1}}})},
 		{provider.FeatureAccounts, s.accounts, creating(client.Spec{Accounts: true})},
 		{provider.FeatureNested, s.nested, creating(client.Spec{Nested: true})},
@@ -200,6 +201,21 @@ func (s *suite) secrets(t *testing.T) {
 	sb := s.create(t, client.Spec{Secrets: []client.Secret{{Name: "KEY", Value: value, Hosts: []string{elsewhere}}}})
 	expect(t, "there is a placeholder", succeeds(t, sb, `test -n "$KEY"`), true)
 	expect(t, "commands see the value", strings.Contains(sh(t, sb, "env"), value), false)
+}
+
+func (s *suite) requestRules(t *testing.T) {
+	if s.Host == "" {
+		t.Skip("Options.Host is not set")
+	}
+	listener, err := net.Listen("tcp", net.JoinHostPort(s.Host, "0"))
+	check(t, err)
+	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { _, _ = io.WriteString(w, r.Header.Get("X-Rule")) })}
+	go func() { _ = server.Serve(listener) }()
+	t.Cleanup(func() { server.Close() })
+	rule := client.RequestRule{Host: s.Host, Headers: map[string]string{"X-Rule": "applied"}}
+	sb := s.create(t, client.Spec{Network: client.Network{Allow: []string{s.Host}, RequestRules: []client.RequestRule{rule}}})
+	fetch := firstUsable(t, sb, "curl -s -m 30", "wget -q -O -")
+	expect(t, "the header that the host got", sh(t, sb, fmt.Sprintf("%s http://%s/", fetch, listener.Addr())), "applied")
 }
 
 func (s *suite) pause(t *testing.T) {

@@ -790,7 +790,8 @@ type Network struct {
 	Allow []string               `protobuf:"bytes,2,rep,name=allow,proto3" json:"allow,omitempty"`
 	Deny  []string               `protobuf:"bytes,3,rep,name=deny,proto3" json:"deny,omitempty"`
 	// Ports of the host's 127.0.0.1 that are shown on the sandbox's.
-	HostPorts     []uint32 `protobuf:"varint,4,rep,packed,name=host_ports,json=hostPorts,proto3" json:"host_ports,omitempty"`
+	HostPorts     []uint32       `protobuf:"varint,4,rep,packed,name=host_ports,json=hostPorts,proto3" json:"host_ports,omitempty"`
+	RequestRules  []*RequestRule `protobuf:"bytes,5,rep,name=request_rules,json=requestRules,proto3" json:"request_rules,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -853,6 +854,66 @@ func (x *Network) GetHostPorts() []uint32 {
 	return nil
 }
 
+func (x *Network) GetRequestRules() []*RequestRule {
+	if x != nil {
+		return x.RequestRules
+	}
+	return nil
+}
+
+// Headers that the egress proxy sets in the requests to a host.
+type RequestRule struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Host          string                 `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
+	Headers       map[string]string      `protobuf:"bytes,2,rep,name=headers,proto3" json:"headers,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RequestRule) Reset() {
+	*x = RequestRule{}
+	mi := &file_abx_control_v1_local_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RequestRule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RequestRule) ProtoMessage() {}
+
+func (x *RequestRule) ProtoReflect() protoreflect.Message {
+	mi := &file_abx_control_v1_local_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RequestRule.ProtoReflect.Descriptor instead.
+func (*RequestRule) Descriptor() ([]byte, []int) {
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *RequestRule) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *RequestRule) GetHeaders() map[string]string {
+	if x != nil {
+		return x.Headers
+	}
+	return nil
+}
+
 // A value that the egress proxy puts into requests to these hosts.
 type Secret struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -865,7 +926,7 @@ type Secret struct {
 
 func (x *Secret) Reset() {
 	*x = Secret{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[9]
+	mi := &file_abx_control_v1_local_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -877,7 +938,7 @@ func (x *Secret) String() string {
 func (*Secret) ProtoMessage() {}
 
 func (x *Secret) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[9]
+	mi := &file_abx_control_v1_local_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -890,7 +951,7 @@ func (x *Secret) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Secret.ProtoReflect.Descriptor instead.
 func (*Secret) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{9}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Secret) GetName() string {
@@ -927,7 +988,7 @@ type Limits struct {
 
 func (x *Limits) Reset() {
 	*x = Limits{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[10]
+	mi := &file_abx_control_v1_local_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -939,7 +1000,7 @@ func (x *Limits) String() string {
 func (*Limits) ProtoMessage() {}
 
 func (x *Limits) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[10]
+	mi := &file_abx_control_v1_local_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -952,7 +1013,7 @@ func (x *Limits) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limits.ProtoReflect.Descriptor instead.
 func (*Limits) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{10}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Limits) GetCpus() float64 {
@@ -1006,7 +1067,7 @@ type LocalRecord struct {
 
 func (x *LocalRecord) Reset() {
 	*x = LocalRecord{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[11]
+	mi := &file_abx_control_v1_local_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1018,7 +1079,7 @@ func (x *LocalRecord) String() string {
 func (*LocalRecord) ProtoMessage() {}
 
 func (x *LocalRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[11]
+	mi := &file_abx_control_v1_local_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1031,7 +1092,7 @@ func (x *LocalRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocalRecord.ProtoReflect.Descriptor instead.
 func (*LocalRecord) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{11}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *LocalRecord) GetVersion() uint32 {
@@ -1132,7 +1193,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[12]
+	mi := &file_abx_control_v1_local_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1144,7 +1205,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[12]
+	mi := &file_abx_control_v1_local_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1157,7 +1218,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{12}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Event) GetVersion() uint32 {
@@ -1237,7 +1298,7 @@ type JournalPage struct {
 
 func (x *JournalPage) Reset() {
 	*x = JournalPage{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[13]
+	mi := &file_abx_control_v1_local_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1249,7 +1310,7 @@ func (x *JournalPage) String() string {
 func (*JournalPage) ProtoMessage() {}
 
 func (x *JournalPage) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[13]
+	mi := &file_abx_control_v1_local_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1262,7 +1323,7 @@ func (x *JournalPage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JournalPage.ProtoReflect.Descriptor instead.
 func (*JournalPage) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{13}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *JournalPage) GetEvents() []*Event {
@@ -1295,7 +1356,7 @@ type DescribeRequest struct {
 
 func (x *DescribeRequest) Reset() {
 	*x = DescribeRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[14]
+	mi := &file_abx_control_v1_local_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1307,7 +1368,7 @@ func (x *DescribeRequest) String() string {
 func (*DescribeRequest) ProtoMessage() {}
 
 func (x *DescribeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[14]
+	mi := &file_abx_control_v1_local_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1320,7 +1381,7 @@ func (x *DescribeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeRequest.ProtoReflect.Descriptor instead.
 func (*DescribeRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{14}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{15}
 }
 
 // The reply of SupervisorService.Describe.
@@ -1333,7 +1394,7 @@ type DescribeResponse struct {
 
 func (x *DescribeResponse) Reset() {
 	*x = DescribeResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[15]
+	mi := &file_abx_control_v1_local_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1345,7 +1406,7 @@ func (x *DescribeResponse) String() string {
 func (*DescribeResponse) ProtoMessage() {}
 
 func (x *DescribeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[15]
+	mi := &file_abx_control_v1_local_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1358,7 +1419,7 @@ func (x *DescribeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeResponse.ProtoReflect.Descriptor instead.
 func (*DescribeResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{15}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *DescribeResponse) GetDescription() *LocalLaunch {
@@ -1378,7 +1439,7 @@ type MoveDeadlineRequest struct {
 
 func (x *MoveDeadlineRequest) Reset() {
 	*x = MoveDeadlineRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[16]
+	mi := &file_abx_control_v1_local_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1390,7 +1451,7 @@ func (x *MoveDeadlineRequest) String() string {
 func (*MoveDeadlineRequest) ProtoMessage() {}
 
 func (x *MoveDeadlineRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[16]
+	mi := &file_abx_control_v1_local_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1403,7 +1464,7 @@ func (x *MoveDeadlineRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveDeadlineRequest.ProtoReflect.Descriptor instead.
 func (*MoveDeadlineRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{16}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *MoveDeadlineRequest) GetDeadline() *timestamppb.Timestamp {
@@ -1422,7 +1483,7 @@ type MoveDeadlineResponse struct {
 
 func (x *MoveDeadlineResponse) Reset() {
 	*x = MoveDeadlineResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[17]
+	mi := &file_abx_control_v1_local_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1434,7 +1495,7 @@ func (x *MoveDeadlineResponse) String() string {
 func (*MoveDeadlineResponse) ProtoMessage() {}
 
 func (x *MoveDeadlineResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[17]
+	mi := &file_abx_control_v1_local_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1447,7 +1508,7 @@ func (x *MoveDeadlineResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveDeadlineResponse.ProtoReflect.Descriptor instead.
 func (*MoveDeadlineResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{17}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{18}
 }
 
 // The request to SupervisorService.SetNetwork.
@@ -1460,7 +1521,7 @@ type SetNetworkRequest struct {
 
 func (x *SetNetworkRequest) Reset() {
 	*x = SetNetworkRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[18]
+	mi := &file_abx_control_v1_local_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1472,7 +1533,7 @@ func (x *SetNetworkRequest) String() string {
 func (*SetNetworkRequest) ProtoMessage() {}
 
 func (x *SetNetworkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[18]
+	mi := &file_abx_control_v1_local_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1485,7 +1546,7 @@ func (x *SetNetworkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetNetworkRequest.ProtoReflect.Descriptor instead.
 func (*SetNetworkRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{18}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *SetNetworkRequest) GetNetwork() *Network {
@@ -1504,7 +1565,7 @@ type SetNetworkResponse struct {
 
 func (x *SetNetworkResponse) Reset() {
 	*x = SetNetworkResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[19]
+	mi := &file_abx_control_v1_local_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1516,7 +1577,7 @@ func (x *SetNetworkResponse) String() string {
 func (*SetNetworkResponse) ProtoMessage() {}
 
 func (x *SetNetworkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[19]
+	mi := &file_abx_control_v1_local_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1529,7 +1590,7 @@ func (x *SetNetworkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetNetworkResponse.ProtoReflect.Descriptor instead.
 func (*SetNetworkResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{19}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{20}
 }
 
 // The request to SupervisorService.SetPaused.
@@ -1542,7 +1603,7 @@ type SetPausedRequest struct {
 
 func (x *SetPausedRequest) Reset() {
 	*x = SetPausedRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[20]
+	mi := &file_abx_control_v1_local_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1554,7 +1615,7 @@ func (x *SetPausedRequest) String() string {
 func (*SetPausedRequest) ProtoMessage() {}
 
 func (x *SetPausedRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[20]
+	mi := &file_abx_control_v1_local_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1567,7 +1628,7 @@ func (x *SetPausedRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetPausedRequest.ProtoReflect.Descriptor instead.
 func (*SetPausedRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{20}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *SetPausedRequest) GetPaused() bool {
@@ -1586,7 +1647,7 @@ type SetPausedResponse struct {
 
 func (x *SetPausedResponse) Reset() {
 	*x = SetPausedResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[21]
+	mi := &file_abx_control_v1_local_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1598,7 +1659,7 @@ func (x *SetPausedResponse) String() string {
 func (*SetPausedResponse) ProtoMessage() {}
 
 func (x *SetPausedResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[21]
+	mi := &file_abx_control_v1_local_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1611,7 +1672,7 @@ func (x *SetPausedResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetPausedResponse.ProtoReflect.Descriptor instead.
 func (*SetPausedResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{21}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{22}
 }
 
 // The request to SupervisorService.Save.
@@ -1625,7 +1686,7 @@ type SaveRequest struct {
 
 func (x *SaveRequest) Reset() {
 	*x = SaveRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[22]
+	mi := &file_abx_control_v1_local_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1637,7 +1698,7 @@ func (x *SaveRequest) String() string {
 func (*SaveRequest) ProtoMessage() {}
 
 func (x *SaveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[22]
+	mi := &file_abx_control_v1_local_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1650,7 +1711,7 @@ func (x *SaveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SaveRequest.ProtoReflect.Descriptor instead.
 func (*SaveRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{22}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *SaveRequest) GetDir() string {
@@ -1669,7 +1730,7 @@ type SaveResponse struct {
 
 func (x *SaveResponse) Reset() {
 	*x = SaveResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[23]
+	mi := &file_abx_control_v1_local_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1681,7 +1742,7 @@ func (x *SaveResponse) String() string {
 func (*SaveResponse) ProtoMessage() {}
 
 func (x *SaveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[23]
+	mi := &file_abx_control_v1_local_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1694,7 +1755,7 @@ func (x *SaveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SaveResponse.ProtoReflect.Descriptor instead.
 func (*SaveResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{23}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{24}
 }
 
 // The request to SupervisorService.Measure.
@@ -1706,7 +1767,7 @@ type MeasureRequest struct {
 
 func (x *MeasureRequest) Reset() {
 	*x = MeasureRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[24]
+	mi := &file_abx_control_v1_local_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1718,7 +1779,7 @@ func (x *MeasureRequest) String() string {
 func (*MeasureRequest) ProtoMessage() {}
 
 func (x *MeasureRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[24]
+	mi := &file_abx_control_v1_local_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1731,7 +1792,7 @@ func (x *MeasureRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MeasureRequest.ProtoReflect.Descriptor instead.
 func (*MeasureRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{24}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{25}
 }
 
 // The reply of SupervisorService.Measure.
@@ -1746,7 +1807,7 @@ type MeasureResponse struct {
 
 func (x *MeasureResponse) Reset() {
 	*x = MeasureResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[25]
+	mi := &file_abx_control_v1_local_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1758,7 +1819,7 @@ func (x *MeasureResponse) String() string {
 func (*MeasureResponse) ProtoMessage() {}
 
 func (x *MeasureResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[25]
+	mi := &file_abx_control_v1_local_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1771,7 +1832,7 @@ func (x *MeasureResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MeasureResponse.ProtoReflect.Descriptor instead.
 func (*MeasureResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{25}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *MeasureResponse) GetCpuSeconds() float64 {
@@ -1812,7 +1873,7 @@ type ListChangesRequest struct {
 
 func (x *ListChangesRequest) Reset() {
 	*x = ListChangesRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[26]
+	mi := &file_abx_control_v1_local_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1824,7 +1885,7 @@ func (x *ListChangesRequest) String() string {
 func (*ListChangesRequest) ProtoMessage() {}
 
 func (x *ListChangesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[26]
+	mi := &file_abx_control_v1_local_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1837,7 +1898,7 @@ func (x *ListChangesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListChangesRequest.ProtoReflect.Descriptor instead.
 func (*ListChangesRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{26}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ListChangesRequest) GetPaths() [][]byte {
@@ -1880,7 +1941,7 @@ type ListChangesResponse struct {
 
 func (x *ListChangesResponse) Reset() {
 	*x = ListChangesResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[27]
+	mi := &file_abx_control_v1_local_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1892,7 +1953,7 @@ func (x *ListChangesResponse) String() string {
 func (*ListChangesResponse) ProtoMessage() {}
 
 func (x *ListChangesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[27]
+	mi := &file_abx_control_v1_local_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1905,7 +1966,7 @@ func (x *ListChangesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListChangesResponse.ProtoReflect.Descriptor instead.
 func (*ListChangesResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{27}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ListChangesResponse) GetChanges() []*FileChange {
@@ -1938,7 +1999,7 @@ type FileChange struct {
 
 func (x *FileChange) Reset() {
 	*x = FileChange{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[28]
+	mi := &file_abx_control_v1_local_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1950,7 +2011,7 @@ func (x *FileChange) String() string {
 func (*FileChange) ProtoMessage() {}
 
 func (x *FileChange) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[28]
+	mi := &file_abx_control_v1_local_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1963,7 +2024,7 @@ func (x *FileChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileChange.ProtoReflect.Descriptor instead.
 func (*FileChange) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{28}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *FileChange) GetPath() []byte {
@@ -2007,7 +2068,7 @@ type FileVersion struct {
 
 func (x *FileVersion) Reset() {
 	*x = FileVersion{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[29]
+	mi := &file_abx_control_v1_local_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2019,7 +2080,7 @@ func (x *FileVersion) String() string {
 func (*FileVersion) ProtoMessage() {}
 
 func (x *FileVersion) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[29]
+	mi := &file_abx_control_v1_local_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2032,7 +2093,7 @@ func (x *FileVersion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileVersion.ProtoReflect.Descriptor instead.
 func (*FileVersion) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{29}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *FileVersion) GetMode() uint32 {
@@ -2058,7 +2119,7 @@ type KillRequest struct {
 
 func (x *KillRequest) Reset() {
 	*x = KillRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[30]
+	mi := &file_abx_control_v1_local_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2070,7 +2131,7 @@ func (x *KillRequest) String() string {
 func (*KillRequest) ProtoMessage() {}
 
 func (x *KillRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[30]
+	mi := &file_abx_control_v1_local_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2083,7 +2144,7 @@ func (x *KillRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KillRequest.ProtoReflect.Descriptor instead.
 func (*KillRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{30}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{31}
 }
 
 // The reply of SupervisorService.Kill.
@@ -2095,7 +2156,7 @@ type KillResponse struct {
 
 func (x *KillResponse) Reset() {
 	*x = KillResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[31]
+	mi := &file_abx_control_v1_local_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2107,7 +2168,7 @@ func (x *KillResponse) String() string {
 func (*KillResponse) ProtoMessage() {}
 
 func (x *KillResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[31]
+	mi := &file_abx_control_v1_local_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2120,7 +2181,7 @@ func (x *KillResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KillResponse.ProtoReflect.Descriptor instead.
 func (*KillResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{31}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{32}
 }
 
 var File_abx_control_v1_local_proto protoreflect.FileDescriptor
@@ -2186,13 +2247,20 @@ const file_abx_control_v1_local_proto_rawDesc = "" +
 	"\x06target\x18\x02 \x01(\tR\x06target\x12\x1a\n" +
 	"\bwritable\x18\x03 \x01(\bR\bwritable\x12\x1d\n" +
 	"\n" +
-	"volume_dir\x18\x04 \x01(\tR\tvolumeDir\"d\n" +
+	"volume_dir\x18\x04 \x01(\tR\tvolumeDir\"\xa6\x01\n" +
 	"\aNetwork\x12\x10\n" +
 	"\x03off\x18\x01 \x01(\bR\x03off\x12\x14\n" +
 	"\x05allow\x18\x02 \x03(\tR\x05allow\x12\x12\n" +
 	"\x04deny\x18\x03 \x03(\tR\x04deny\x12\x1d\n" +
 	"\n" +
-	"host_ports\x18\x04 \x03(\rR\thostPorts\"H\n" +
+	"host_ports\x18\x04 \x03(\rR\thostPorts\x12@\n" +
+	"\rrequest_rules\x18\x05 \x03(\v2\x1b.abx.control.v1.RequestRuleR\frequestRules\"\xa1\x01\n" +
+	"\vRequestRule\x12\x12\n" +
+	"\x04host\x18\x01 \x01(\tR\x04host\x12B\n" +
+	"\aheaders\x18\x02 \x03(\v2(.abx.control.v1.RequestRule.HeadersEntryR\aheaders\x1a:\n" +
+	"\fHeadersEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"H\n" +
 	"\x06Secret\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\x12\x14\n" +
@@ -2314,7 +2382,7 @@ func file_abx_control_v1_local_proto_rawDescGZIP() []byte {
 }
 
 var file_abx_control_v1_local_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_abx_control_v1_local_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
+var file_abx_control_v1_local_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
 var file_abx_control_v1_local_proto_goTypes = []any{
 	(EventKind)(0),                // 0: abx.control.v1.EventKind
 	(*LocalLaunch)(nil),           // 1: abx.control.v1.LocalLaunch
@@ -2326,84 +2394,88 @@ var file_abx_control_v1_local_proto_goTypes = []any{
 	(*Labels)(nil),                // 7: abx.control.v1.Labels
 	(*Mount)(nil),                 // 8: abx.control.v1.Mount
 	(*Network)(nil),               // 9: abx.control.v1.Network
-	(*Secret)(nil),                // 10: abx.control.v1.Secret
-	(*Limits)(nil),                // 11: abx.control.v1.Limits
-	(*LocalRecord)(nil),           // 12: abx.control.v1.LocalRecord
-	(*Event)(nil),                 // 13: abx.control.v1.Event
-	(*JournalPage)(nil),           // 14: abx.control.v1.JournalPage
-	(*DescribeRequest)(nil),       // 15: abx.control.v1.DescribeRequest
-	(*DescribeResponse)(nil),      // 16: abx.control.v1.DescribeResponse
-	(*MoveDeadlineRequest)(nil),   // 17: abx.control.v1.MoveDeadlineRequest
-	(*MoveDeadlineResponse)(nil),  // 18: abx.control.v1.MoveDeadlineResponse
-	(*SetNetworkRequest)(nil),     // 19: abx.control.v1.SetNetworkRequest
-	(*SetNetworkResponse)(nil),    // 20: abx.control.v1.SetNetworkResponse
-	(*SetPausedRequest)(nil),      // 21: abx.control.v1.SetPausedRequest
-	(*SetPausedResponse)(nil),     // 22: abx.control.v1.SetPausedResponse
-	(*SaveRequest)(nil),           // 23: abx.control.v1.SaveRequest
-	(*SaveResponse)(nil),          // 24: abx.control.v1.SaveResponse
-	(*MeasureRequest)(nil),        // 25: abx.control.v1.MeasureRequest
-	(*MeasureResponse)(nil),       // 26: abx.control.v1.MeasureResponse
-	(*ListChangesRequest)(nil),    // 27: abx.control.v1.ListChangesRequest
-	(*ListChangesResponse)(nil),   // 28: abx.control.v1.ListChangesResponse
-	(*FileChange)(nil),            // 29: abx.control.v1.FileChange
-	(*FileVersion)(nil),           // 30: abx.control.v1.FileVersion
-	(*KillRequest)(nil),           // 31: abx.control.v1.KillRequest
-	(*KillResponse)(nil),          // 32: abx.control.v1.KillResponse
-	nil,                           // 33: abx.control.v1.Labels.MetadataEntry
-	(*Launch)(nil),                // 34: abx.control.v1.Launch
-	(*durationpb.Duration)(nil),   // 35: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 36: google.protobuf.Timestamp
+	(*RequestRule)(nil),           // 10: abx.control.v1.RequestRule
+	(*Secret)(nil),                // 11: abx.control.v1.Secret
+	(*Limits)(nil),                // 12: abx.control.v1.Limits
+	(*LocalRecord)(nil),           // 13: abx.control.v1.LocalRecord
+	(*Event)(nil),                 // 14: abx.control.v1.Event
+	(*JournalPage)(nil),           // 15: abx.control.v1.JournalPage
+	(*DescribeRequest)(nil),       // 16: abx.control.v1.DescribeRequest
+	(*DescribeResponse)(nil),      // 17: abx.control.v1.DescribeResponse
+	(*MoveDeadlineRequest)(nil),   // 18: abx.control.v1.MoveDeadlineRequest
+	(*MoveDeadlineResponse)(nil),  // 19: abx.control.v1.MoveDeadlineResponse
+	(*SetNetworkRequest)(nil),     // 20: abx.control.v1.SetNetworkRequest
+	(*SetNetworkResponse)(nil),    // 21: abx.control.v1.SetNetworkResponse
+	(*SetPausedRequest)(nil),      // 22: abx.control.v1.SetPausedRequest
+	(*SetPausedResponse)(nil),     // 23: abx.control.v1.SetPausedResponse
+	(*SaveRequest)(nil),           // 24: abx.control.v1.SaveRequest
+	(*SaveResponse)(nil),          // 25: abx.control.v1.SaveResponse
+	(*MeasureRequest)(nil),        // 26: abx.control.v1.MeasureRequest
+	(*MeasureResponse)(nil),       // 27: abx.control.v1.MeasureResponse
+	(*ListChangesRequest)(nil),    // 28: abx.control.v1.ListChangesRequest
+	(*ListChangesResponse)(nil),   // 29: abx.control.v1.ListChangesResponse
+	(*FileChange)(nil),            // 30: abx.control.v1.FileChange
+	(*FileVersion)(nil),           // 31: abx.control.v1.FileVersion
+	(*KillRequest)(nil),           // 32: abx.control.v1.KillRequest
+	(*KillResponse)(nil),          // 33: abx.control.v1.KillResponse
+	nil,                           // 34: abx.control.v1.Labels.MetadataEntry
+	nil,                           // 35: abx.control.v1.RequestRule.HeadersEntry
+	(*Launch)(nil),                // 36: abx.control.v1.Launch
+	(*durationpb.Duration)(nil),   // 37: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 38: google.protobuf.Timestamp
 }
 var file_abx_control_v1_local_proto_depIdxs = []int32{
-	34, // 0: abx.control.v1.LocalLaunch.launch:type_name -> abx.control.v1.Launch
+	36, // 0: abx.control.v1.LocalLaunch.launch:type_name -> abx.control.v1.Launch
 	8,  // 1: abx.control.v1.LocalLaunch.mounts:type_name -> abx.control.v1.Mount
 	9,  // 2: abx.control.v1.LocalLaunch.network:type_name -> abx.control.v1.Network
-	10, // 3: abx.control.v1.LocalLaunch.secrets:type_name -> abx.control.v1.Secret
+	11, // 3: abx.control.v1.LocalLaunch.secrets:type_name -> abx.control.v1.Secret
 	7,  // 4: abx.control.v1.LocalLaunch.labels:type_name -> abx.control.v1.Labels
-	11, // 5: abx.control.v1.LocalLaunch.limits:type_name -> abx.control.v1.Limits
+	12, // 5: abx.control.v1.LocalLaunch.limits:type_name -> abx.control.v1.Limits
 	4,  // 6: abx.control.v1.LocalLaunch.image_account:type_name -> abx.control.v1.ImageAccount
 	3,  // 7: abx.control.v1.LocalLaunch.microvm:type_name -> abx.control.v1.MicroVM
 	2,  // 8: abx.control.v1.LocalLaunch.lifecycle:type_name -> abx.control.v1.Lifecycle
-	35, // 9: abx.control.v1.Lifecycle.keep_paused:type_name -> google.protobuf.Duration
-	35, // 10: abx.control.v1.Lifecycle.lifetime:type_name -> google.protobuf.Duration
+	37, // 9: abx.control.v1.Lifecycle.keep_paused:type_name -> google.protobuf.Duration
+	37, // 10: abx.control.v1.Lifecycle.lifetime:type_name -> google.protobuf.Duration
 	6,  // 11: abx.control.v1.ImageOwners.files:type_name -> abx.control.v1.FileOwner
-	33, // 12: abx.control.v1.Labels.metadata:type_name -> abx.control.v1.Labels.MetadataEntry
-	36, // 13: abx.control.v1.LocalRecord.created_at:type_name -> google.protobuf.Timestamp
-	36, // 14: abx.control.v1.LocalRecord.deadline:type_name -> google.protobuf.Timestamp
-	7,  // 15: abx.control.v1.LocalRecord.labels:type_name -> abx.control.v1.Labels
-	11, // 16: abx.control.v1.LocalRecord.limits:type_name -> abx.control.v1.Limits
-	2,  // 17: abx.control.v1.LocalRecord.lifecycle:type_name -> abx.control.v1.Lifecycle
-	36, // 18: abx.control.v1.Event.time:type_name -> google.protobuf.Timestamp
-	0,  // 19: abx.control.v1.Event.kind:type_name -> abx.control.v1.EventKind
-	13, // 20: abx.control.v1.JournalPage.events:type_name -> abx.control.v1.Event
-	36, // 21: abx.control.v1.JournalPage.now:type_name -> google.protobuf.Timestamp
-	1,  // 22: abx.control.v1.DescribeResponse.description:type_name -> abx.control.v1.LocalLaunch
-	36, // 23: abx.control.v1.MoveDeadlineRequest.deadline:type_name -> google.protobuf.Timestamp
-	9,  // 24: abx.control.v1.SetNetworkRequest.network:type_name -> abx.control.v1.Network
-	29, // 25: abx.control.v1.ListChangesResponse.changes:type_name -> abx.control.v1.FileChange
-	30, // 26: abx.control.v1.FileChange.before:type_name -> abx.control.v1.FileVersion
-	30, // 27: abx.control.v1.FileChange.after:type_name -> abx.control.v1.FileVersion
-	15, // 28: abx.control.v1.SupervisorService.Describe:input_type -> abx.control.v1.DescribeRequest
-	17, // 29: abx.control.v1.SupervisorService.MoveDeadline:input_type -> abx.control.v1.MoveDeadlineRequest
-	19, // 30: abx.control.v1.SupervisorService.SetNetwork:input_type -> abx.control.v1.SetNetworkRequest
-	21, // 31: abx.control.v1.SupervisorService.SetPaused:input_type -> abx.control.v1.SetPausedRequest
-	23, // 32: abx.control.v1.SupervisorService.Save:input_type -> abx.control.v1.SaveRequest
-	25, // 33: abx.control.v1.SupervisorService.Measure:input_type -> abx.control.v1.MeasureRequest
-	27, // 34: abx.control.v1.SupervisorService.ListChanges:input_type -> abx.control.v1.ListChangesRequest
-	31, // 35: abx.control.v1.SupervisorService.Kill:input_type -> abx.control.v1.KillRequest
-	16, // 36: abx.control.v1.SupervisorService.Describe:output_type -> abx.control.v1.DescribeResponse
-	18, // 37: abx.control.v1.SupervisorService.MoveDeadline:output_type -> abx.control.v1.MoveDeadlineResponse
-	20, // 38: abx.control.v1.SupervisorService.SetNetwork:output_type -> abx.control.v1.SetNetworkResponse
-	22, // 39: abx.control.v1.SupervisorService.SetPaused:output_type -> abx.control.v1.SetPausedResponse
-	24, // 40: abx.control.v1.SupervisorService.Save:output_type -> abx.control.v1.SaveResponse
-	26, // 41: abx.control.v1.SupervisorService.Measure:output_type -> abx.control.v1.MeasureResponse
-	28, // 42: abx.control.v1.SupervisorService.ListChanges:output_type -> abx.control.v1.ListChangesResponse
-	32, // 43: abx.control.v1.SupervisorService.Kill:output_type -> abx.control.v1.KillResponse
-	36, // [36:44] is the sub-list for method output_type
-	28, // [28:36] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	34, // 12: abx.control.v1.Labels.metadata:type_name -> abx.control.v1.Labels.MetadataEntry
+	10, // 13: abx.control.v1.Network.request_rules:type_name -> abx.control.v1.RequestRule
+	35, // 14: abx.control.v1.RequestRule.headers:type_name -> abx.control.v1.RequestRule.HeadersEntry
+	38, // 15: abx.control.v1.LocalRecord.created_at:type_name -> google.protobuf.Timestamp
+	38, // 16: abx.control.v1.LocalRecord.deadline:type_name -> google.protobuf.Timestamp
+	7,  // 17: abx.control.v1.LocalRecord.labels:type_name -> abx.control.v1.Labels
+	12, // 18: abx.control.v1.LocalRecord.limits:type_name -> abx.control.v1.Limits
+	2,  // 19: abx.control.v1.LocalRecord.lifecycle:type_name -> abx.control.v1.Lifecycle
+	38, // 20: abx.control.v1.Event.time:type_name -> google.protobuf.Timestamp
+	0,  // 21: abx.control.v1.Event.kind:type_name -> abx.control.v1.EventKind
+	14, // 22: abx.control.v1.JournalPage.events:type_name -> abx.control.v1.Event
+	38, // 23: abx.control.v1.JournalPage.now:type_name -> google.protobuf.Timestamp
+	1,  // 24: abx.control.v1.DescribeResponse.description:type_name -> abx.control.v1.LocalLaunch
+	38, // 25: abx.control.v1.MoveDeadlineRequest.deadline:type_name -> google.protobuf.Timestamp
+	9,  // 26: abx.control.v1.SetNetworkRequest.network:type_name -> abx.control.v1.Network
+	30, // 27: abx.control.v1.ListChangesResponse.changes:type_name -> abx.control.v1.FileChange
+	31, // 28: abx.control.v1.FileChange.before:type_name -> abx.control.v1.FileVersion
+	31, // 29: abx.control.v1.FileChange.after:type_name -> abx.control.v1.FileVersion
+	16, // 30: abx.control.v1.SupervisorService.Describe:input_type -> abx.control.v1.DescribeRequest
+	18, // 31: abx.control.v1.SupervisorService.MoveDeadline:input_type -> abx.control.v1.MoveDeadlineRequest
+	20, // 32: abx.control.v1.SupervisorService.SetNetwork:input_type -> abx.control.v1.SetNetworkRequest
+	22, // 33: abx.control.v1.SupervisorService.SetPaused:input_type -> abx.control.v1.SetPausedRequest
+	24, // 34: abx.control.v1.SupervisorService.Save:input_type -> abx.control.v1.SaveRequest
+	26, // 35: abx.control.v1.SupervisorService.Measure:input_type -> abx.control.v1.MeasureRequest
+	28, // 36: abx.control.v1.SupervisorService.ListChanges:input_type -> abx.control.v1.ListChangesRequest
+	32, // 37: abx.control.v1.SupervisorService.Kill:input_type -> abx.control.v1.KillRequest
+	17, // 38: abx.control.v1.SupervisorService.Describe:output_type -> abx.control.v1.DescribeResponse
+	19, // 39: abx.control.v1.SupervisorService.MoveDeadline:output_type -> abx.control.v1.MoveDeadlineResponse
+	21, // 40: abx.control.v1.SupervisorService.SetNetwork:output_type -> abx.control.v1.SetNetworkResponse
+	23, // 41: abx.control.v1.SupervisorService.SetPaused:output_type -> abx.control.v1.SetPausedResponse
+	25, // 42: abx.control.v1.SupervisorService.Save:output_type -> abx.control.v1.SaveResponse
+	27, // 43: abx.control.v1.SupervisorService.Measure:output_type -> abx.control.v1.MeasureResponse
+	29, // 44: abx.control.v1.SupervisorService.ListChanges:output_type -> abx.control.v1.ListChangesResponse
+	33, // 45: abx.control.v1.SupervisorService.Kill:output_type -> abx.control.v1.KillResponse
+	38, // [38:46] is the sub-list for method output_type
+	30, // [30:38] is the sub-list for method input_type
+	30, // [30:30] is the sub-list for extension type_name
+	30, // [30:30] is the sub-list for extension extendee
+	0,  // [0:30] is the sub-list for field type_name
 }
 
 func init() { file_abx_control_v1_local_proto_init() }
@@ -2412,15 +2484,15 @@ func file_abx_control_v1_local_proto_init() {
 		return
 	}
 	file_abx_control_v1_control_proto_init()
-	file_abx_control_v1_local_proto_msgTypes[12].OneofWrappers = []any{}
-	file_abx_control_v1_local_proto_msgTypes[29].OneofWrappers = []any{}
+	file_abx_control_v1_local_proto_msgTypes[13].OneofWrappers = []any{}
+	file_abx_control_v1_local_proto_msgTypes[30].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_abx_control_v1_local_proto_rawDesc), len(file_abx_control_v1_local_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   33,
+			NumMessages:   35,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

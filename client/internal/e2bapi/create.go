@@ -93,7 +93,7 @@ func (c *creation) prepare(spec provider.Spec) error {
 			body.Metadata[name] = value
 		}
 	}
-	if rules := Rules(spec.Network); len(rules.DenyOut) > 0 {
+	if rules := Rules(spec.Network); len(rules.DenyOut)+len(rules.Rules) > 0 {
 		body.Network = rules
 	} else {
 		body.AllowInternetAccess = rules.AllowInternetAccess

@@ -62,10 +62,14 @@ func Rules(network provider.Network) *Network {
 	if network.Off {
 		return &Network{AllowInternetAccess: new(false)}
 	}
+	rules := &Network{DenyOut: network.Deny, Rules: map[string][]Rule{}}
 	if len(network.Allow) > 0 {
-		return &Network{AllowOut: network.Allow, DenyOut: []string{AllTraffic}}
+		rules.AllowOut, rules.DenyOut = network.Allow, []string{AllTraffic}
 	}
-	return &Network{DenyOut: network.Deny}
+	for _, rule := range network.RequestRules {
+		rules.Rules[rule.Host] = append(rules.Rules[rule.Host], Rule{Transform{rule.Headers}})
+	}
+	return rules
 }
 
 // Pages yields the items of every page that fetch gives.

@@ -85,8 +85,21 @@ type Network struct {
 	AllowOut           []string `json:"allowOut,omitempty"`
 	DenyOut            []string `json:"denyOut,omitempty"`
 	AllowPublicTraffic *bool    `json:"allowPublicTraffic,omitempty"`
+	MaskRequestHost    string   `json:"maskRequestHost,omitempty"`
+	// Rules are by domain.
+	Rules map[string][]Rule `json:"rules,omitempty"`
 	// AllowInternetAccess is here in an update, and beside the network in a create.
 	AllowInternetAccess *bool `json:"allow_internet_access,omitempty"`
+}
+
+// Rule changes a sandbox's requests to one domain.
+type Rule struct {
+	Transform Transform `json:"transform"`
+}
+
+// Transform is the change that a [Rule] makes.
+type Transform struct {
+	Headers map[string]string `json:"headers,omitempty"`
 }
 
 // Timeout is the body of the calls that set a lifetime, in seconds.

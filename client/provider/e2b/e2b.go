@@ -88,7 +88,7 @@ func (cloud) Name() string { return name }
 func (cloud) Features() []provider.Feature {
 	return []provider.Feature{
 		provider.FeatureNoNetwork, provider.FeatureEgress, provider.FeaturePause, provider.FeatureSnapshot,
-		provider.FeatureLifecycle, provider.FeatureVolumes,
+		provider.FeatureLifecycle, provider.FeatureRequestRules, provider.FeatureVolumes,
 	}
 }
 

@@ -44,7 +44,7 @@ type body = supervised.Provider
 var kind = &supervised.Kind{Name: Name, Features: []provider.Feature{
 	provider.FeatureImage, provider.FeaturePolicy, provider.FeatureLimits, provider.FeatureMounts, provider.FeatureNoNetwork,
 	provider.FeatureEgress, provider.FeatureSecrets, provider.FeaturePause, provider.FeatureSnapshot,
-	provider.FeatureHostPorts, provider.FeatureAccounts, provider.FeatureNested, provider.FeatureLifecycle, provider.FeatureVolumes,
+	provider.FeatureHostPorts, provider.FeatureAccounts, provider.FeatureNested, provider.FeatureLifecycle, provider.FeatureRequestRules, provider.FeatureVolumes,
 }}
 
 // Name returns [Name].

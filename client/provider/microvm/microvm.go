@@ -49,7 +49,7 @@ type body = supervised.Provider
 
 var features = []provider.Feature{
 	provider.FeatureImage, provider.FeaturePolicy, provider.FeatureLimits, provider.FeatureNoNetwork,
-	provider.FeatureEgress, provider.FeatureSecrets, provider.FeaturePause, provider.FeatureLifecycle, provider.FeatureSnapshot,
+	provider.FeatureEgress, provider.FeatureSecrets, provider.FeaturePause, provider.FeatureLifecycle, provider.FeatureRequestRules, provider.FeatureSnapshot,
 	provider.FeatureHostPorts, provider.FeatureAccounts, provider.FeatureNested, provider.FeatureMemorySnapshot,
 }
 

@@ -203,6 +203,9 @@ func toNetwork(network provider.Network) (*controlv1.Network, error) {
 		}
 		rules.HostPorts = append(rules.HostPorts, uint32(port))
 	}
+	for _, rule := range network.RequestRules {
+		rules.RequestRules = append(rules.RequestRules, &controlv1.RequestRule{Host: rule.Host, Headers: rule.Headers})
+	}
 	return rules, nil
 }
 

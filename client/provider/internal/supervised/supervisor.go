@@ -97,9 +97,9 @@ func (p *Provider) SetNetwork(ctx context.Context, id string, network provider.N
 	if err != nil {
 		return err
 	}
-	// A supervisor of an earlier release would ignore host ports in silence. Its records have no padding.
-	if record, err := p.read(id); err == nil && len(record.GetPadding()) == 0 && len(network.HostPorts) > 0 {
-		return contract.ErrFeatureNotSupported.Errorf("the sandbox was started by an abx-server that has no host ports").Suggest("Create it again.")
+	// A supervisor of an earlier release would ignore these in silence. Its records have no padding.
+	if record, err := p.read(id); err == nil && len(record.GetPadding()) == 0 && len(network.HostPorts)+len(network.RequestRules) > 0 {
+		return contract.ErrFeatureNotSupported.Errorf("the sandbox was started by an abx-server that has no host ports and no request rules").Suggest("Create it again.")
 	}
 	_, err = p.supervisor(id).SetNetwork(ctx, &controlv1.SetNetworkRequest{Network: rules})
 	return p.callError(ctx, id, err)

@@ -147,7 +147,7 @@ func (p *Proxy) addressRecords(ctx context.Context, name string) ([]dnsmessage.R
 		return nil, err
 	}
 	var addrs []netip.Addr
-	if upstream == nil && len(p.secrets.boundTo(name, anyPort)) == 0 {
+	if upstream == nil && !p.readsRequestsTo(name, anyPort) {
 		for _, d := range destinations {
 			if d.addr.Is4() && !d.addr.IsLoopback() && !ownRange.Contains(d.addr) && len(addrs) < maxAnswers {
 				p.book.note(d.addr, name)

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"io"
 	"log"
+	"maps"
 	"net"
 	"net/http"
 	"net/http/httputil"
@@ -76,13 +77,15 @@ func (p *Proxy) Serve(listener net.Listener) error {
 	return newServer(p).Serve(boundedListener{listener, make(chan struct{}, maxConnections)})
 }
 
-// SetRules replaces the rules, and ends the connections that the new ones refuse.
+// SetRules replaces the rules, and ends the connections that the new ones refuse. It also ends
+// those to a host that gets its first request rule, since their requests pass unread.
 func (p *Proxy) SetRules(rules *Rules) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	old := p.rules
 	p.rules = rules
 	for conn, d := range p.open {
-		if rules.check(d) != nil {
+		if rules.check(d) != nil || rules.headersFor(d.host, d.port) != nil && old.headersFor(d.host, d.port) == nil {
 			conn.Close()
 		}
 	}
@@ -108,13 +111,17 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case r.Method == http.MethodConnect:
 		p.tunnel(w, r)
 	case r.URL.Scheme == "https": // as busybox wget asks, leaving TLS to its proxy
-		p.forwardSecurely(w, r, p.secure, requestAddress(r.URL, "443"))
+		p.forwardTo(w, r, p.secure, "https", requestAddress(r.URL, "443"))
 	case r.URL.Scheme == "http":
 		transport := p.direct
 		if upstream, _ := p.world.Upstream(r); upstream != nil { // an error shows when dialling
 			transport = p.chained
 		}
-		forwarder(transport, func(*httputil.ProxyRequest) {}, nil).ServeHTTP(w, r)
+		forwarder(transport, func(r *httputil.ProxyRequest) {
+			if host, port, err := splitAddress(requestAddress(r.Out.URL, "80")); err == nil { // or dialling fails
+				maps.Copy(r.Out.Header, p.currentRules().headersFor(host, port))
+			}
+		}, nil).ServeHTTP(w, r)
 	default:
 		http.Error(w, "This is the sandbox's proxy. Name it in HTTP_PROXY and HTTPS_PROXY.", http.StatusBadRequest)
 	}

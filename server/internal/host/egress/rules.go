@@ -18,6 +18,7 @@ type Rules struct {
 	off         bool
 	allow, deny patterns
 	hostPorts   []uint16
+	requests    []requestRule
 }
 
 // NewRules checks the lists. An entry is a domain, "*.domain", "*", an address or a CIDR, and

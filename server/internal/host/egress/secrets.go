@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/base64"
+	"maps"
 	"net"
 	"net/http"
 	"net/http/httputil"
@@ -66,6 +67,12 @@ func NewSecrets(given []*controlv1.Secret) (*Secrets, error) {
 	return secrets, err
 }
 
+// NoSecrets returns only an authority, for a sandbox whose request rules need one.
+func NoSecrets() (*Secrets, error) {
+	authority, err := newAuthority()
+	return &Secrets{authority: authority}, err
+}
+
 // Certificate returns, in PEM, the authority that the sandbox must trust.
 func (s *Secrets) Certificate() []byte { return s.authority.pem }
 
@@ -104,9 +111,9 @@ func opensWithTLS(inside relay.End, outside *relay.End) bool {
 	return err == nil && first[0] == handshakeRecord
 }
 
-// intercept plays the host to the sandbox, and forwards each request over TLS of its own. It
-// returns when the sandbox's connection has closed.
-func (p *Proxy) intercept(conn, remote net.Conn, host string, port uint16) {
+// intercept plays the host to the sandbox, and forwards each request, with https over TLS of its
+// own. It returns when the sandbox's connection has closed.
+func (p *Proxy) intercept(conn, remote net.Conn, scheme, host string, port uint16) {
 	address := joinHostPort(host, port)
 	var remoteTaken atomic.Bool
 	transport := p.newTransport(func(ctx context.Context, _ string) (net.Conn, error) {
@@ -117,17 +124,23 @@ func (p *Proxy) intercept(conn, remote net.Conn, host string, port uint16) {
 	})
 	closed := make(chan struct{})
 	conn = &closeHook{halfCloser{conn}, sync.OnceFunc(func() { close(closed) })}
-	server := newServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { p.forwardSecurely(w, r, transport, address) }))
+	server := newServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { p.forwardTo(w, r, transport, scheme, address) }))
 	server.TLSConfig = &tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 		return p.secrets.authority.issue(host)
 	}}
-	_ = server.ServeTLS(&oneConn{conn: conn}, "", "") // returns at once, leaving the connection served
+	// Both return at once, leaving the connection served.
+	if scheme == "https" {
+		_ = server.ServeTLS(&oneConn{conn: conn}, "", "")
+	} else {
+		_ = server.Serve(&oneConn{conn: conn})
+	}
 	<-closed
 	remote.Close()
 	transport.CloseIdleConnections()
 }
 
-func (p *Proxy) forwardSecurely(w http.ResponseWriter, r *http.Request, transport *http.Transport, address string) {
+// forwardTo sends a request on with the headers of the rules, and over TLS with the secrets too.
+func (p *Proxy) forwardTo(w http.ResponseWriter, r *http.Request, transport *http.Transport, scheme, address string) {
 	host, port, err := splitAddress(address)
 	if err != nil {
 		fail(w, err)
@@ -141,8 +154,9 @@ func (p *Proxy) forwardSecurely(w http.ResponseWriter, r *http.Request, transpor
 	bound := p.secrets.boundTo(host, port)
 	var hide []string
 	forwarder(transport, func(r *httputil.ProxyRequest) {
-		r.Out.URL.Scheme, r.Out.URL.Host = "https", address
-		if len(bound) > 0 {
+		r.Out.URL.Scheme, r.Out.URL.Host = scheme, address
+		maps.Copy(r.Out.Header, p.currentRules().headersFor(host, port))
+		if len(bound) > 0 && scheme == "https" {
 			hide = insert(r.Out.Header, bound)
 			r.Out.Header.Set("Accept-Encoding", "identity") // so that an echo can be seen
 		}

@@ -109,22 +109,26 @@ func (o *outbound) Carry(inside net.Conn) {
 	o.proxy.carry(relay.End{Conn: inside}, o.remote, o.host, o.port)
 }
 
-// carry joins the two halves of a connection until it ends. If it is TLS to a host that has
-// secrets, it is opened up so that they can be put in.
+// carry joins the two halves of a connection until it ends. If it is to a host that has
+// secrets or request rules, it is opened up so that they can be put in.
 func (p *Proxy) carry(inside relay.End, remote net.Conn, host string, port uint16) {
 	outside := relay.End{Conn: remote}
-	if len(p.secrets.boundTo(host, port)) == 0 {
+	if !p.readsRequestsTo(host, port) {
 		relay.Join(inside, outside)
 		return
 	}
 	if inside.Ahead == nil {
 		inside.Ahead = bufio.NewReader(inside.Conn)
 	}
-	if opensWithTLS(inside, &outside) {
-		p.intercept(&readAhead{halfCloser{inside.Conn}, inside.Ahead}, remote, host, port)
-		return
+	opened := &readAhead{halfCloser{inside.Conn}, inside.Ahead}
+	switch {
+	case opensWithTLS(inside, &outside):
+		p.intercept(opened, remote, "https", host, port)
+	case opensWithHTTP(inside.Ahead) && p.currentRules().headersFor(host, port) != nil:
+		p.intercept(opened, remote, "http", host, port)
+	default:
+		relay.Join(inside, outside)
 	}
-	relay.Join(inside, outside)
 }
 
 func joinHostPort(host string, port uint16) string {

@@ -80,6 +80,10 @@ func (s *supervisor) SetNetwork(ctx context.Context, in *controlv1.SetNetworkReq
 		if err != nil {
 			return err
 		}
+		if len(in.GetNetwork().GetRequestRules()) > 0 && !s.hasAuthority {
+			return contract.ErrConflict.Errorf("only a sandbox that was created with a request rule or a secret can be given request rules").
+				Suggest("Create it with a rule for any host. The rule need set no header.")
+		}
 		s.networkMu.Lock()
 		defer s.networkMu.Unlock()
 		if !slices.Equal(in.GetNetwork().GetHostPorts(), s.network.GetHostPorts()) {

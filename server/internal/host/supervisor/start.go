@@ -104,9 +104,13 @@ func (s *supervisor) configure() (machine.Config, error) {
 		return machine.Config{}, err
 	}
 	secrets, err := egress.NewSecrets(s.description.GetSecrets())
+	if err == nil && secrets == nil && len(s.network.GetRequestRules()) > 0 {
+		secrets, err = egress.NoSecrets()
+	}
 	if err != nil {
 		return machine.Config{}, err
 	}
+	s.hasAuthority = secrets != nil
 	world := egress.Host()
 	world.Refused = func(what string) { s.events.Add(controlv1.EventKind_EVENT_KIND_REFUSED, what) }
 	s.egress = egress.New(world, rules, secrets)
@@ -131,5 +135,9 @@ func (s *supervisor) configure() (machine.Config, error) {
 }
 
 func newRules(network *controlv1.Network) (*egress.Rules, error) {
-	return egress.NewRules(network.GetOff(), network.GetAllow(), network.GetDeny(), network.GetHostPorts()...)
+	rules, err := egress.NewRules(network.GetOff(), network.GetAllow(), network.GetDeny(), network.GetHostPorts()...)
+	if err != nil {
+		return nil, err
+	}
+	return rules, rules.AddRequestRules(network.GetRequestRules())
 }

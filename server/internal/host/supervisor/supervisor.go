@@ -52,6 +52,8 @@ type supervisor struct {
 	events    *events.Record
 	journal   *journal
 	record    *recordFile
+	// hasAuthority says that the sandbox's programs trust egress to end their TLS.
+	hasAuthority bool
 
 	// alive ends when the sandbox does, and takes the calls in progress with it.
 	alive context.Context

@@ -40,9 +40,8 @@ func (s *Service) lifetime(r *request, seconds *int64) (time.Duration, error) {
 
 // unsupported holds the parts of a request that no provider can honour.
 type unsupported struct {
-	MCP, IAM, Rules, EgressProxy map[string]json.RawMessage
-	MaskRequestHost              string
-	Network                      *unsupported
+	MCP, IAM, EgressProxy map[string]json.RawMessage
+	Network               *unsupported
 }
 
 func (r *request) refuseUnsupported() error {
@@ -53,7 +52,7 @@ func (r *request) refuseUnsupported() error {
 	for part := &body; part != nil; part = part.Network {
 		for field, asked := range map[string]bool{
 			"mcp": part.MCP != nil,
-			"iam": len(part.IAM) > 0, "rules": len(part.Rules) > 0, "egressProxy": len(part.EgressProxy) > 0, "maskRequestHost": part.MaskRequestHost != "",
+			"iam": len(part.IAM) > 0, "egressProxy": len(part.EgressProxy) > 0,
 		} {
 			if asked {
 				return contract.ErrFeatureNotSupported.Errorf("abx serve does not support %s", field).Suggest("Leave it out.")
@@ -68,15 +67,15 @@ func (s *Service) networkOf(rules e2bapi.Network) (provider.Network, error) {
 	closed := slices.Contains(rules.DenyOut, e2bapi.AllTraffic) || rules.AllowInternetAccess != nil && !*rules.AllowInternetAccess
 	switch {
 	case !closed:
-		return provider.Network{Deny: rules.DenyOut}, nil
+		return provider.Network{Deny: rules.DenyOut, RequestRules: requestRulesOf(rules.Rules)}, nil
 	case len(rules.AllowOut) == 0:
-		return provider.Network{Off: true}, nil
+		return provider.Network{Off: true, RequestRules: requestRulesOf(rules.Rules)}, nil
 	}
 	if i := slices.IndexFunc(rules.AllowOut, isAddress); i >= 0 && !s.AllowAddresses {
 		return provider.Network{}, contract.ErrInvalidArgument.Errorf("allowOut takes only domains here, not %s", rules.AllowOut[i]).
 			Suggest("An address could open the service's own network. Its operator can permit them with --allow-addresses.")
 	}
-	return provider.Network{Allow: rules.AllowOut}, nil
+	return provider.Network{Allow: rules.AllowOut, RequestRules: requestRulesOf(rules.Rules)}, nil
 }
 
 func isAddress(entry string) bool {
@@ -116,6 +115,9 @@ func (s *Service) specOf(r *request) (spec provider.Spec, err error) {
 	rules.AllowInternetAccess = cmp.Or(body.AllowInternetAccess, rules.AllowInternetAccess)
 	if rules.AllowPublicTraffic != nil && !*rules.AllowPublicTraffic {
 		spec.Metadata[privateMetadata] = "true"
+	}
+	if err := applyHostMask(&spec, rules.MaskRequestHost); err != nil {
+		return spec, err
 	}
 	if spec.Network, err = s.networkOf(rules); err != nil {
 		return spec, err

@@ -88,6 +88,9 @@ func (s *Service) forward(w http.ResponseWriter, r *http.Request, id string, por
 	target, _ := url.Parse(l.handle.Server.URL) // the provider made it
 	if isWorkload {
 		proxy.Transport = hostFallback{next: l.ports, wantsLocalhost: &l.wantsLocalhost}
+		if mask := l.handle.Info.Metadata[maskMetadata]; mask != "" {
+			proxy.Transport = hostMask{next: l.ports, host: maskedHost(mask, port)}
+		}
 		proxy.FlushInterval, target = -1, &url.URL{Scheme: "http", Host: "localhost:" + strconv.Itoa(port)}
 	}
 	proxy.Rewrite = func(p *httputil.ProxyRequest) {

@@ -24,6 +24,7 @@ const (
 	privateMetadata  = e2bapi.ReservedPrefix + "v1.private"
 	nameMetadata     = e2bapi.ReservedPrefix + "v1.name"
 	resumeMetadata   = e2bapi.ReservedPrefix + "v1.resume"
+	maskMetadata     = e2bapi.ReservedPrefix + "v1.mask"
 	volumesMetadata  = e2bapi.ReservedPrefix + "v1.volumes"
 )
 

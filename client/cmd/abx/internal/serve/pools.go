@@ -108,7 +108,7 @@ func (s *Service) poolFor(from source, asked provider.Spec) *client.Pool {
 	if len(s.Pools) == 0 || len(asked.Env)+len(asked.User)+len(asked.Workdir)+len(asked.Network.Allow)+len(asked.Network.Deny) > 0 || asked.Network.Off {
 		return nil
 	}
-	if asked.Lifecycle.PauseAtDeadline || len(asked.Volumes) > 0 {
+	if asked.Lifecycle.PauseAtDeadline || len(asked.Volumes)+len(asked.Network.RequestRules) > 0 {
 		return nil
 	}
 	key := poolKey(from)

@@ -141,7 +141,13 @@ func (s *Service) setNetwork(r *request, sandbox *provider.Handle) error {
 	if err := cmp.Or(err, r.decode(&rules), r.refuseUnsupported()); err != nil {
 		return err
 	}
+	if rules.MaskRequestHost != "" {
+		return contract.ErrInvalidArgument.Errorf("maskRequestHost can be set only when a sandbox is created")
+	}
 	network, err := s.networkOf(rules)
+	if err == nil {
+		err = provider.Spec{Network: provider.Network{RequestRules: network.RequestRules}}.Check(s.Provider)
+	}
 	if err == nil {
 		err = updater.SetNetwork(r.Context(), sandbox.Info.ID, network)
 	}

@@ -39,6 +39,8 @@ func TestService(t *testing.T) {
 		"a volume's files are shared with sandboxes":        volumeIsShared,
 		"a volume's links and pipes lead nowhere":           volumeStaysInside,
 		"volumes have limits":                               volumesHaveLimits,
+		"request rules set headers":                         rulesSetHeaders,
+		"a port sees the masked host":                       hostIsMasked,
 		"keys make keys":                                    keysMakeKeys,
 		"a create lists nothing":                            createListsNothing,
 		"a quota follows the provider":                      quotaFollowsProvider,
