@@ -3,6 +3,7 @@
 MODULES ?= $(shell go list -m -f '{{.Dir}}' | sed 's|^$(CURDIR)/||')
 PACKAGES = $(MODULES:%=./%/...)
 PROGRAMS = ./client/cmd/abx ./server/cmd/abx-server
+DASHBOARD = client/cmd/abx/internal/serve/dashboard
 STATIC = CGO_ENABLED=0 go
 SCRIPTS = CGO_ENABLED=0 GOWORK=off go -C scripts
 INTEROP = CGO_ENABLED=0 GOWORK=off go -C contract/conformance/interop
@@ -13,7 +14,7 @@ tool = $(shell CGO_ENABLED=0 GOWORK=off go -C $(1) tool -n $(2))
 export GOFLAGS := $(filter-out -trimpath,$(shell go env GOFLAGS)) -trimpath
 
 .PHONY: js build cross install demo check test race bench soak generate check-generated tidy
-.PHONY: interop lint-interop
+.PHONY: interop lint-interop dashboard check-dashboard dashboard-screenshot
 .PHONY: check-release release dist acceptance secrets hooks lint lint-go lint-scripts lint-proto lint-python lint-js lint-shell
 
 build:
@@ -119,7 +120,20 @@ js: scripts/js/node_modules
 
 lint-js: js
 	scripts/js/node_modules/.bin/tsc -p scripts/js
-	scripts/js/node_modules/.bin/eslint -c scripts/js/eslint.config.mjs $$(git ls-files '*.js' '*.mjs')
+	scripts/js/node_modules/.bin/tsc -p scripts/js/tsconfig.dashboard.json
+	scripts/js/node_modules/.bin/tsc -p $(DASHBOARD)/ui
+	scripts/js/node_modules/.bin/eslint -c scripts/js/eslint.config.mjs $$(git ls-files '*.js' '*.jsx' '*.mjs' ':!$(DASHBOARD)/built')
+
+# The dashboard's built files are committed, so that `make build` needs no Node.js.
+dashboard: js
+	node scripts/js/build-dashboard.mjs
+
+check-dashboard: js
+	node scripts/js/build-dashboard.mjs --check
+
+dashboard-screenshot: dashboard
+	$(STATIC) test -count=1 ./$(DASHBOARD)/.. -run TestDashboardScreenshots -screenshots $(CURDIR)/bin/screenshots
+	cp bin/screenshots/terminal-desktop-light.png docs/dashboard.png
 
 scripts/js/node_modules: scripts/js/package-lock.json
 	cd scripts/js && npm ci --no-audit --no-fund

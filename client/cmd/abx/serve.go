@@ -172,6 +172,7 @@ func (a *app) serve(command *cobra.Command, f serveFlags) (err error) {
 		return err
 	}
 
+	config.Log.Info("serving", "dashboard", url+"/dashboard/")
 	failed := make(chan error, 1)
 	go func() { failed <- run() }()
 	select {

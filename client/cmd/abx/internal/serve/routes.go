@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/agent-sandbox-go/abx/client/cmd/abx/internal/serve/dashboard"
 	"github.com/agent-sandbox-go/abx/contract"
 )
 
@@ -84,6 +85,7 @@ func (s *Service) mount() {
 	unknown := s.authenticated(func(r *request) error {
 		return contract.ErrFeatureNotSupported.Errorf("abx serve has no route %s %s", r.Method, r.URL.Path).Suggest("docs/serve.md lists what it has.")
 	})
+	dashboard.Mount(s.mux, unknown)
 	s.mux.Handle("/", unknown)
 	s.aliasMux.Handle("/", unknown)
 }

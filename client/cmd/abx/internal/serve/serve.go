@@ -12,6 +12,7 @@ import (
 
 	"github.com/agent-sandbox-go/abx/client"
 	"github.com/agent-sandbox-go/abx/client/cmd/abx/internal/serve/builder"
+	"github.com/agent-sandbox-go/abx/client/cmd/abx/internal/serve/dashboard"
 	"github.com/agent-sandbox-go/abx/client/cmd/abx/internal/serve/store"
 	"github.com/agent-sandbox-go/abx/client/cmd/abx/internal/serve/webhook"
 	"github.com/agent-sandbox-go/abx/client/internal/catalog"
@@ -146,9 +147,9 @@ func (s *Service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}()
 	switch {
 	case routed:
-		s.forward(recorder, r, id, port)
+		s.forward(dashboard.GuardRouted(recorder, r), r, id, port)
 	case r.URL.Path == wire.FilesPath:
-		s.forwardSigned(recorder, r)
+		s.forwardSigned(dashboard.GuardSigned(recorder), r)
 	default:
 		w.Header().Set(e2bapi.ServeHeader, contract.Version)
 		s.muxOf(r.URL.Path).ServeHTTP(recorder, r)
