@@ -98,6 +98,13 @@ const steps = {
     assert.equal(await page.locator(":focus").textContent(), "Terminal");
   },
 
+  async "interrupts a flood of output"() {
+    await runInTerminal(page, "yes flood$kept", "flood42");
+    await page.keyboard.press("Control+c");
+    await runInTerminal(page, "echo calm-$kept", "calm-42");
+    await runInTerminal(page, "seq 200000; echo last-$kept", "last-42");
+  },
+
   async "says when the service does not answer, and carries on when it does"() {
     await context.setOffline(true);
     await page.getByLabel("Terminal input").press("Enter");
