@@ -79,9 +79,11 @@ const steps = {
     await page.keyboard.type("missing\n");
     await see('Template "missing" was not found');
     await audit();
+    await page.getByLabel("resume it on use").press("Space");
     await page.getByLabel("Template or snapshot").fill("");
     await page.keyboard.press("Enter");
     await page.getByRole("heading", { name: markup }).waitFor();
+    await see("pauses in");
     id = page.url().split("/").at(-2) ?? "";
   },
 
@@ -175,13 +177,22 @@ const steps = {
     surprises.splice(expected).forEach((surprise) => assert.match(surprise, /Trusted/));
   },
 
-  async "pauses and resumes, and shows both in the record"() {
+  async "pauses without waking the sandbox again, resumes, and shows both in the record"() {
+    await link(page, "a b+é.txt").waitFor();
     await button(page, "Pause").click();
     await see("This sandbox is paused");
+    await link(page, "Terminal").click();
+    await see("Resume it to use its terminal");
+    await see("does not expire");
     await button(page, "Resume").click();
+    await page.getByLabel("Minutes until it pauses again").fill("50");
+    await confirm("Resume");
     await seeState("running");
+    await see(/pauses in (4\d|50) min/);
+    await page.locator(".xterm-rows", { hasText: "Serving HTTP" }).waitFor();
     await link(page, "Events").click();
     await see("the sandbox was resumed");
+    assert.equal(await page.getByText("the sandbox was paused").count(), 1);
     await audit();
     await page.keyboard.press("/");
     await page.keyboard.type("gpj");

@@ -1,6 +1,6 @@
 // The control plane, which takes the key.
 
-/** @import { Build, BuildProgress, Key, LifecycleEvent, LogEntry, Metric, Sandbox, Team, Template } from "./types" */
+/** @import { Build, BuildProgress, Key, LifecycleEvent, LogEntry, Metric, NewSandbox, Sandbox, Team, Template } from "./types" */
 import { hasStatus, limited, send } from "./http.js";
 import { currentKey, signOut } from "./session.js";
 
@@ -60,14 +60,14 @@ export const listSandboxes = (signal) => getAllPages("/v2/sandboxes", signal);
 /** @type {(id: string, signal: AbortSignal) => Promise<Sandbox>} */
 export const getSandbox = (id, signal) => get(`/sandboxes/${segment(id)}`, signal);
 
-/** @type {(spec: { templateID: string, timeout: number, metadata: Record<string, string>, allow_internet_access: boolean }) => Promise<Sandbox>} */
+/** @type {(spec: NewSandbox) => Promise<Sandbox>} */
 export const createSandbox = (spec) => post("/v2/sandboxes", spec);
 
 /** @type {(id: string) => Promise<unknown>} */
 export const pauseSandbox = (id) => request("POST", `/sandboxes/${segment(id)}/pause`, {});
 
-/** @type {(id: string) => Promise<unknown>} */
-export const resumeSandbox = (id) => request("POST", `/v2/sandboxes/${segment(id)}/connect`, {});
+/** @type {(id: string, timeout: number) => Promise<unknown>} */
+export const resumeSandbox = (id, timeout) => post(`/sandboxes/${segment(id)}/connect`, { timeout });
 
 /** @type {(id: string, timeout: number) => Promise<unknown>} */
 export const setLifetime = (id, timeout) => request("POST", `/sandboxes/${segment(id)}/timeout`, { body: { timeout } });

@@ -14,8 +14,19 @@ export interface Sandbox {
   cpuCount: number;
   memoryMB: number;
   metadata?: Record<string, string>;
+  lifecycle?: { onTimeout: "kill" | "pause"; autoResume: boolean };
+  volumeMounts?: { name: string; path: string }[];
   /** Absent from a listing. */
   envdAccessToken?: string;
+}
+
+export interface NewSandbox {
+  templateID: string;
+  timeout: number;
+  metadata: Record<string, string>;
+  allow_internet_access: boolean;
+  autoPause: boolean;
+  autoResume: { enabled: boolean };
 }
 
 export interface Metric {

@@ -41,6 +41,8 @@ export function CreateDialog({ template = "base" }) {
       timeout: secondsIn(field),
       metadata: field("name") ? { name: field("name") } : {},
       allow_internet_access: field("internet") === "on",
+      autoPause: field("pause") === "on",
+      autoResume: { enabled: field("pause") === "on" },
     });
     go("sandboxes", sandboxID, "terminal");
   };
@@ -61,6 +63,10 @@ export function CreateDialog({ template = "base" }) {
         ))}
       </datalist>
       <LifetimeField label="Lifetime in minutes" />
+      <label class="check">
+        <input name="pause" type="checkbox" />
+        Then pause it, and resume it on use
+      </label>
       <label class="check">
         <input name="internet" type="checkbox" defaultChecked />
         Allow internet access
@@ -102,6 +108,13 @@ const LifetimeDialog = ({ sandbox }) => (
 );
 
 /** @param {{ sandbox: Sandbox }} props */
+const ResumeDialog = ({ sandbox }) => (
+  <Dialog title={`Resume ${nameOf(sandbox)}`} verb="Resume" submit={(field) => service.resumeSandbox(sandbox.sandboxID, secondsIn(field))}>
+    <LifetimeField label={`Minutes until it ${sandbox.lifecycle?.onTimeout === "pause" ? "pauses again" : "ends"}`} />
+  </Dialog>
+);
+
+/** @param {{ sandbox: Sandbox }} props */
 function KillDialog({ sandbox }) {
   const kill = async () => {
     await service.killSandbox(sandbox.sandboxID);
@@ -120,12 +133,12 @@ function KillDialog({ sandbox }) {
 export function SandboxActions({ sandbox, compact }) {
   const of = compact ? nameOf(sandbox) : undefined;
   const paused = sandbox.state === "paused";
-  const toggle = () => (paused ? service.resumeSandbox : service.pauseSandbox)(sandbox.sandboxID).finally(refresh);
+  const toggle = () => (paused ? openDialog(<ResumeDialog sandbox={sandbox} />) : service.pauseSandbox(sandbox.sandboxID).finally(refresh));
   return (
     <>
       <Button icon={paused ? "play" : "pause"} label={paused ? "Resume" : "Pause"} of={of} action={toggle} />
       <Button icon="fork" label="Fork" of={of} action={() => openDialog(<ForkDialog sandbox={sandbox} />)} />
-      {!compact && <Button icon="clock" label="Lifetime" action={() => openDialog(<LifetimeDialog sandbox={sandbox} />)} />}
+      {!compact && !paused && <Button icon="clock" label="Lifetime" action={() => openDialog(<LifetimeDialog sandbox={sandbox} />)} />}
       <Button icon="trash" label="Kill" kind="danger" of={of} action={() => openDialog(<KillDialog sandbox={sandbox} />)} />
     </>
   );

@@ -52,6 +52,9 @@ function Details({ sandbox }) {
     ["Template", sandbox.alias],
     ["Started", dateAndTime(sandbox.startedAt)],
     ["Size", `${counted(sandbox.cpuCount, "CPU")}, ${bytes(sandbox.memoryMB * 2 ** 20)} of memory`],
+    ["At its deadline", sandbox.lifecycle?.onTimeout === "pause" ? "It is paused" : "It is killed"],
+    ["While paused", sandbox.lifecycle?.autoResume ? "Use resumes it" : "It waits to be resumed"],
+    ...(sandbox.volumeMounts ?? []).map(({ name, path }) => [`Volume at ${path}`, name]),
     ...Object.entries(sandbox.metadata ?? {}).map(([key, value]) => [`metadata.${key}`, value]),
   ];
   return (
@@ -93,9 +96,7 @@ function LiveSandbox({ sandbox, tab: asked, path }) {
       <span>
         started <Ago time={sandbox.startedAt} />
       </span>
-      <span>
-        ends <Deadline time={sandbox.endAt} />
-      </span>
+      <Deadline sandbox={sandbox} />
     </>
   );
   return (

@@ -50,7 +50,7 @@ function SandboxTable({ sandboxes }) {
           <th class="optional">CPU</th>
           <th class="optional">Memory</th>
           <th class="wide-only">Started</th>
-          <th class="wide-only">Ends</th>
+          <th class="wide-only">Deadline</th>
           <th>
             <span class="unseen">Actions</span>
           </th>
@@ -78,7 +78,7 @@ function SandboxTable({ sandboxes }) {
               <Ago time={sandbox.startedAt} />
             </td>
             <td class="wide-only muted">
-              <Deadline time={sandbox.endAt} />
+              <Deadline sandbox={sandbox} />
             </td>
             <td class="row-actions">
               <SandboxActions sandbox={sandbox} compact />

@@ -1,4 +1,5 @@
 /** @import { ComponentChildren } from "preact" */
+/** @import { Sandbox } from "../api/types" */
 /** @import { IconName } from "./icon.jsx" */
 import { useEffect, useRef, useState } from "preact/hooks";
 import { dateAndTime, duration } from "../format.js";
@@ -98,16 +99,16 @@ export function Ago({ time }) {
 }
 
 const soonMs = 60_000;
-// A sandbox that does not expire has no deadline, or one that is decades away.
+// A sandbox that does not expire has a deadline that is decades away.
 const neverMs = 10 * 365 * 86_400_000;
 
-/** @param {{ time: string }} props */
-export function Deadline({ time }) {
+/** @param {{ sandbox: Sandbox }} props */
+export function Deadline({ sandbox: { endAt: time, state, lifecycle } }) {
   const left = Date.parse(time) - useNow();
-  if (!(Math.abs(left) < neverMs)) return <span>never</span>;
+  if (left > neverMs) return <span>does not expire</span>;
   return (
     <time dateTime={time} title={dateAndTime(time)} class={left < soonMs ? "soon" : ""}>
-      in {duration(left)}
+      {state === "running" && lifecycle?.onTimeout === "pause" ? "pauses" : "ends"} in {duration(left)}
     </time>
   );
 }
