@@ -122,12 +122,20 @@ func (s *Sandbox) Info(ctx context.Context) (_ Info, err error) {
 	return info, err
 }
 
-// SetLifetime moves the deadline to this long from now, sooner or later than it was.
+// SetLifetime moves the deadline to this long from now, sooner or later than it was. It counts as
+// a use of a sandbox that pauses at its deadline and resumes on use.
 func (s *Sandbox) SetLifetime(ctx context.Context, lifetime time.Duration) (err error) {
 	ctx, observed := s.observe(ctx, "SetLifetime")
 	defer observed.end(&err)
 	if lifetime <= 0 {
 		return contract.ErrInvalidArgument.Errorf("the lifetime %v is not above zero", lifetime).Suggest("To end the sandbox now, kill it.")
+	}
+	err = s.provider.SetLifetime(ctx, s.handle.Info.ID, lifetime)
+	if !errors.Is(err, contract.ErrConflict) || !s.handle.Info.Lifecycle.ResumeOnUse {
+		return err
+	}
+	if err := s.Resume(ctx); err != nil {
+		return err
 	}
 	return s.provider.SetLifetime(ctx, s.handle.Info.ID, lifetime)
 }

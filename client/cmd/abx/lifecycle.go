@@ -76,7 +76,7 @@ func remaining(info client.Info) time.Duration {
 
 // isKept reports whether a sandbox is paused and does not expire. E2B gives such a one a deadline that has passed.
 func isKept(info client.Info) bool {
-	return info.State == provider.StatePaused && (remaining(info) == 0 || remaining(info) > provider.Forever/2)
+	return info.State == provider.StatePaused && (time.Now().After(info.Deadline) || remaining(info) > provider.Forever/2)
 }
 
 func endsIn(info client.Info) string {

@@ -70,7 +70,7 @@ func TestKeepPausedEndsASandbox(t *testing.T) {
 func TestResumeOnUse(t *testing.T) {
 	ctx, h := t.Context(), newHost(t)
 	sb := h.create(client.Spec{Lifecycle: client.Lifecycle{PauseAtDeadline: true, ResumeOnUse: true}})
-	// Each round uses the sandbox at about the moment at which the supervisor pauses it.
+	// Each round uses the sandbox twice at once, just after the supervisor has paused it.
 	for round := range rounds(30) {
 		check(t, sb.SetLifetime(ctx, time.Millisecond))
 		testbed.Eventually(t, "a pause", func() bool { return describe(t, sb.Sandbox).State == provider.StatePaused })
@@ -85,6 +85,12 @@ func TestResumeOnUse(t *testing.T) {
 		if info := describe(t, sb.Sandbox); info.State != provider.StateRunning {
 			t.Fatalf("round %d: %+v", round, info)
 		}
+	}
+
+	awaitRest(t, sb.Sandbox)
+	check(t, sb.SetLifetime(ctx, time.Hour))
+	if info := describe(t, sb.Sandbox); info.State != provider.StateRunning || time.Until(info.Deadline).Round(time.Hour) != time.Hour {
+		t.Errorf("after a new lifetime: %+v", info)
 	}
 
 	plain := h.create(client.Spec{Lifecycle: client.Lifecycle{ResumeOnUse: true}})

@@ -2,9 +2,12 @@ package supervised
 
 import (
 	"cmp"
+	"context"
+	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/agent-sandbox-go/abx/client/internal/localstate"
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract/controlv1"
 )
@@ -29,4 +32,23 @@ func describeLifecycle(recorded *controlv1.Lifecycle) provider.Lifecycle {
 		lifecycle.KeepPaused = kept
 	}
 	return lifecycle
+}
+
+// isPausing is true from a sandbox's deadline until its supervisor has paused it.
+func isPausing(record *controlv1.LocalRecord) bool {
+	return record.GetLifecycle().GetPauseAtDeadline() && !record.GetPaused() && time.Now().After(record.GetDeadline().AsTime())
+}
+
+// findSettled is find that waits out such a pause. Until then the sandbox cannot be used, and
+// must not be called paused either: a virtual machine is not yet safe on disk.
+func (p *Provider) findSettled(ctx context.Context, id string) (*controlv1.LocalRecord, error) {
+	for {
+		record, err := p.find(ctx, id)
+		if err != nil || !isPausing(record) {
+			return record, err
+		}
+		if err := localstate.Wait(ctx); err != nil {
+			return nil, err
+		}
+	}
 }

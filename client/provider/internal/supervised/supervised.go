@@ -72,7 +72,7 @@ func (p *Provider) Features() []provider.Feature { return slices.Clone(p.kind.Fe
 
 // Connect finds a sandbox.
 func (p *Provider) Connect(ctx context.Context, id string) (*provider.Handle, error) {
-	record, err := p.find(ctx, id)
+	record, err := p.findSettled(ctx, id)
 	if err != nil {
 		return nil, err
 	}
@@ -149,11 +149,7 @@ func (p *Provider) read(id string) (*controlv1.LocalRecord, error) {
 	case record.GetVersion() != control.Version:
 		return nil, contract.ErrProvider.Errorf("%s:%s has a record of version %d, and this abx reads version %d", p.kind.Name, id, record.GetVersion(), control.Version).
 			Suggest("Use the release of abx that created it.")
-	case !time.Now().After(record.GetDeadline().AsTime()):
-	case record.GetLifecycle().GetPauseAtDeadline() && !record.GetPaused() && !isAlone:
-		// Its supervisor is pausing it.
-		record.Paused = true
-	default:
+	case time.Now().After(record.GetDeadline().AsTime()) && (isAlone || !isPausing(record)):
 		return nil, p.endedBecause(id, errExpired)
 	}
 	record.Paused = record.GetPaused() || isAlone // its supervisor may have died while resuming it
@@ -179,7 +175,7 @@ func toResources(limits *controlv1.Limits) provider.Resources {
 
 func (p *Provider) handle(id string, record *controlv1.LocalRecord) *provider.Handle {
 	dial := func(ctx context.Context) (net.Conn, error) {
-		record, err := p.find(ctx, id)
+		record, err := p.findSettled(ctx, id)
 		if err != nil {
 			return nil, err
 		}

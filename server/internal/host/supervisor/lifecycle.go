@@ -51,7 +51,7 @@ func (s *supervisor) reachDeadline(ctx context.Context) (reason string) {
 	case record.GetPaused():
 		return endedByDeadline
 	default:
-		if err := s.pause(ctx); err != nil {
+		if err := s.pauseAtDeadline(ctx); err != nil {
 			return endedByDeadline + ", and could not be paused: " + contract.AsError(err).Message
 		}
 	}
@@ -59,6 +59,18 @@ func (s *supervisor) reachDeadline(ctx context.Context) (reason string) {
 	defer s.deadlineMu.Unlock()
 	s.deadline = deadline.New(s.record.get().GetDeadline().AsTime())
 	return ""
+}
+
+// pauseAtDeadline is pause with nobody to tell of a failure. So a machine that cannot be written
+// to disk stays paused in memory, where it can still be resumed.
+func (s *supervisor) pauseAtDeadline(ctx context.Context) error {
+	if err := s.stillness.hold(ctx); err != nil {
+		return err
+	}
+	if err := s.putToSleep(ctx); err != nil {
+		s.events.Add(controlv1.EventKind_EVENT_KIND_LIMIT, "the machine is paused in memory, since it could not be written to disk: "+contract.AsError(err).Message)
+	}
+	return s.recordPaused(true)
 }
 
 func isOverdue(record *controlv1.LocalRecord) bool {

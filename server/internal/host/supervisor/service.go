@@ -106,7 +106,7 @@ func (s *supervisor) SetPaused(ctx context.Context, in *controlv1.SetPausedReque
 		defer s.pauseMu.Unlock()
 		switch record := s.record.get(); {
 		case !in.GetPaused() && !record.GetPaused() && s.pausesAtDeadline() && isOverdue(record):
-			return s.recordPaused(false) // the client has seen the deadline pass before the timer did
+			return s.recordPaused(false) // or the timer would pause it just after this resume
 		case in.GetPaused() == record.GetPaused():
 			return nil
 		case in.GetPaused():

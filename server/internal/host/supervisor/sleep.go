@@ -2,6 +2,8 @@ package supervisor
 
 import (
 	"context"
+	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -71,7 +73,7 @@ func (s *supervisor) noteAwake() error {
 	}
 	s.networkMu.Lock()
 	defer s.networkMu.Unlock()
-	if err := os.Remove(s.asleepPath()); err != nil {
+	if err := os.Remove(s.asleepPath()); err != nil && !errors.Is(err, fs.ErrNotExist) { // it may have been paused in memory
 		return err
 	}
 	warning := sleeper.WakeWarning()

@@ -10,10 +10,12 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/agent-sandbox-go/abx/contract"
@@ -145,6 +147,10 @@ func onEachMachine(t *testing.T, test func(t *testing.T, driver machine.Driver))
 }
 
 func start(t *testing.T, driver machine.Driver, workdir string) *sandbox {
+	return startWith(t, driver, workdir, nil, func(w *watched) machine.Driver { return w })
+}
+
+func startWith(t *testing.T, driver machine.Driver, workdir string, lifecycle *controlv1.Lifecycle, wrap func(*watched) machine.Driver) *sandbox {
 	s := &sandbox{t: t, dir: filepath.Join(t.TempDir(), "local", "sandboxes", "0123")}
 	check(t, os.MkdirAll(s.dir, 0o700))
 	dir, err := os.Open(s.dir)
@@ -157,7 +163,7 @@ func start(t *testing.T, driver machine.Driver, workdir string) *sandbox {
 	check(t, err)
 	defer ours.Close()
 	result := make(chan error, 1)
-	go func() { result <- supervisor.Run(t.Context(), s.machine, s.dirFD, theirs) }()
+	go func() { result <- supervisor.Run(t.Context(), wrap(s.machine), s.dirFD, theirs) }()
 	s.ended = sync.OnceValue(func() error { return <-result })
 	t.Cleanup(func() {
 		_ = s.ended()
@@ -169,7 +175,7 @@ func start(t *testing.T, driver machine.Driver, workdir string) *sandbox {
 		uid, gid = 65530, 65530
 	}
 	s.outcome, err = handshake.Order(ours, &controlv1.LocalLaunch{
-		Id: "0123", Dir: s.dir, HostUid: uint32(uid), HostGid: uint32(gid), Account: "user",
+		Id: "0123", Dir: s.dir, HostUid: uint32(uid), HostGid: uint32(gid), Account: "user", Lifecycle: lifecycle,
 		Launch: &controlv1.Launch{Version: control.Version, Token: "token", Workdir: workdir, Deadline: in(time.Hour)},
 	})
 	check(t, err)
@@ -254,6 +260,34 @@ func TestServesUntilKilled(t *testing.T) {
 		check(t, err)
 		s.expectGone("it was killed")
 	})
+}
+
+// sleepless is a machine of the kind that is paused on disk, on a disk that is full.
+type sleepless struct{ *watched }
+
+func (m sleepless) Start(ctx context.Context, config machine.Config) (machine.Machine, error) {
+	_, err := m.watched.Start(ctx, config)
+	return m, err
+}
+
+func (sleepless) Sleep(context.Context) error { return syscall.ENOSPC }
+func (sleepless) WakeWarning() string         { return "" }
+
+func TestAFullDiskAtTheDeadlineLosesNoSandbox(t *testing.T) {
+	lifecycle := &controlv1.Lifecycle{PauseAtDeadline: true, KeepPaused: durationpb.New(time.Hour), Lifetime: durationpb.New(time.Hour)}
+	s := startWith(t, inProcessDriver{}, "/home/user", lifecycle, func(w *watched) machine.Driver { return sleepless{w} })
+	_, err := s.MoveDeadline(t.Context(), &controlv1.MoveDeadlineRequest{Deadline: in(0)})
+	check(t, err)
+	for !s.record().GetPaused() { // reading it fails the test if the sandbox ends
+		time.Sleep(time.Millisecond)
+	}
+	if !s.machine.paused.Load() {
+		t.Error("the machine runs")
+	}
+	s.setPaused(false)
+	_, err = s.Kill(t.Context(), &controlv1.KillRequest{})
+	check(t, err)
+	s.expectGone("paused in memory")
 }
 
 func TestEndsWithItsMachine(t *testing.T) {
