@@ -1,8 +1,8 @@
-// Uses `abx serve` through E2B's unmodified SDKs. It reads the variables that the service prints.
+// Uses `abx serve` through E2B's unmodified SDKs. It reads E2B_API_KEY, E2B_API_URL and E2B_SANDBOX_URL.
 import assert from "node:assert/strict";
 import http from "node:http";
 import { Sandbox as CodeSandbox } from "@e2b/code-interpreter";
-import { CommandExitError, NotFoundError, Sandbox, Template, Volume } from "e2b";
+import { CommandExitError, NotFoundError, Sandbox, Template } from "e2b";
 
 const metadata = { "k y": "v&1" };
 const sandbox = await Sandbox.create({ metadata, envs: { WHO: "E2B" }, timeoutMs: 600_000 });
@@ -64,17 +64,6 @@ assert.equal(await sandbox.files.exists("d/b.txt"), true);
 await Promise.all([fork.kill(), sandbox.kill()]);
 assert.equal(await sandbox.isRunning(), false);
 await assert.rejects(Sandbox.connect(sandbox.sandboxId), NotFoundError);
-
-// A volume, in a sandbox that pauses at its deadline and resumes on use.
-const volume = await Volume.create("notes");
-await volume.writeFile("/today", "hello");
-const resting = await Sandbox.create({ volumeMounts: { "/notes": volume }, lifecycle: { onTimeout: "pause", autoResume: true } });
-await resting.setTimeout(1);
-while ((await resting.getInfo()).state !== "paused") await new Promise((resolve) => setTimeout(resolve, 20));
-await run(resting, "tr a-z A-Z < /notes/today > /notes/loud");
-assert.equal(await volume.readFile("/loud"), "HELLO");
-await resting.kill();
-assert.equal(await Volume.destroy(volume.volumeId), true);
 
 // Code and its contexts.
 const code = await CodeSandbox.create();

@@ -77,6 +77,16 @@ func TestServeWithE2BsSDKs(t *testing.T) {
 	t.Parallel()
 	cmd := nodeProgram(t, "e2b-sdk.mjs")
 	url, _ := startServe(t)
+	cmd.Env = append(os.Environ(), "E2B_API_KEY=bob", "E2B_API_URL="+url, "E2B_SANDBOX_URL="+url)
+	if output, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, output)
+	}
+}
+
+func TestServeWithE2BsSDKOnAVolume(t *testing.T) {
+	t.Parallel()
+	cmd := nodeProgram(t, "e2b-volume.mjs")
+	url, _ := startServe(t)
 	cmd.Env = append(os.Environ(), "E2B_API_KEY=bob", "E2B_API_URL="+url, "E2B_SANDBOX_URL="+url, "E2B_VOLUME_API_URL="+url)
 	if output, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)
