@@ -132,40 +132,43 @@ func (b *bench) ownPool() (row, error) {
 	return row{work: "First result from `client.Pool`", unit: milliseconds, markRatio: 2, abx: t[0].median(), rivalName: "warm `true`", rival: t[1].median()}, nil
 }
 
-// crowd measures one service before and while it has 1,000 live sandboxes. A run that only checks results has 10.
+// crowd compares a service that has 1,000 live sandboxes with one that has none. A run that only checks results has 10.
 func (b *bench) crowd() ([]row, error) {
 	count, label := 1000, "1,000"
 	if b.span == 0 {
 		count, label = 10, "10"
 	}
-	c, stop, err := b.startService(b.path("crowded"))
+	crowded, stop, err := b.startService(b.path("crowded"))
 	if err != nil {
 		return nil, err
 	}
 	defer stop()
-	create := b.obtaining(b.creating(c), false, always)
-	firstPage := timed(func() error {
-		for _, err := range c.List(b.ctx, client.Filter{}) {
-			return err
-		}
-		return nil
-	})
-	before, err := b.contest(1, create, firstPage)
-	for i := 0; i < count && err == nil; i++ {
-		var sb *client.Sandbox
-		if sb, err = b.creating(c)(); err == nil {
-			sb.Close()
-		}
-	}
+	empty, stop, err := b.startService(b.path("empty"))
 	if err != nil {
 		return nil, err
 	}
-	after, err := b.contest(1, create, firstPage)
+	defer stop()
+	for range count {
+		sb, err := b.creating(crowded)()
+		if err != nil {
+			return nil, err
+		}
+		sb.Close()
+	}
+	firstPage := func(c *client.Client) contestant {
+		return timed(func() error {
+			for _, err := range c.List(b.ctx, client.Filter{}) {
+				return err
+			}
+			return nil
+		})
+	}
+	t, err := b.contest(1, b.obtaining(b.creating(crowded), false, always), b.obtaining(b.creating(empty), false, always), firstPage(crowded), firstPage(empty))
 	if err != nil {
 		return nil, err
 	}
 	return []row{
-		{work: "Create through `abx serve`, with " + label + " live", unit: milliseconds, markRatio: 1.5, abx: after[0].median(), rivalName: "with none", rival: before[0].median()},
-		{work: "List a page through `abx serve`, with " + label + " live", unit: milliseconds, abx: after[1].median(), rivalName: "with none", rival: before[1].median()},
+		{work: "Create through `abx serve`, with " + label + " live", unit: milliseconds, markRatio: 1.5, abx: t[0].median(), rivalName: "with none", rival: t[1].median()},
+		{work: "List a page through `abx serve`, with " + label + " live", unit: milliseconds, abx: t[2].median(), rivalName: "with none", rival: t[3].median()},
 	}, nil
 }
