@@ -113,7 +113,7 @@ lint-proto:
 lint-python:
 	ruff check --no-cache .
 	ruff format --no-cache --check $$(git ls-files '*.py')
-	mypy --strict --ignore-missing-imports --no-site-packages --cache-dir /dev/null $$(git ls-files 'server/*.py')
+	mypy --strict --ignore-missing-imports --no-site-packages --cache-dir /dev/null $$(git ls-files 'server/*.py' 'examples/plugins/*.py')
 
 # Linters, and the SDKs of other people that some tests drive.
 js: scripts/js/node_modules

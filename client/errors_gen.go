@@ -68,6 +68,22 @@ const (
 	ErrFeatureNotSupported = contract.ErrFeatureNotSupported
 	// ErrResourceNotFound is E8005. The provider has no such snapshot or other object.
 	ErrResourceNotFound = contract.ErrResourceNotFound
+	// ErrPluginInstall is E8010. A plugin's source cannot be read, or is past a limit.
+	ErrPluginInstall = contract.ErrPluginInstall
+	// ErrPluginIntegrity is E8011. A plugin's files are not those that were installed, or that were asked for.
+	ErrPluginIntegrity = contract.ErrPluginIntegrity
+	// ErrPluginTrust is E8012. A plugin lacks your consent, or its source is not pinned or not secure.
+	ErrPluginTrust = contract.ErrPluginTrust
+	// ErrPluginVersion is E8013. A plugin needs another protocol, platform or release.
+	ErrPluginVersion = contract.ErrPluginVersion
+	// ErrPluginManifest is E8014. A plugin's abx-provider.toml is not valid.
+	ErrPluginManifest = contract.ErrPluginManifest
+	// ErrPluginProtocol is E8020. A plugin has broken its protocol.
+	ErrPluginProtocol = contract.ErrPluginProtocol
+	// ErrPluginProcess is E8021. A plugin did not start, or has died.
+	ErrPluginProcess = contract.ErrPluginProcess
+	// ErrPluginTimeout is E8022. A plugin has not answered in time.
+	ErrPluginTimeout = contract.ErrPluginTimeout
 	// ErrServer is E9000. The sandbox's server refused or failed a call.
 	ErrServer = contract.ErrServer
 	// ErrUnauthorized is E9001. The server's token is missing or wrong.

@@ -40,6 +40,9 @@ func (s *Sandbox) dial(ctx context.Context, port int) (net.Conn, error) {
 	if s.life.Err() != nil {
 		return nil, transport.ContextError(s.life)
 	}
+	if err := s.admit(port, ""); err != nil {
+		return nil, err
+	}
 	route := s.handle.Server
 	if hosted := s.handle.Hosted; hosted != nil {
 		route = hosted.Port(provider.EnvdPort)
@@ -82,7 +85,14 @@ type hostedPorts struct {
 }
 
 func (h hostedPorts) RoundTrip(request *http.Request) (*http.Response, error) {
-	route := h.sandbox.handle.Hosted.Port(portOf(request.URL))
+	if err := h.sandbox.admit(portOf(request.URL), ""); err != nil {
+		return nil, err
+	}
+	route, base := h.sandbox.handle.Hosted.Port(portOf(request.URL)), h.base
+	if route.Dial != nil {
+		own := transport.NewHTTP(h.sandbox.client.settings, route.Dial)
+		own.DisableKeepAlives, base = true, own
+	}
 	target, err := url.Parse(route.URL + request.URL.RequestURI())
 	if err != nil {
 		return nil, err
@@ -90,7 +100,7 @@ func (h hostedPorts) RoundTrip(request *http.Request) (*http.Response, error) {
 	routed := request.Clone(request.Context())
 	routed.URL, routed.Host = target, ""
 	maps.Copy(routed.Header, route.Header)
-	response, err := h.base.RoundTrip(routed)
+	response, err := base.RoundTrip(routed)
 	if err == nil {
 		response.Request = request // redirects are relative to what the caller asked for
 	}
@@ -107,10 +117,13 @@ func (s *Sandbox) URL(ctx context.Context, port int) (_ string, err error) {
 	if err := checkPort(port); err != nil {
 		return "", err
 	}
+	if err := s.admit(port, ""); err != nil {
+		return "", err
+	}
 	if ours, err := s.envd.Ours(ctx); err != nil {
 		return "", err
 	} else if !ours {
-		return s.handle.Hosted.Port(port).URL, nil
+		return hostedURL(ctx, s.handle.Hosted.Port(port))
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 	if err != nil {
@@ -123,6 +136,18 @@ func (s *Sandbox) URL(ctx context.Context, port int) (_ string, err error) {
 		go func() { _ = s.Forward(s.life, listener, port) }() // it fails only by ending
 	}
 	return address.(string), nil
+}
+
+// hostedURL tries a route's own way of connecting, which is how a route says that it leads nowhere.
+func hostedURL(ctx context.Context, route provider.Route) (string, error) {
+	if route.Dial != nil {
+		conn, err := route.Dial(ctx)
+		if err != nil {
+			return "", contract.AsError(err)
+		}
+		conn.Close()
+	}
+	return route.URL, nil
 }
 
 // Forward carries each connection that listener accepts to a port in the

@@ -45,8 +45,13 @@ func (c *Client) sandbox(p provider.Provider, handle *provider.Handle) (*Sandbox
 		return transport.NewLink(s.life, route, handle.Token, c.settings, s.check)
 	}
 	if hosted := handle.Hosted; hosted != nil {
-		s.server, s.interpreter = link(hosted.Port(provider.ServerPort)), interpreter.New(link(hosted.Port(provider.InterpreterPort)))
-		s.envd = envd.New(link(hosted.Port(provider.EnvdPort)), hosted)
+		port := func(number int) *transport.Link {
+			l := link(hosted.Port(number))
+			l.Admit = func(path string) error { return s.admit(number, path) }
+			return l
+		}
+		s.server, s.interpreter = port(provider.ServerPort), interpreter.New(port(provider.InterpreterPort))
+		s.envd = envd.New(port(provider.EnvdPort), hosted)
 	} else {
 		s.server = link(handle.Server)
 		if handle.Info.Lifecycle != (Lifecycle{}) {
@@ -61,6 +66,19 @@ func (c *Client) sandbox(p provider.Provider, handle *provider.Handle) (*Sandbox
 		return nil, err
 	}
 	return s, nil
+}
+
+// gated is a provider whose sandboxes may be asked only for what it has declared, as a plugin's are.
+type gated interface {
+	Admit(port int, path string) error
+}
+
+// admit refuses a request before it is sent. path is "" for any use of a port of the workload's.
+func (s *Sandbox) admit(port int, path string) error {
+	if gate, ok := s.provider.(gated); ok {
+		return gate.Admit(port, path)
+	}
+	return nil
 }
 
 // check asks the provider why the sandbox does not answer.

@@ -96,6 +96,22 @@ const (
 	ErrFeatureNotSupported ErrorKind = "feature_not_supported"
 	// ErrResourceNotFound is E8005. The provider has no such snapshot or other object.
 	ErrResourceNotFound ErrorKind = "resource_not_found"
+	// ErrPluginInstall is E8010. A plugin's source cannot be read, or is past a limit.
+	ErrPluginInstall ErrorKind = "plugin_install"
+	// ErrPluginIntegrity is E8011. A plugin's files are not those that were installed, or that were asked for.
+	ErrPluginIntegrity ErrorKind = "plugin_integrity"
+	// ErrPluginTrust is E8012. A plugin lacks your consent, or its source is not pinned or not secure.
+	ErrPluginTrust ErrorKind = "plugin_trust"
+	// ErrPluginVersion is E8013. A plugin needs another protocol, platform or release.
+	ErrPluginVersion ErrorKind = "plugin_version"
+	// ErrPluginManifest is E8014. A plugin's abx-provider.toml is not valid.
+	ErrPluginManifest ErrorKind = "plugin_manifest"
+	// ErrPluginProtocol is E8020. A plugin has broken its protocol.
+	ErrPluginProtocol ErrorKind = "plugin_protocol"
+	// ErrPluginProcess is E8021. A plugin did not start, or has died.
+	ErrPluginProcess ErrorKind = "plugin_process"
+	// ErrPluginTimeout is E8022. A plugin has not answered in time.
+	ErrPluginTimeout ErrorKind = "plugin_timeout"
 	// ErrProviderMismatch is E8030. The id belongs to another provider than the one that was chosen.
 	ErrProviderMismatch ErrorKind = "provider_mismatch"
 	// ErrServer is E9000. The sandbox's server refused or failed a call.
@@ -286,6 +302,14 @@ var catalogue = []errorSpec{
 	{ErrProviderConflict, "E8003", 0, "", "", "", "The provider name is taken, reserved or malformed.", "Choose another name of lower-case letters, digits and dashes.", []error{ErrProvider}},
 	{ErrFeatureNotSupported, "E8004", 0, "", "", "", "The provider cannot do or enforce what was asked for.", "Leave it out, or use a provider that supports it.", []error{ErrProvider, ErrNotSupported}},
 	{ErrResourceNotFound, "E8005", 0, "", "", "", "The provider has no such snapshot or other object.", "Check its id.", []error{ErrProvider}},
+	{ErrPluginInstall, "E8010", 0, "", "", "", "A plugin's source cannot be read, or is past a limit.", "Check the source.", []error{ErrProvider}},
+	{ErrPluginIntegrity, "E8011", 0, "", "", "", "A plugin's files are not those that were installed, or that were asked for.", "Install the plugin again, with --force.", []error{ErrProvider}},
+	{ErrPluginTrust, "E8012", 0, "", "", "", "A plugin lacks your consent, or its source is not pinned or not secure.", "Read what the plugin asks for, and then add --yes.", []error{ErrProvider}},
+	{ErrPluginVersion, "E8013", 0, "", "", "", "A plugin needs another protocol, platform or release.", "Upgrade abx, or install another version of the plugin.", []error{ErrProvider}},
+	{ErrPluginManifest, "E8014", 0, "", "", "", "A plugin's abx-provider.toml is not valid.", "Correct the key that the message names.", []error{ErrProvider}},
+	{ErrPluginProtocol, "E8020", 0, "", "", "", "A plugin has broken its protocol.", "Report it to the plugin's author.", []error{ErrProvider}},
+	{ErrPluginProcess, "E8021", 0, "", "", "", "A plugin did not start, or has died.", "Run `abx provider doctor` with its name.", []error{ErrProvider}},
+	{ErrPluginTimeout, "E8022", 0, "", "", "", "A plugin has not answered in time.", "Try again, or raise its timeouts in abx-provider.toml.", []error{ErrProvider, ErrTimeout}},
 	{ErrProviderMismatch, "E8030", 0, "", "", "", "The id belongs to another provider than the one that was chosen.", "Choose the provider that the id begins with, or none.", []error{ErrProvider}},
 	{ErrServer, "E9000", 500, "RuntimeError", "", "internal", "The sandbox's server refused or failed a call.", "Read the message for the cause.", []error{}},
 	{ErrUnauthorized, "E9001", 401, "AuthError", "unauthorized", "unauthenticated", "The server's token is missing or wrong.", "Send the server's token as a Bearer token or in X-Access-Token.", []error{ErrServer, ErrAuthentication}},

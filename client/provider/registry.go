@@ -22,6 +22,7 @@ type Factory func(Settings) (Provider, error)
 var registry = struct {
 	sync.Mutex
 	factories map[string]Factory
+	finders   []Finder
 }{factories: map[string]Factory{}}
 
 // Register makes a provider available by name. A provider's package calls it
@@ -48,22 +49,48 @@ func reserved(name string) bool {
 		strings.HasPrefix(name, "alicloud-") && name != "alicloud-express"
 }
 
-// Names returns the names of the registered providers, sorted.
-func Names() []string {
-	registry.Lock()
-	defer registry.Unlock()
-	return slices.Sorted(maps.Keys(registry.factories))
+// Finder supplies providers that are not known until the program runs, as installed plugins are.
+type Finder interface {
+	Names() []string
+	// Open returns nil and no error for a name that it does not have.
+	Open(name string, settings Settings) (Provider, error)
 }
 
-// Open makes the provider that is registered under name.
+// RegisterFinder adds a place in which [Open] looks for a name that is not registered.
+func RegisterFinder(finder Finder) {
+	registry.Lock()
+	defer registry.Unlock()
+	registry.finders = append(registry.finders, finder)
+}
+
+// Names returns the names of the providers that this program has, sorted.
+func Names() []string {
+	registry.Lock()
+	names, finders := slices.Collect(maps.Keys(registry.factories)), registry.finders
+	registry.Unlock()
+	for _, finder := range finders {
+		names = append(names, finder.Names()...)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// Open makes the provider that has this name.
 func Open(name string, settings Settings) (Provider, error) {
 	registry.Lock()
-	factory := registry.factories[name]
+	factory, finders := registry.factories[name], registry.finders
 	registry.Unlock()
+	for i := 0; factory == nil && i < len(finders); i++ {
+		if found, err := finders[i].Open(name, settings); found != nil || err != nil {
+			return found, err
+		}
+	}
 	if factory == nil {
 		err := contract.ErrProviderNotFound.Errorf("no provider is named %q; this program has %s", name, strings.Join(Names(), ", "))
 		if name == "docker" || name == "kubernetes" {
 			err = err.Suggest(`Add import _ "github.com/agent-sandbox-go/abx/client/provider/` + name + "\" to the program, and run `go mod tidy`.")
+		} else if len(finders) == 0 {
+			err = err.Suggest(`Check the name. For an installed plugin, add import _ "github.com/agent-sandbox-go/abx/client/plugins" to the program.`)
 		}
 		return nil, err
 	}

@@ -42,7 +42,11 @@ func (s *suite) commands(t *testing.T) {
 }
 
 func (s *suite) userAndWorkdir(t *testing.T) {
-	sb := s.create(t, client.Spec{User: "root", Workdir: "/tmp/new work"})
+	sb, err := s.try(t, client.Spec{User: "root", Workdir: "/tmp/new work"})
+	if errors.Is(err, client.ErrFeatureNotSupported) {
+		t.Skipf("refused here, as it must be where only a template can set them: %v", err)
+	}
+	check(t, err)
 	check(t, sb.Files().Write(t.Context(), "relative", strings.NewReader("here")))
 	expect(t, "user, directory and file", sh(t, sb, `echo "$(id -u) $PWD $(cat relative)"`), "0 /tmp/new work here")
 }

@@ -175,6 +175,22 @@ const (
 	ErrorKind_ERROR_KIND_FEATURE_NOT_SUPPORTED ErrorKind = 42
 	// The provider has no such snapshot or other object.
 	ErrorKind_ERROR_KIND_RESOURCE_NOT_FOUND ErrorKind = 43
+	// A plugin's source cannot be read, or is past a limit.
+	ErrorKind_ERROR_KIND_PLUGIN_INSTALL ErrorKind = 116
+	// A plugin's files are not those that were installed, or that were asked for.
+	ErrorKind_ERROR_KIND_PLUGIN_INTEGRITY ErrorKind = 117
+	// A plugin lacks your consent, or its source is not pinned or not secure.
+	ErrorKind_ERROR_KIND_PLUGIN_TRUST ErrorKind = 118
+	// A plugin needs another protocol, platform or release.
+	ErrorKind_ERROR_KIND_PLUGIN_VERSION ErrorKind = 119
+	// A plugin's abx-provider.toml is not valid.
+	ErrorKind_ERROR_KIND_PLUGIN_MANIFEST ErrorKind = 120
+	// A plugin has broken its protocol.
+	ErrorKind_ERROR_KIND_PLUGIN_PROTOCOL ErrorKind = 121
+	// A plugin did not start, or has died.
+	ErrorKind_ERROR_KIND_PLUGIN_PROCESS ErrorKind = 122
+	// A plugin has not answered in time.
+	ErrorKind_ERROR_KIND_PLUGIN_TIMEOUT ErrorKind = 123
 	// The id belongs to another provider than the one that was chosen.
 	ErrorKind_ERROR_KIND_PROVIDER_MISMATCH ErrorKind = 44
 	// The sandbox's server refused or failed a call.
@@ -368,6 +384,14 @@ var (
 		41:  "ERROR_KIND_PROVIDER_CONFLICT",
 		42:  "ERROR_KIND_FEATURE_NOT_SUPPORTED",
 		43:  "ERROR_KIND_RESOURCE_NOT_FOUND",
+		116: "ERROR_KIND_PLUGIN_INSTALL",
+		117: "ERROR_KIND_PLUGIN_INTEGRITY",
+		118: "ERROR_KIND_PLUGIN_TRUST",
+		119: "ERROR_KIND_PLUGIN_VERSION",
+		120: "ERROR_KIND_PLUGIN_MANIFEST",
+		121: "ERROR_KIND_PLUGIN_PROTOCOL",
+		122: "ERROR_KIND_PLUGIN_PROCESS",
+		123: "ERROR_KIND_PLUGIN_TIMEOUT",
 		44:  "ERROR_KIND_PROVIDER_MISMATCH",
 		45:  "ERROR_KIND_SERVER",
 		46:  "ERROR_KIND_UNAUTHORIZED",
@@ -486,6 +510,14 @@ var (
 		"ERROR_KIND_PROVIDER_CONFLICT":        41,
 		"ERROR_KIND_FEATURE_NOT_SUPPORTED":    42,
 		"ERROR_KIND_RESOURCE_NOT_FOUND":       43,
+		"ERROR_KIND_PLUGIN_INSTALL":           116,
+		"ERROR_KIND_PLUGIN_INTEGRITY":         117,
+		"ERROR_KIND_PLUGIN_TRUST":             118,
+		"ERROR_KIND_PLUGIN_VERSION":           119,
+		"ERROR_KIND_PLUGIN_MANIFEST":          120,
+		"ERROR_KIND_PLUGIN_PROTOCOL":          121,
+		"ERROR_KIND_PLUGIN_PROCESS":           122,
+		"ERROR_KIND_PLUGIN_TIMEOUT":           123,
 		"ERROR_KIND_PROVIDER_MISMATCH":        44,
 		"ERROR_KIND_SERVER":                   45,
 		"ERROR_KIND_UNAUTHORIZED":             46,
@@ -862,7 +894,7 @@ const file_abx_v1_errors_proto_rawDesc = "" +
 	"\x19STANDARD_ERROR_PERMISSION\x10\x03\x12\x1e\n" +
 	"\x1aSTANDARD_ERROR_UNSUPPORTED\x10\x04\x12\x1b\n" +
 	"\x17STANDARD_ERROR_DEADLINE\x10\x05\x12\x1b\n" +
-	"\x17STANDARD_ERROR_CANCELED\x10\x06*\xedv\n" +
+	"\x17STANDARD_ERROR_CANCELED\x10\x06*\xce|\n" +
 	"\tErrorKind\x12\x1a\n" +
 	"\x16ERROR_KIND_UNSPECIFIED\x10\x00\x12_\n" +
 	"\x12ERROR_KIND_UNKNOWN\x10\x01\x1aG\xd2\xf3\x18C\n" +
@@ -953,7 +985,23 @@ const file_abx_v1_errors_proto_rawDesc = "" +
 	" ERROR_KIND_FEATURE_NOT_SUPPORTED\x10*\x1aD\xd2\xf3\x18@\n" +
 	"\x05E8004\x12\x02&\x12:1Leave it out, or use a provider that supports it.H\x01\x12B\n" +
 	"\x1dERROR_KIND_RESOURCE_NOT_FOUND\x10+\x1a\x1f\xd2\xf3\x18\x1b\n" +
-	"\x05E8005\x12\x01&:\rCheck its id.H\x01\x12g\n" +
+	"\x05E8005\x12\x01&:\rCheck its id.H\x01\x12B\n" +
+	"\x19ERROR_KIND_PLUGIN_INSTALL\x10t\x1a#\xd2\xf3\x18\x1f\n" +
+	"\x05E8010\x12\x01&:\x11Check the source.H\x01\x12Z\n" +
+	"\x1bERROR_KIND_PLUGIN_INTEGRITY\x10u\x1a9\xd2\xf3\x185\n" +
+	"\x05E8011\x12\x01&:'Install the plugin again, with --force.H\x01\x12a\n" +
+	"\x17ERROR_KIND_PLUGIN_TRUST\x10v\x1aD\xd2\xf3\x18@\n" +
+	"\x05E8012\x12\x01&:2Read what the plugin asks for, and then add --yes.H\x01\x12g\n" +
+	"\x19ERROR_KIND_PLUGIN_VERSION\x10w\x1aH\xd2\xf3\x18D\n" +
+	"\x05E8013\x12\x01&:6Upgrade abx, or install another version of the plugin.H\x01\x12Y\n" +
+	"\x1aERROR_KIND_PLUGIN_MANIFEST\x10x\x1a9\xd2\xf3\x185\n" +
+	"\x05E8014\x12\x01&:'Correct the key that the message names.H\x01\x12S\n" +
+	"\x1aERROR_KIND_PLUGIN_PROTOCOL\x10y\x1a3\xd2\xf3\x18/\n" +
+	"\x05E8020\x12\x01&:!Report it to the plugin's author.H\x01\x12Y\n" +
+	"\x19ERROR_KIND_PLUGIN_PROCESS\x10z\x1a:\xd2\xf3\x186\n" +
+	"\x05E8021\x12\x01&:(Run `abx provider doctor` with its name.H\x01\x12h\n" +
+	"\x19ERROR_KIND_PLUGIN_TIMEOUT\x10{\x1aI\xd2\xf3\x18E\n" +
+	"\x05E8022\x12\x02&\x0f:6Try again, or raise its timeouts in abx-provider.toml.H\x01\x12g\n" +
 	"\x1cERROR_KIND_PROVIDER_MISMATCH\x10,\x1aE\xd2\xf3\x18A\n" +
 	"\x05E8030\x12\x01&:5Choose the provider that the id begins with, or none.\x12`\n" +
 	"\x11ERROR_KIND_SERVER\x10-\x1aI\xd2\xf3\x18E\n" +

@@ -23,11 +23,16 @@ type providerFacts struct {
 	Profile  template.Profile   `json:"image_profile"`
 	// Problem is why its settings do not let it open.
 	Problem string `json:"problem,omitempty"`
+	// Plugin is nil for a provider that is built in.
+	Plugin *pluginFacts `json:"plugin,omitempty"`
 }
 
 func (a *app) factsOf(name string) (providerFacts, error) {
 	facts := providerFacts{
 		Name: name, Default: name == a.config.Get(contract.ConfigProvider), Features: []provider.Feature{}, Profile: template.ProfileOf(name, a.config.Get),
+	}
+	if installed, err := a.plugins().Find(name); err == nil {
+		facts.Plugin = factsOfPlugin(installed)
 	}
 	p, err := provider.Open(name, a.config.Get)
 	if err != nil {
@@ -41,6 +46,9 @@ func (a *app) factsOf(name string) (providerFacts, error) {
 func (f providerFacts) summary() string {
 	if f.Problem != "" {
 		return "(not set up: " + f.Problem + ")"
+	}
+	if f.Plugin != nil {
+		return "(plugin) " + strings.Trim(fmt.Sprint(f.Plugin.Consented.Features), "[]")
 	}
 	return strings.Trim(fmt.Sprint(f.Features), "[]")
 }
@@ -68,6 +76,9 @@ func (a *app) providerInfoCommand() *cobra.Command {
 		rows := [][]string{row("name", name), row("default", facts.Default), row("features", facts.summary()), row("template workdir", facts.Profile.Workdir)}
 		if facts.Profile.Base != "" {
 			rows = append(rows, row("template base", facts.Profile.Base))
+		}
+		if facts.Plugin != nil {
+			rows = append(rows, facts.Plugin.rows()...)
 		}
 		return a.show(facts, rows...)
 	})

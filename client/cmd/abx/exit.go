@@ -59,7 +59,7 @@ func (a *app) report(err error) int {
 		kinds  []error
 	}{
 		{exitNoProgram, []error{contract.ErrProgramNotFound}},
-		{exitUsage, []error{contract.ErrInvalidArgument, contract.ErrCommandNotFound}},
+		{exitUsage, []error{contract.ErrInvalidArgument, contract.ErrCommandNotFound, contract.ErrPluginTrust}},
 		{exitAuth, []error{contract.ErrAuthentication}},
 		{exitNotFound, []error{
 			contract.ErrSandboxNotFound, contract.ErrFileNotFound, contract.ErrTemplateNotFound, contract.ErrProcessNotFound,

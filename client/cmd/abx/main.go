@@ -13,6 +13,7 @@ import (
 )
 
 func main() {
+	runProviderTestsIfAsked()
 	// Dying of a closed pipe would leave a command running in the sandbox.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)

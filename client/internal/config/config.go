@@ -5,6 +5,7 @@ package config
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -217,12 +218,22 @@ func DeclareProviderKeys(provider string, keys ...string) {
 	}
 }
 
+// PluginKeys says of each key that an installed plugin declares whether it is a secret. It returns
+// none unless the program imports package plugins.
+var PluginKeys = func() map[string]bool { return nil }
+
+// DefaultHome returns ABX_HOME as the environment has it, or "" if there is none.
+func DefaultHome() string {
+	home, _ := expandHome(cmp.Or(strings.TrimSpace(os.Getenv("ABX_HOME")), "~/.abx"))
+	return home
+}
+
 // Names lists the keys of the table, and then those that the program's providers have declared.
 func Names() (names []string) {
 	for _, key := range contract.ConfigKeys() {
 		names = append(names, key.Name)
 	}
-	return append(names, slices.Sorted(slices.Values(providerKeys))...)
+	return slices.Concat(names, slices.Sorted(slices.Values(providerKeys)), slices.Sorted(maps.Keys(PluginKeys())))
 }
 
 // keyNamed returns a key of the table, or makes one up for a provider's own
@@ -237,6 +248,9 @@ func keyNamed(name string) contract.ConfigKey {
 	if provider, own, ok := strings.Cut(name, "."); ok {
 		key.Section = "providers." + provider
 		key.Secret = slices.ContainsFunc([]string{"api_key", "token", "password"}, func(word string) bool { return strings.HasSuffix(own, word) })
+		if isSecret, isDeclared := PluginKeys()[name]; isDeclared {
+			key.Secret = isSecret
+		}
 	}
 	return key
 }

@@ -95,6 +95,24 @@ func Pages[T any](fetch func(token string) ([]T, string, error)) iter.Seq2[T, er
 	}
 }
 
+// E2BPage is [Plane.Page] for E2B, and for the services that follow it.
+func (p *Plane) E2BPage(ctx context.Context, query url.Values, token string) ([]Sandbox, string, error) {
+	var page []Sandbox
+	paged := PageCall("/v2/sandboxes", query, token, &page)
+	// An older service lists its running sandboxes all at once.
+	whole := PageCall("/sandboxes", url.Values{"metadata": query["metadata"]}, token, &page)
+	header, err := p.Do(ctx, paged, whole)
+	return page, header.Get(NextTokenHeader), err
+}
+
+// PageCall asks for one page of a listing.
+func PageCall[T any](path string, query url.Values, token string, page *[]T) Call {
+	if token != "" {
+		query.Set("nextToken", token)
+	}
+	return Call{Method: http.MethodGet, Path: path, Query: query, Reply: page, NotFound: contract.ErrProvider}
+}
+
 func (p *Plane) sandboxes(ctx context.Context, filter url.Values) iter.Seq2[Sandbox, error] {
 	return Pages(func(token string) ([]Sandbox, string, error) {
 		query := url.Values{"limit": {strconv.Itoa(PageSize)}}

@@ -96,6 +96,11 @@ func eventsOf[T any, R interface {
 // must have no deadline: envd would take it for the command's, and Detach could
 // not lift it. Our server kills the command at deadline, unless that is zero.
 func (c *Client) Start(ctx context.Context, request *envdv1.StartRequest, user string, deadline time.Time) (*Command, error) {
+	if request.GetPty() != nil && c.Link.Admit != nil {
+		if err := c.Link.Admit(TerminalPath); err != nil {
+			return nil, err
+		}
+	}
 	request.CommandId = strings.ToLower(rand.Text()[:20])
 	if request.CommandId[0] <= '9' {
 		request.CommandId = "c" + request.CommandId[1:] // never mistaken for a pid

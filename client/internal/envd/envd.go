@@ -24,6 +24,9 @@ import (
 	"github.com/agent-sandbox-go/abx/contract/wire"
 )
 
+// TerminalPath is what a link is asked to admit before a terminal starts. No request has it.
+const TerminalPath = "/terminal"
+
 // maxReplyBytes bounds one message from a sandbox. A listing of 300,000 entries fits.
 const maxReplyBytes = 64 << 20
 
@@ -63,6 +66,9 @@ func (c *Client) Ours(ctx context.Context) (bool, error) {
 	}
 	// Only our server adds to an entry, and only ours has a policy that could refuse this.
 	entry, err := c.Stat(ctx, "/")
+	if errors.Is(err, contract.ErrFeatureNotSupported) {
+		return false, nil // a plugin without files
+	}
 	refused := errors.Is(err, contract.ErrPolicyDenied) || errors.Is(err, contract.ErrEndpointDisabled)
 	if err != nil && !refused {
 		return false, err
@@ -106,7 +112,7 @@ func coded(err error, notFound contract.ErrorKind) error {
 		return nil
 	}
 	rpcErr, ok := errors.AsType[*connect.Error](err)
-	if !ok {
+	if !ok || errors.Is(err, contract.ErrFeatureNotSupported) {
 		return transport.Lost(err)
 	}
 	if ours := wire.FromRPCError(err); ours != nil {

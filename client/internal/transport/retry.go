@@ -20,6 +20,10 @@ const (
 
 // Lost returns err as a contract.ErrConnection, which marks a call as worth repeating.
 func Lost(err error) error {
+	// A refusal on this side of the connection would only be repeated by another attempt.
+	if refusal, ok := errors.AsType[*contract.Error](err); ok && errors.Is(refusal, contract.ErrFeatureNotSupported) {
+		return refusal
+	}
 	if inner, ok := errors.AsType[*url.Error](err); ok {
 		err = inner.Err // the URL may be signed
 	}

@@ -41,6 +41,8 @@ func NewHTTP(settings provider.Settings, dial func(context.Context) (net.Conn, e
 type Link struct {
 	// URL is the service's base, without a trailing slash.
 	URL string
+	// Admit, unless nil, can refuse a request by its path before anything is sent.
+	Admit func(path string) error
 
 	life   context.Context
 	header http.Header
@@ -129,6 +131,14 @@ func (l *Link) healthRequest(ctx context.Context) (*http.Request, error) {
 
 // RoundTrip sends a request with the link's headers, under a watchdog, for as long as the link lives.
 func (l *Link) RoundTrip(request *http.Request) (*http.Response, error) {
+	if l.Admit != nil {
+		if err := l.Admit(request.URL.Path); err != nil {
+			if request.Body != nil {
+				request.Body.Close()
+			}
+			return nil, err
+		}
+	}
 	ctx, cancel := context.WithCancelCause(request.Context())
 	unhook := context.AfterFunc(l.life, func() { cancel(context.Cause(l.life)) })
 	if l.life.Err() != nil {

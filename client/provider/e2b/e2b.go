@@ -63,24 +63,8 @@ func open(settings provider.Settings) (provider.Provider, error) {
 		Credentials: http.Header{e2bapi.KeyHeader: {key}}, Versioned: true,
 		Dialect: func(string) provider.Dialect { return provider.DialectProtobuf },
 	}}
-	c.Page = c.sandboxPage
+	c.Page = c.E2BPage
 	return c, nil
-}
-
-func (c cloud) sandboxPage(ctx context.Context, query url.Values, token string) ([]e2bapi.Sandbox, string, error) {
-	var page []e2bapi.Sandbox
-	paged := pageCall("/v2/sandboxes", query, token, &page)
-	// An older service lists its running sandboxes all at once.
-	whole := pageCall("/sandboxes", url.Values{"metadata": query["metadata"]}, token, &page)
-	header, err := c.Do(ctx, paged, whole)
-	return page, header.Get(e2bapi.NextTokenHeader), err
-}
-
-func pageCall[T any](path string, query url.Values, token string, page *[]T) e2bapi.Call {
-	if token != "" {
-		query.Set("nextToken", token)
-	}
-	return e2bapi.Call{Method: http.MethodGet, Path: path, Query: query, Reply: page, NotFound: contract.ErrProvider}
 }
 
 func (cloud) Name() string { return name }
@@ -149,7 +133,7 @@ func snapshotOf(s e2bapi.Snapshot) provider.Snapshot {
 func (c cloud) Snapshots(ctx context.Context) iter.Seq2[provider.Snapshot, error] {
 	return e2bapi.Pages(func(token string) (snapshots []provider.Snapshot, next string, err error) {
 		var items []e2bapi.Snapshot
-		header, err := c.Do(ctx, pageCall("/snapshots", url.Values{}, token, &items))
+		header, err := c.Do(ctx, e2bapi.PageCall("/snapshots", url.Values{}, token, &items))
 		for _, item := range items {
 			snapshots = append(snapshots, snapshotOf(item))
 		}
