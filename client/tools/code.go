@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/agent-sandbox-go/abx/client"
+	"github.com/agent-sandbox-go/abx/contract"
 )
 
 const (
@@ -42,15 +43,21 @@ func (s *Set) runCode(ctx context.Context, in codeArgs) (reply, error) {
 	}
 	r := s.commandReply(ctx, result)
 	var texts []string
+	var unfit *contract.Error
 	for _, shown := range run.Results {
-		switch {
-		case len(shown.PNG) > 0:
-			r.images = append(r.images, Image{"image/png", shown.PNG})
-		case len(shown.JPEG) > 0:
-			r.images = append(r.images, Image{"image/jpeg", shown.JPEG})
-		default:
-			texts = append(texts, cmp.Or(shown.Markdown, shown.Text))
+		data := shown.PNG
+		if len(data) == 0 {
+			data = shown.JPEG
 		}
+		if len(data) == 0 {
+			texts = append(texts, cmp.Or(shown.Markdown, shown.Text))
+			continue
+		}
+		picture, err := imageReply("a figure", data)
+		r.images, unfit = append(r.images, picture.images...), cmp.Or(unfit, contract.AsError(err))
+	}
+	if unfit != nil {
+		r.note("Not shown: " + unfit.Message + ". " + unfit.Suggestion)
 	}
 	if len(r.images) > maxImages {
 		r.note(fmt.Sprintf("Only the last %d of %d images are shown.", maxImages, len(r.images)))

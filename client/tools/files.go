@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"fmt"
 	"io"
 	"io/fs"
 	"path"
@@ -32,7 +33,7 @@ type listArgs struct {
 type searchArgs struct {
 	listArgs
 	Pattern string `json:"pattern,omitempty" jsonschema:"An extended regular expression to find in the files. Without it, the files are listed."`
-	Glob    string `json:"glob,omitempty" jsonschema:"Only files with such names, such as *.go."`
+	Glob    string `json:"glob,omitempty" jsonschema:"Only files with such names or paths, such as *.go or src/**/*.{js,ts}."`
 }
 
 func fileTools() []definition {
@@ -137,12 +138,19 @@ func (s *Set) searchFiles(ctx context.Context, in searchArgs) (reply, error) {
 		action = `-exec grep -nHIE -e "$pattern" {} +`
 	}
 	dir := cmp.Or(in.Path, ".")
-	if !path.IsAbs(dir) && !strings.HasPrefix(dir, ".") {
+	start := `"$dir"`
+	if dir == "~" || strings.HasPrefix(dir, "~/") {
+		start, dir = `~/"$dir"`, strings.TrimLeft(dir[1:], "/")
+	} else if !path.IsAbs(dir) && !strings.HasPrefix(dir, ".") {
 		dir = "./" + dir // or find might take it for an option
 	}
+	tests, globs, err := globTests(cmp.Or(in.Glob, "*"))
+	if err != nil {
+		return reply{}, err
+	}
 	// The arguments travel as variables, so the shell never reads them.
-	result, err := s.sandbox.Shell(ctx, `find -H "$dir" -name .git -prune -o -type f -name "$glob" `+action,
-		client.WithEnv("dir="+dir, "glob="+cmp.Or(in.Glob, "*"), "pattern="+in.Pattern), client.WithOutputLimit(maxSaved))
+	result, err := s.sandbox.Shell(ctx, fmt.Sprintf(`find -H %s -name .git -prune -o -type f \( %s \) %s`, start, tests, action),
+		client.WithEnv(append(globs, "dir="+dir, "pattern="+in.Pattern)...), client.WithOutputLimit(maxSaved))
 	if err == nil && len(result.Stderr) > 0 && len(result.Stdout) == 0 {
 		err = contract.ErrFileOperation.Errorf("%s", clip(result.Stderr, result.StderrOmitted, s.maxText)).Suggest("Check the path and the pattern.")
 	}

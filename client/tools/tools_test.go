@@ -325,3 +325,38 @@ func FuzzArguments(f *testing.F) {
 		}
 	})
 }
+
+func TestSearchTakesTheGlobsThatModelsWrite(t *testing.T) {
+	a := newAgent(t, client.Spec{}, tools.Options{})
+	a.does("shell", args{"command": "mkdir -p src/deep lib; touch top.js src/a.js src/deep/b.ts lib/c.js"})
+	for glob, want := range map[string]string{
+		"**/*.js": "./lib/c.js ./src/a.js ./top.js", "src/**/*.{js,ts}": "./src/a.js ./src/deep/b.ts", "./lib/*": "./lib/c.js", "{top,c}.js": "./lib/c.js ./top.js",
+	} {
+		var found struct{ Matches string }
+		testbed.Check(t, json.Unmarshal([]byte(a.does("search_files", args{"glob": glob}).Text), &found))
+		if got := strings.Join(slices.Sorted(strings.FieldsSeq(found.Matches)), " "); got != want {
+			t.Errorf("%s found %q", glob, got)
+		}
+	}
+	a.does("search_files", args{"path": "~/lib"}, "/lib/c.js")
+	a.fails("search_files", args{"glob": strings.Repeat("{a,b}", 40)}, "fewer choices")
+}
+
+// One such image would make a model's API refuse every later request of the conversation.
+func TestAFigureThatIsTooLargeIsLeftOut(t *testing.T) {
+	testbed.Need(t, "/usr/bin/python3")
+	a := newAgent(t, client.Spec{}, tools.Options{})
+	for name, width := range map[string]int{"wide": 8001, "narrow": 3} {
+		var encoded bytes.Buffer
+		testbed.Check(t, png.Encode(&encoded, image.NewGray(image.Rect(0, 0, width, 2))))
+		testbed.Check(t, a.sb.Files().Write(t.Context(), name, &encoded))
+	}
+	const code = `
+class Figure(str):
+    def _repr_png_(self): return open(self, "rb").read()
+display(Figure("wide"))
+display(Figure("narrow"))`
+	if images := a.does("run_code", args{"code": code}, "Not shown", "8000 pixels").Images; len(images) != 1 {
+		t.Errorf("got %d images", len(images))
+	}
+}
