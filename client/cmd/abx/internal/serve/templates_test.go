@@ -20,6 +20,8 @@ import (
 	"github.com/agent-sandbox-go/abx/client/cmd/abx/internal/serve"
 	"github.com/agent-sandbox-go/abx/client/cmd/abx/internal/serve/store"
 	"github.com/agent-sandbox-go/abx/client/internal/testbed"
+	"github.com/agent-sandbox-go/abx/client/provider"
+	"github.com/agent-sandbox-go/abx/client/provider/local"
 )
 
 type build struct {
@@ -146,6 +148,22 @@ func templateIsBuilt(t *testing.T, database string) {
 	}
 	call[any](blue, "DELETE", "/templates/derived", nil)
 	testbed.Eventually(t, "no layer is left", func() bool { return layers() == 0 })
+}
+
+// claimsMemory has the builder treat local snapshots as it does those of a virtual machine.
+type claimsMemory struct{ *local.Provider }
+
+func (p claimsMemory) Features() []provider.Feature {
+	return append(p.Provider.Features(), provider.FeatureMemorySnapshot)
+}
+
+func templateIsSavedReady(t *testing.T, database string) {
+	w := newWorld(t, database)
+	red := w.member("red", w.start(func(c *serve.Config) { c.Provider = claimsMemory{w.provider} }))
+	red.build("app", object{"fromTemplate": "base", "startCmd": "test -e first || echo ${WHO:-build} >first; sleep 1000", "readyCmd": "test -s first"})
+	if got := red.shell(red.create(object{"templateID": "app", "envVars": object{"WHO": "create"}}), "cat first"); got != "build" {
+		t.Errorf("the start command first ran in the %s", got)
+	}
 }
 
 func buildsFail(t *testing.T, database string) {

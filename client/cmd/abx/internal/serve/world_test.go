@@ -50,6 +50,7 @@ func TestService(t *testing.T) {
 		"a pooled sandbox is like a new one":                pooledIsLikeNew,
 		"a pool follows its template":                       poolFollowsTemplate,
 		"a template is built, cached and deleted":           templateIsBuilt,
+		"a template with memory is saved once it is ready":  templateIsSavedReady,
 		"a failed build says why":                           buildsFail,
 		"a build waits for room, and moves to another copy": buildWaitsAndMoves,
 	})

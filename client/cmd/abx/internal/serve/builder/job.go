@@ -137,8 +137,9 @@ func (j *job) cachedOrRun(ctx context.Context, label string, step store.Step, fo
 }
 
 func (j *job) apply(ctx context.Context, stage store.Stage, step store.Step) (store.Stage, error) {
-	snapshotter, canSave := j.Provider.(provider.Snapshotter)
-	if step.Type == fromType && stage.Snapshot != "" {
+	_, canSave := j.Provider.(provider.Snapshotter)
+	// A base with memory is saved again, without its running start command.
+	if step.Type == fromType && stage.Snapshot != "" && !j.savesMemory() {
 		return stage, nil
 	}
 	sb, end, err := j.boot(ctx, &stage, false)
@@ -157,16 +158,25 @@ func (j *job) apply(ctx context.Context, stage store.Stage, step store.Step) (st
 	case !canSave:
 		return stage, contract.ErrFeatureNotSupported.Errorf("the %s provider cannot take snapshots, so a step cannot change files: put them into the image", j.Provider.Name())
 	}
-	_, id, _ := strings.Cut(sb.ID(), ":")
-	snapshot, err := snapshotter.Snapshot(ctx, id, map[string]string{layerMetadata: j.label})
-	if err != nil {
-		return stage, err
-	}
-	w.stage.Template, w.stage.Image, w.stage.Edition, w.stage.Snapshot = "", "", "", snapshot.ID
-	return w.stage, nil
+	return j.save(ctx, sb, w.stage)
 }
 
-// finalize starts a sandbox as every user of the template will, to see that it gets ready.
+func (j *job) savesMemory() bool {
+	return slices.Contains(j.Provider.Features(), provider.FeatureMemorySnapshot)
+}
+
+// save returns a stage that starts from the sandbox as it is now.
+func (j *job) save(ctx context.Context, sb *client.Sandbox, stage store.Stage) (store.Stage, error) {
+	_, id, _ := strings.Cut(sb.ID(), ":")
+	snapshot, err := j.Provider.(provider.Snapshotter).Snapshot(ctx, id, map[string]string{layerMetadata: j.label})
+	if err == nil {
+		stage.Template, stage.Image, stage.Edition, stage.Snapshot = "", "", "", snapshot.ID
+	}
+	return stage, err
+}
+
+// finalize starts a sandbox as every user of the template will, to see that it gets ready. Where a
+// snapshot holds memory, that sandbox becomes the template, or else each create would be a boot.
 func (j *job) finalize(ctx context.Context) error {
 	stage := &j.build.Progress.Stage
 	stage.Env = Spec(*stage, provider.Resources{}).Env
@@ -178,11 +188,18 @@ func (j *job) finalize(ctx context.Context) error {
 		j.log.say(ctx, levelInfo, "Waiting for the ready command: %s", ready)
 		stage.Env[control.ReadyEnv] = inLoginShell(ready)
 	}
-	_, end, err := j.boot(ctx, stage, true)
-	if err == nil {
-		end()
+	sb, end, err := j.boot(ctx, stage, true)
+	if err != nil {
+		return err
 	}
-	return err
+	defer end()
+	if !j.savesMemory() {
+		return nil
+	}
+	if *stage, err = j.save(ctx, sb, *stage); err != nil {
+		return err
+	}
+	return j.Store.AddLayer(ctx, j.build, finalStep+" "+j.build.ID, *stage) // no step has this key
 }
 
 // boot starts a sandbox that lives until end is called, or this process dies.
