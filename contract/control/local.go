@@ -2,6 +2,7 @@ package control
 
 import (
 	"path/filepath"
+	"strings"
 	"time"
 )
 
@@ -53,6 +54,14 @@ const (
 	// for sandboxes with real accounts. An ordinary user can remove it only with [SweepArg].
 	OwnedImagePrefix = "accounts-"
 )
+
+// IsServerSetting reports whether a sandbox's variable is one that its server reads when it starts.
+func IsServerSetting(name string) bool {
+	return strings.HasPrefix(name, "ABX_SERVER_") || name == "ABX_RECORD"
+}
+
+// SystemLink lies beside the directories that `abx provider setup` makes, and leads to the latest.
+const SystemLink = "system"
 
 // Files in the directory that `abx provider setup` makes for virtual machines.
 const (

@@ -29,7 +29,7 @@ func (a *app) stateCommand(use, short string, state provider.State, change func(
 }
 
 func (a *app) forkCommand() *cobra.Command {
-	command := &cobra.Command{Use: "fork ID", Short: "Start independent copies of a sandbox's files and print their ids"}
+	command := &cobra.Command{Use: "fork ID", Short: "Start independent copies of a sandbox, with its processes on microvm, and print their ids"}
 	count := command.Flags().IntP("count", "n", 1, "how many")
 	return a.onSandbox(command, func(ctx context.Context, sb *client.Sandbox, _ []string) error {
 		forks, err := sb.Fork(ctx, *count)
@@ -48,7 +48,7 @@ func (a *app) forkCommand() *cobra.Command {
 
 func (a *app) snapshotCommand() *cobra.Command {
 	metadata := pairs{}
-	command := &cobra.Command{Use: "snapshot ID", Short: "Save a sandbox's files and print the snapshot's id"}
+	command := &cobra.Command{Use: "snapshot ID", Short: "Save a sandbox's files, and on microvm its memory, and print the snapshot's id"}
 	command.Flags().VarP(metadata, "metadata", "m", "label the snapshot")
 	command.AddCommand(
 		&cobra.Command{Use: "list", Short: "List the snapshots, newest first", Args: cobra.NoArgs, RunE: a.listSnapshots},

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/contract/control"
 )
 
 // Root is the directory that holds everything.
@@ -51,7 +52,7 @@ func (r Root) Images() string { return filepath.Join(string(r), "images") }
 func (r Root) MicroVM() Root { return Root(filepath.Join(string(r), "microvm")) }
 
 // System returns the directory that `abx provider setup` makes for virtual machines.
-func (r Root) System() string { return filepath.Join(string(r.MicroVM()), "system") }
+func (r Root) System() string { return filepath.Join(string(r.MicroVM()), control.SystemLink) }
 
 // Prepare makes the root, readable by its owner alone.
 func (r Root) Prepare() error {

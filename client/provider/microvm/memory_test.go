@@ -5,6 +5,7 @@ package microvm_test
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -102,6 +104,27 @@ func TestForksGoOnIndependently(t *testing.T) {
 	}
 }
 
+// A fork can catch the server with a child that is frozen before it has become its command.
+func TestForkWhileCommandsStart(t *testing.T) {
+	t.Parallel()
+	source := create(t, client.Spec{})
+	busy, stop := context.WithCancel(t.Context())
+	var starters sync.WaitGroup
+	defer starters.Wait()
+	defer stop()
+	for range 4 {
+		starters.Go(func() {
+			for busy.Err() == nil {
+				_ = source.Command(busy, "true").Run() // only its start matters
+			}
+		})
+	}
+	for range 2 {
+		source.run("true")
+		source.fork(1)[0].expect("echo own", "own")
+	}
+}
+
 func typeInto(t *testing.T, terminal *client.Terminal, line, want string) {
 	t.Helper()
 	_, err := io.WriteString(terminal, line+"\n")
@@ -142,7 +165,7 @@ func TestSnapshotOutlivesItsSource(t *testing.T) {
 
 func TestSnapshotThatCannotBeResumedOpensWithItsFiles(t *testing.T) {
 	t.Parallel()
-	source := create(t, client.Spec{})
+	source := create(t, startedSpec)
 	source.startCounter()
 	source.run("echo 'never synced' >state")
 	snapshot := source.snapshot()
@@ -161,6 +184,11 @@ func TestSnapshotThatCannotBeResumedOpensWithItsFiles(t *testing.T) {
 	rewrite("qemu", `"2.12"`)
 	opened := create(t, client.Spec{Snapshot: snapshot.ID})
 	opened.expect(`cat state; ps | grep -c 'sum[=]0' || true`, "never synced\n0")
+	opened.refuses("sudo id", "forbids root")
+	opened.run("echo off the record")
+	if record := opened.record(); strings.Contains(record, "off the record") {
+		t.Errorf("the source's setting is lost:\n%s", record)
+	}
 	if warnings := opened.warnings(); !strings.Contains(warnings, "not resumed") || !strings.Contains(warnings, "QEMU 2.12") {
 		t.Errorf("the warnings are %q", warnings)
 	}
@@ -260,13 +288,15 @@ func TestStreamsSurviveSnapshotsAndPauses(t *testing.T) {
 	}
 }
 
+// startedSpec has all that a server reads only when it starts. The tests that need any of it share its boot.
+var startedSpec = client.Spec{Policy: []byte("allow_root: false"), Env: map[string]string{
+	"ABX_SERVER_START_CMD": "echo $GREETING $(cat /proc/sys/kernel/random/uuid) >/tmp/draft; mv /tmp/draft /tmp/started; exec sleep 1d",
+	"ABX_SERVER_READY_CMD": "test -f /tmp/started", "GREETING": "hello", "ABX_RECORD": "off",
+}}
+
 func TestStartCommandRunsOnceForManyCreates(t *testing.T) {
 	t.Parallel()
-	spec := client.Spec{Env: map[string]string{
-		"ABX_SERVER_START_CMD": "echo $GREETING $(cat /proc/sys/kernel/random/uuid) >/tmp/draft; mv /tmp/draft /tmp/started; exec sleep 1d",
-		"ABX_SERVER_READY_CMD": "test -f /tmp/started", "GREETING": "hello",
-	}}
-	first, second := create(t, spec), create(t, spec)
+	first, second := create(t, startedSpec), create(t, startedSpec)
 	started := first.run("cat /tmp/started")
 	if !strings.HasPrefix(started, "hello ") {
 		t.Errorf("the start command wrote %q", started)

@@ -105,16 +105,13 @@ var ErrGarbage = errors.New("it sent garbage")
 
 // Line carries JSON messages, one to a line. It sends those of type Out, and receives In.
 type Line[Out, In Order | Reply] struct {
-	port     io.Writer
-	reader   *bufio.Reader
-	maxBytes int
-	// begun is the start of a message whose reading was cut short by a deadline.
-	begun []byte
+	port  io.Writer
+	lines *LineReader
 }
 
 // NewLine returns a line that refuses a message longer than maxBytes.
 func NewLine[Out, In Order | Reply](port io.ReadWriter, maxBytes int) *Line[Out, In] {
-	return &Line[Out, In]{port: port, reader: bufio.NewReader(port), maxBytes: maxBytes}
+	return &Line[Out, In]{port: port, lines: NewLineReader(port, maxBytes)}
 }
 
 // Send writes a message.
@@ -122,19 +119,37 @@ func (l *Line[Out, In]) Send(message Out) error { return json.NewEncoder(l.port)
 
 // Receive reads one. After an error of the port, it can be called again.
 func (l *Line[Out, In]) Receive() (message In, err error) {
+	line, err := l.lines.Read()
+	if err == nil && json.Unmarshal(line, &message) != nil {
+		err = ErrGarbage
+	}
+	return message, err
+}
+
+// LineReader reads lines. Unlike a bufio.Scanner, it goes on after a deadline has passed.
+type LineReader struct {
+	reader   *bufio.Reader
+	maxBytes int
+	// begun is the start of a line whose reading was cut short.
+	begun []byte
+}
+
+// NewLineReader returns a reader for which a line longer than maxBytes is [ErrGarbage].
+func NewLineReader(from io.Reader, maxBytes int) *LineReader {
+	return &LineReader{reader: bufio.NewReader(from), maxBytes: maxBytes}
+}
+
+// Read returns the next whole line.
+func (r *LineReader) Read() (line []byte, err error) {
 	for err = bufio.ErrBufferFull; errors.Is(err, bufio.ErrBufferFull); {
 		var part []byte
-		part, err = l.reader.ReadSlice('\n')
-		if l.begun = append(l.begun, part...); len(l.begun) > l.maxBytes {
-			return message, ErrGarbage
+		part, err = r.reader.ReadSlice('\n')
+		if r.begun = append(r.begun, part...); len(r.begun) > r.maxBytes {
+			return nil, ErrGarbage
 		}
 	}
-	if err != nil {
-		return message, err
+	if err == nil {
+		line, r.begun = r.begun, nil
 	}
-	defer func() { l.begun = nil }()
-	if json.Unmarshal(l.begun, &message) != nil {
-		return message, ErrGarbage
-	}
-	return message, nil
+	return line, err
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"iter"
+	"maps"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -42,6 +43,10 @@ type manifest struct {
 	ImageAccount *imageAccount `json:"image_account,omitempty"`
 	// Resources are the sizes of a virtual machine.
 	Resources provider.Resources `json:"resources,omitzero"`
+	// Policy and Settings are what a virtual machine's server has in its memory. They must hold too
+	// for a copy that has to boot.
+	Policy   []byte            `json:"policy,omitempty"`
+	Settings map[string]string `json:"settings,omitempty"`
 }
 
 type imageAccount struct {
@@ -73,6 +78,10 @@ func (p *Provider) Snapshot(ctx context.Context, id string, metadata map[string]
 		m.Accounts = source.GetLaunch().GetAccounts()
 		if p.kind.VM != nil {
 			m.Memory, m.Resources = true, toResources(source.GetLimits())
+			m.Policy, m.Settings = source.GetLaunch().GetPolicy(), maps.Clone(source.GetLaunch().GetEnv())
+			maps.DeleteFunc(m.Settings, func(name, _ string) bool {
+				return !control.IsServerSetting(name) || name == control.StartEnv || name == control.ReadyEnv
+			})
 		}
 		if own := source.GetImageAccount(); own != nil {
 			m.ImageAccount = &imageAccount{UID: own.GetUid(), GID: own.GetGid(), Home: own.GetHome()}
@@ -182,6 +191,13 @@ func (p *Provider) fromSnapshot(b *blueprint, spec *provider.Spec) (*localstate.
 			Suggest("Leave out --accounts, or take the snapshot of a sandbox that was created with it.")
 	}
 	spec.Accounts = m.Accounts
+	if len(spec.Policy) == 0 {
+		spec.Policy = m.Policy
+	}
+	if len(m.Settings) > 0 {
+		maps.Copy(m.Settings, spec.Env)
+		spec.Env = m.Settings
+	}
 	asked, saved := &spec.Resources, m.Resources
 	asked.CPUs, asked.MemoryMiB, asked.DiskMiB = cmp.Or(asked.CPUs, saved.CPUs), cmp.Or(asked.MemoryMiB, saved.MemoryMiB), cmp.Or(asked.DiskMiB, saved.DiskMiB)
 	if own := m.ImageAccount; own != nil {

@@ -141,7 +141,9 @@ func (g *guest) hold(hostSent int64) (sent int64, err error) {
 	defer cancel()
 	g.freeze(ctx)
 	g.held = g.recordFiles()
-	unix.Sync()
+	if err := syncDisks(ctx); err != nil {
+		return 0, err
+	}
 	channel := g.channel.Load()
 	if sent, err = channel.Hold(ctx); err != nil {
 		return 0, err
@@ -149,10 +151,27 @@ func (g *guest) hold(hostSent int64) (sent int64, err error) {
 	return sent, channel.AwaitReceived(ctx, hostSent)
 }
 
-// renew makes a copy a sandbox of its own. The workload stays frozen until all of that is done.
+// syncDisks can give up, since a file system may be served by a process that is now frozen. Without
+// that, nothing would be left to thaw it.
+func syncDisks(ctx context.Context) error {
+	synced := make(chan struct{})
+	go func() {
+		unix.Sync()
+		close(synced)
+	}()
+	select {
+	case <-synced:
+		return nil
+	case <-ctx.Done():
+		return contract.ErrTimeout.Errorf("the sandbox's file systems could not be written out in time").
+			Suggest("Unmount any that a process of the sandbox serves, and try again.")
+	}
+}
+
+// renew makes a copy a sandbox of its own. The supervisor lets no call in until all of that is done.
 func (g *guest) renew(setup *vmlink.Setup) error {
 	g.channel.Load().Close()
-	if err := errors.Join(reseed(setup), takeName(setup), limit(setup), g.show(setup.HostPorts), g.server.renew(setup.Launch)); err != nil {
+	if err := errors.Join(reseed(setup), takeName(setup), limit(setup), g.show(setup.HostPorts)); err != nil {
 		return err
 	}
 	if setup.Hostname != g.hostname { // or else it is the same sandbox, under a new supervisor
@@ -162,8 +181,10 @@ func (g *guest) renew(setup *vmlink.Setup) error {
 	if err := g.openChannel(); err != nil {
 		return err
 	}
+	// The thaw comes first. A server that was starting a command waits for that frozen child, and
+	// can do nothing else meanwhile.
 	g.thaw()
-	return nil
+	return g.server.renew(setup.Launch)
 }
 
 const pollInterval = 5 * time.Millisecond

@@ -42,6 +42,8 @@ type Config struct {
 	// Warn tells the sandbox's user of something that works less well on this host. It may be
 	// called only until Start returns.
 	Warn func(warning string)
+	// HitLimit adds to the event record a limit that only the machine has seen.
+	HitLimit func(message string)
 	// Log takes the server's output.
 	Log *os.File
 }

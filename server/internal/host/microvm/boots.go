@@ -48,15 +48,18 @@ func (v *vm) startFromBoot(ctx context.Context) error {
 		return err
 	}
 	dir := filepath.Join(v.config.Description.GetMicrovm().GetBootsDir(), key)
-	from, err := v.openBoot(ctx, dir, wanted)
-	if err != nil {
-		return err
+	for isRetry := false; ; isRetry = true {
+		from, err := v.openBoot(ctx, dir, wanted)
+		if err != nil {
+			return err
+		}
+		err = v.restore(ctx, from)
+		if _, isDamaged := errors.AsType[*loadError](err); !isDamaged || isRetry {
+			return err
+		}
+		from.close()
+		_ = os.Remove(filepath.Join(dir, shapeFile)) // or another create has, and either way it is booted again
 	}
-	err = v.restore(ctx, from)
-	if _, isUnreadable := errors.AsType[*loadError](err); isUnreadable {
-		_ = os.Remove(filepath.Join(dir, shapeFile)) // so that the next create boots again
-	}
-	return err
 }
 
 // openBoot holds the directory's lock meanwhile, so that many creates wait for one boot.
@@ -207,7 +210,7 @@ func (v *vm) bootKey(wanted shape) (string, error) {
 	}
 	digest := sha256.New()
 	fmt.Fprintf(digest, "%q %+v\n", encoded, wanted)
-	for _, path := range []string{stage.Self, d.GetMicrovm().GetQemu(), d.GetMicrovm().GetRootDisk(), filepath.Join(d.GetMicrovm().GetSystemDir(), control.KernelFile)} {
+	for _, path := range []string{stage.Self, d.GetMicrovm().GetQemu(), d.GetMicrovm().GetRootDisk(), filepath.Join(systemDir(d), control.KernelFile)} {
 		info, err := os.Stat(path)
 		if err != nil {
 			return "", err

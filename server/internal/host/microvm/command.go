@@ -83,13 +83,13 @@ func (c *commandLine) build(d *controlv1.LocalLaunch, from *snapshot, l *link, m
 		c.opened = append(c.opened, file)
 		c.addDisk(disk[0], file, "readonly=on")
 	}
-	// With snapshot=on the guest's writes go to a nameless file in QEMU's work directory.
-	c.addDisk(changesDrive, from.disk, "snapshot=on,werror=report")
+	// With snapshot=on the guest's writes go to a nameless file in QEMU's work directory. See stall.go for werror.
+	c.addDisk(changesDrive, from.disk, "snapshot=on,werror=enospc")
 	if from.devices != nil {
 		c.add("-incoming", "defer")
 		return nil
 	}
-	return c.addKernel(d.GetMicrovm().GetSystemDir(), from.shape.Emulated)
+	return c.addKernel(systemDir(d), from.shape.Emulated)
 }
 
 func (c *commandLine) addKernel(systemDir string, isEmulated bool) error {

@@ -13,6 +13,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -24,6 +25,9 @@ import (
 
 // sleepDir, in a sandbox's directory, is the snapshot of its latest pause.
 const sleepDir = "sleep"
+
+// closePortsPatience is how long new rules wait for a guest to give up the host ports that they close.
+const closePortsPatience = 2 * time.Second
 
 // vm is a sandbox's machine. It has no QEMU while it is asleep, and a new one after that.
 type vm struct {
@@ -121,6 +125,7 @@ func (v *vm) adopt(q *qemu, l *link) {
 		close(v.linked)
 	}
 	v.qemu, v.link, v.isPaused = q, l, false
+	q.reportStall.Store(&v.config.HitLimit)
 	go func() {
 		reason := q.wait()
 		q.from.close()
@@ -164,8 +169,11 @@ func (v *vm) killIfDue() {
 func (v *vm) Pause(ctx context.Context) error {
 	v.changing.Lock()
 	defer v.changing.Unlock()
+	q, l := v.current()
+	if q != nil && q.isStalled() {
+		return blameHostDisk(errStalled)
+	}
 	v.mu.Lock()
-	q, l := v.qemu, v.link
 	v.isPaused = true
 	v.mu.Unlock()
 	if q == nil {
@@ -178,7 +186,7 @@ func pause(ctx context.Context, q *qemu, l *link) error {
 	if err := l.hold(ctx); err != nil {
 		return err
 	}
-	return q.monitor.run("stop", none{})
+	return q.setStopped(true)
 }
 
 func (v *vm) Resume() error {
@@ -186,7 +194,7 @@ func (v *vm) Resume() error {
 	defer v.changing.Unlock()
 	v.wakeWarning = ""
 	v.mu.Lock()
-	q, l, isKilled := v.qemu, v.link, v.isKilled
+	q, l, isKilled, wasPaused := v.qemu, v.link, v.isKilled, v.isPaused
 	v.isPaused = false
 	v.mu.Unlock()
 	switch {
@@ -194,8 +202,10 @@ func (v *vm) Resume() error {
 		return nil
 	case q == nil:
 		return v.wake(l)
+	case !wasPaused: // Pause has refused
+		return nil
 	}
-	if err := q.monitor.run("cont", none{}); err != nil {
+	if err := q.setStopped(false); err != nil {
 		return q.explain(err)
 	}
 	return q.explain(l.release(v.currentHostPorts()))
@@ -207,15 +217,38 @@ func (v *vm) currentHostPorts() []uint16 {
 	return v.hostPorts
 }
 
+// SetHostPorts needs the guest's help only to open a port. Egress closes one, and a guest must not
+// be able to put off stricter rules by keeping silent.
 func (v *vm) SetHostPorts(ports []uint16) error {
 	v.mu.Lock()
+	opensOne := slices.ContainsFunc(ports, func(port uint16) bool { return !slices.Contains(v.hostPorts, port) })
 	v.hostPorts = ports
+	v.mu.Unlock()
+	if opensOne {
+		return v.showHostPorts()
+	}
+	shown := make(chan struct{})
+	go func() {
+		_ = v.showHostPorts()
+		close(shown)
+	}()
+	select {
+	case <-shown:
+	case <-time.After(closePortsPatience):
+	}
+	return nil
+}
+
+func (v *vm) showHostPorts() error {
+	v.changing.Lock() // a wake in progress may have read the ports already
+	defer v.changing.Unlock()
+	v.mu.Lock()
 	q, l, isPaused := v.qemu, v.link, v.isPaused
 	v.mu.Unlock()
 	if isPaused || q == nil {
 		return nil // the guest is told when it goes on
 	}
-	_, err := l.order(context.Background(), vmlink.Order{Show: &vmlink.Continue{HostPorts: ports}}, orderTimeout)
+	_, err := l.order(context.Background(), vmlink.Order{Show: &vmlink.Continue{HostPorts: v.currentHostPorts()}}, orderTimeout)
 	return q.explain(err)
 }
 
@@ -235,7 +268,7 @@ func (v *vm) Save(ctx context.Context, dir string) error {
 	if q == nil {
 		return linkSnapshot(v.sleepDir(), dir)
 	}
-	return v.save(ctx, q, dir)
+	return blameHostDisk(v.save(ctx, q, dir))
 }
 
 func (v *vm) sleepDir() string { return filepath.Join(v.config.Description.GetDir(), sleepDir) }
@@ -249,10 +282,10 @@ func (v *vm) Sleep(ctx context.Context) error {
 	}
 	// QEMU may be running from the snapshot of the pause before. It has those files open.
 	if err := errors.Join(os.RemoveAll(v.sleepDir()), os.Mkdir(v.sleepDir(), 0o700)); err != nil {
-		return err
+		return blameHostDisk(err)
 	}
 	if err := v.save(ctx, q, v.sleepDir()); err != nil {
-		return errors.Join(err, os.RemoveAll(v.sleepDir()))
+		return errors.Join(blameHostDisk(err), os.RemoveAll(v.sleepDir()))
 	}
 	used, _ := q.usage() // a figure that cannot be had is no reason to stay awake
 	v.mu.Lock()
@@ -282,7 +315,7 @@ func (v *vm) wake(l *link) (err error) {
 		l.close()
 	}
 	if v.wakeWarning, err = v.startFrom(ctx, v.sleepDir()); err != nil {
-		return fmt.Errorf("resume the virtual machine: %w", err)
+		return blameHostDisk(fmt.Errorf("resume the virtual machine: %w", err))
 	}
 	return nil
 }

@@ -1,17 +1,16 @@
 package microvm
 
 import (
-	"bufio"
-	"cmp"
 	"encoding/json"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/agent-sandbox-go/abx/server/internal/vmlink"
 )
 
 const (
@@ -24,9 +23,12 @@ type monitor struct {
 	// version is QEMU's, as in "7.2".
 	version string
 
-	mu    sync.Mutex
-	conn  *net.UnixConn
-	lines *bufio.Scanner
+	mu      sync.Mutex
+	conn    *net.UnixConn
+	lines   *vmlink.LineReader
+	timeout time.Duration
+	// calls numbers the commands, which tells a reply from a late one to an earlier command.
+	calls int
 }
 
 // The arguments of a command that takes none, and of one that takes only text.
@@ -36,9 +38,7 @@ type (
 )
 
 func newMonitor(conn *net.UnixConn) *monitor {
-	m := &monitor{conn: conn, lines: bufio.NewScanner(conn)}
-	m.lines.Buffer(nil, maxMonitorBytes)
-	return m
+	return &monitor{conn: conn, lines: vmlink.NewLineReader(conn, maxMonitorBytes), timeout: monitorTimeout}
 }
 
 // greet waits until QEMU has started.
@@ -48,7 +48,7 @@ func (m *monitor) greet() error {
 			Version struct{ QEMU struct{ Major, Minor int } }
 		}
 	}
-	_ = m.conn.SetDeadline(time.Now().Add(monitorTimeout)) // if this fails, so does the read
+	_ = m.conn.SetDeadline(time.Now().Add(m.timeout)) // if this fails, so does the read
 	if err := m.read(&greeting); err != nil {
 		return err
 	}
@@ -57,10 +57,11 @@ func (m *monitor) greet() error {
 }
 
 func (m *monitor) read(message any) error {
-	if !m.lines.Scan() {
-		return fmt.Errorf("read from QEMU: %w", cmp.Or(m.lines.Err(), io.EOF))
+	line, err := m.lines.Read()
+	if err != nil {
+		return fmt.Errorf("read from QEMU: %w", err)
 	}
-	return json.Unmarshal(m.lines.Bytes(), message)
+	return json.Unmarshal(line, message)
 }
 
 func (m *monitor) run(command string, arguments any) error {
@@ -70,7 +71,10 @@ func (m *monitor) run(command string, arguments any) error {
 // call hands QEMU a file with the command, and decodes what it returns, unless those are nil.
 // The arguments and the result are JSON of the command's own form.
 func (m *monitor) call(command string, arguments any, file *os.File, result any) error {
-	request, err := json.Marshal(map[string]any{"execute": command, "arguments": arguments})
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.calls++
+	request, err := json.Marshal(map[string]any{"execute": command, "arguments": arguments, "id": m.calls})
 	if err != nil {
 		return err
 	}
@@ -78,22 +82,20 @@ func (m *monitor) call(command string, arguments any, file *os.File, result any)
 	if file != nil {
 		rights = unix.UnixRights(int(file.Fd()))
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	_ = m.conn.SetDeadline(time.Now().Add(monitorTimeout)) // if this fails, so does the write
+	_ = m.conn.SetDeadline(time.Now().Add(m.timeout)) // if this fails, so does the write
 	if _, _, err := m.conn.WriteMsgUnix(request, rights, nil); err != nil {
 		return fmt.Errorf("write to QEMU: %w", err)
 	}
 	for {
 		var reply struct {
-			Event  string
+			ID     int
 			Return json.RawMessage
 			Error  *struct{ Desc string }
 		}
 		switch err := m.read(&reply); {
 		case err != nil:
 			return err
-		case reply.Event != "":
+		case reply.ID != m.calls: // an event has none
 		case reply.Error != nil:
 			return fmt.Errorf("QEMU refused %s: %s", command, printable(reply.Error.Desc))
 		case result == nil:

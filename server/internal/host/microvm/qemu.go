@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/agent-sandbox-go/abx/contract"
@@ -27,6 +28,11 @@ type qemu struct {
 	monitor *monitor
 	// scratch is its work directory, and the only one that it can write.
 	scratch string
+
+	// reportStall is nil until the guest is a sandbox. Until then a full disk fails the start.
+	reportStall atomic.Pointer[func(message string)]
+	stopMu      sync.Mutex
+	isStopped   bool // by the supervisor, as for a snapshot
 
 	// verdict, if set, is why the supervisor has killed it.
 	verdict atomic.Pointer[string]
@@ -56,6 +62,7 @@ func startQEMU(ctx context.Context, d *controlv1.LocalLaunch, from *snapshot, l 
 		q.wait()
 		return nil, cmp.Or(ctx.Err(), err)
 	}
+	go q.watchStalls()
 	return q, nil
 }
 
@@ -119,6 +126,8 @@ func (q *qemu) whyEnded(cmd *exec.Cmd, console, complaints string) string {
 		return cmp.Or(lastWords(console), "its machine was shut down from inside")
 	case cmd.ProcessState.Exited():
 		return "its QEMU failed: " + printable(complaints[max(0, len(complaints)-1000):])
+	case cmd.ProcessState.Sys().(syscall.WaitStatus).Signal() == syscall.SIGBUS:
+		return "its memory could not be read from ABX_HOME, whose file system is failing, or is a tmpfs that is full"
 	}
 	return fmt.Sprintf("its QEMU was ended (%v)", cmd.ProcessState)
 }

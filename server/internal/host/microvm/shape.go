@@ -10,7 +10,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/agent-sandbox-go/abx/contract/control"
 	"github.com/agent-sandbox-go/abx/contract/controlv1"
+	"github.com/agent-sandbox-go/abx/contract/policy"
 	"github.com/agent-sandbox-go/abx/server/internal/layout"
 	"github.com/agent-sandbox-go/abx/server/internal/vmlink"
 )
@@ -71,14 +73,32 @@ func cpuinfoField(cpuinfo, name string) string {
 	return ""
 }
 
+// serverSettings returns a digest of each variable that the server reads only when it starts.
 func serverSettings(launch *controlv1.Launch) map[string]string {
+	tokens := append(tokenVariables(launch.GetPolicy()), tokenVariables([]byte(launch.GetEnv()["ABX_SERVER_POLICY"]))...)
 	settings := map[string]string{}
 	for name, value := range launch.GetEnv() {
-		if strings.HasPrefix(name, "ABX_SERVER_") || name == "ABX_RECORD" {
+		if control.IsServerSetting(name) || slices.Contains(tokens, name) {
 			settings[name] = digest(value)
 		}
 	}
 	return settings
+}
+
+// tokenVariables returns the names from which a policy takes tokens.
+func tokenVariables(text []byte) []string {
+	if len(text) == 0 {
+		return nil
+	}
+	document, err := policy.Parse(text)
+	if err != nil {
+		return nil // the server reports it
+	}
+	compiled, err := policy.Compile(document, policy.Options{})
+	if err != nil {
+		return nil
+	}
+	return compiled.SecretVariables
 }
 
 func digest(text string) string {

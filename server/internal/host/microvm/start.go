@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -94,11 +95,21 @@ func (v *vm) bootFiles(ctx context.Context, from *snapshot, wanted shape) error 
 func (v *vm) clearMemory(s *snapshot, wanted shape) (err error) {
 	d := v.config.Description
 	s.shape, s.devices = wanted, nil
-	if err := replaceLink(filepath.Join(d.GetMicrovm().GetSystemDir(), control.ModulesDisk), filepath.Join(d.GetDir(), control.ModulesDisk)); err != nil {
+	if err := replaceLink(filepath.Join(systemDir(d), control.ModulesDisk), filepath.Join(d.GetDir(), control.ModulesDisk)); err != nil {
 		return err
 	}
 	s.memory, err = blankFile(d.GetDir(), wanted.MemoryMiB<<20, func(string) error { return nil })
 	return err
+}
+
+// systemDir returns the directory of the kernel to boot. A paused sandbox can outlast the one that
+// it was created with, since a later setup removes that.
+func systemDir(d *controlv1.LocalLaunch) string {
+	dir := d.GetMicrovm().GetSystemDir()
+	if _, err := os.Stat(filepath.Join(dir, control.KernelFile)); err != nil {
+		return filepath.Join(filepath.Dir(dir), control.SystemLink)
+	}
+	return dir
 }
 
 // run starts QEMU on a new link, and returns once the guest has carried out its first order.
@@ -190,9 +201,17 @@ func startError(err error) error {
 	if _, isCoded := errors.AsType[*contract.Error](err); isCoded {
 		return err
 	}
-	err = fmt.Errorf("cannot start a virtual machine: %w", err)
-	if errors.Is(contract.AsError(err), contract.ErrDiskFull) {
-		return contract.AsError(err)
+	if err = blameHostDisk(fmt.Errorf("cannot start a virtual machine: %w", err)); errors.Is(err, contract.ErrDiskFull) {
+		return err
 	}
 	return contract.ErrSandboxCreation.Errorf("%w", err)
+}
+
+// blameHostDisk says whose disk is full, if one is. The usual remedy is for the sandbox's own.
+func blameHostDisk(err error) error {
+	// QEMU and mke2fs give only their words.
+	if err == nil || !errors.Is(contract.AsError(err), contract.ErrDiskFull) && !strings.Contains(err.Error(), "No space left on device") {
+		return err
+	}
+	return contract.ErrDiskFull.Errorf("the host's disk is full: %w", err).Suggest("Make room on the file system that holds ABX_HOME, and try again.")
 }

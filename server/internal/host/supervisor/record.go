@@ -36,11 +36,10 @@ type recordFile struct {
 
 func createRecord(dir string, record *controlv1.LocalRecord) (*recordFile, error) {
 	f := &recordFile{path: filepath.Join(dir, control.RecordFile), size: proto.Size(record) + recordSlack, current: record}
-	encoded, err := f.encode(record)
-	if err != nil {
-		return nil, err
+	if earlier, err := os.Stat(f.path); err == nil { // that of a paused sandbox, which is being taken over
+		f.size = int(earlier.Size())
 	}
-	return f, f.replace(encoded)
+	return f, f.store(record)
 }
 
 func (f *recordFile) get() *controlv1.LocalRecord {
@@ -58,15 +57,7 @@ func (f *recordFile) update(change func(*controlv1.LocalRecord)) error {
 	}
 	record := proto.CloneOf(f.current)
 	change(record)
-	encoded, err := f.encode(record)
-	if err != nil {
-		return err
-	}
-	err = f.replace(encoded)
-	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
-		err = f.overwrite(encoded)
-	}
-	if err != nil {
+	if err := f.store(record); err != nil {
 		return err
 	}
 	f.current = record
@@ -74,6 +65,18 @@ func (f *recordFile) update(change func(*controlv1.LocalRecord)) error {
 		return machine.Flush(f.path, filepath.Dir(f.path))
 	}
 	return nil
+}
+
+func (f *recordFile) store(record *controlv1.LocalRecord) error {
+	encoded, err := f.encode(record)
+	if err != nil {
+		return err
+	}
+	err = f.replace(encoded)
+	if (errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT)) && f.overwrite(encoded) == nil {
+		return nil
+	}
+	return err
 }
 
 // withdraw removes the file for good.

@@ -127,18 +127,30 @@ func (s *supervisor) pause(ctx context.Context) error {
 	}
 	if err != nil {
 		_ = os.Remove(s.asleepPath()) // it is missing unless only the record has failed
-		return errors.Join(err, s.stillness.release())
+		return errors.Join(err, s.runOn())
 	}
 	return nil
+}
+
+// runOn undoes a pause. If that fails the machine may still stand still, so it is marked paused, for
+// another resume to try. That must work on a full disk, where a pause would not.
+func (s *supervisor) runOn() error {
+	err := s.stillness.release()
+	if err == nil {
+		return nil
+	}
+	if holdErr := s.stillness.hold(s.alive); holdErr != nil {
+		return errors.Join(err, holdErr)
+	}
+	return errors.Join(err, s.recordPaused(true))
 }
 
 func (s *supervisor) resume() error {
 	if err := s.recordPaused(false); err != nil {
 		return err
 	}
-	if err := s.stillness.release(); err != nil {
-		// It may still stand still, so it is marked paused again, for another resume to try.
-		return errors.Join(err, s.pause(s.alive))
+	if err := s.runOn(); err != nil {
+		return err
 	}
 	return s.noteAwake()
 }

@@ -119,6 +119,7 @@ func (s *supervisor) configure() (machine.Config, error) {
 		Description: s.description, Launch: proto.CloneOf(s.description.GetLaunch()),
 		Egress: s.egress, HostPorts: rules.HostPorts(), Log: os.Stderr,
 	}
+	config.HitLimit = func(what string) { s.events.Add(controlv1.EventKind_EVENT_KIND_LIMIT, what) }
 	config.Launch.Deadline = nil // the supervisor keeps it
 	env := proxyEnv(s.description.GetId())
 	config.RuntimeFiles = func() map[string][]byte { return nil }
