@@ -116,14 +116,15 @@ func stalledQEMU(t *testing.T, tries int) *qemu {
 func TestGuestWaitsForRoomOnTheHost(t *testing.T) {
 	q := stalledQEMU(t, 1)
 	v := &vm{qemu: q}
-	if err := v.Pause(t.Context()); !errors.Is(err, contract.ErrDiskFull) {
-		t.Errorf("a pause gave %v", err)
+	check(t, v.Pause(t.Context()))
+	if err := v.Save(t.Context(), t.TempDir()); !errors.Is(err, contract.ErrDiskFull) {
+		t.Errorf("a snapshot gave %v", err)
 	}
-	check(t, v.Resume())
-
-	check(t, q.setStopped(true))
 	if q.retryWrite(); !q.isStalled() {
-		t.Error("a guest that is being saved was let run")
+		t.Error("a paused guest was let run")
+	}
+	if check(t, v.Resume()); q.isStalled() {
+		t.Error("a resumed guest stands still")
 	}
 
 	q = stalledQEMU(t, 1)

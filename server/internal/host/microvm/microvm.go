@@ -37,6 +37,8 @@ type vm struct {
 	// changing is held for a whole Pause, Resume, Save or Sleep.
 	changing    sync.Mutex
 	wakeWarning string
+	// isPausedInStall says that the guest could not be asked to make itself fit to be saved.
+	isPausedInStall bool
 
 	mu        sync.Mutex
 	qemu      *qemu
@@ -169,15 +171,15 @@ func (v *vm) killIfDue() {
 func (v *vm) Pause(ctx context.Context) error {
 	v.changing.Lock()
 	defer v.changing.Unlock()
-	q, l := v.current()
-	if q != nil && q.isStalled() {
-		return blameHostDisk(errStalled)
-	}
 	v.mu.Lock()
+	q, l := v.qemu, v.link
 	v.isPaused = true
 	v.mu.Unlock()
 	if q == nil {
 		return nil
+	}
+	if v.isPausedInStall = q.isStalled(); v.isPausedInStall {
+		return q.explain(q.setStopped(true))
 	}
 	return q.explain(pause(ctx, q, l))
 }
@@ -194,7 +196,7 @@ func (v *vm) Resume() error {
 	defer v.changing.Unlock()
 	v.wakeWarning = ""
 	v.mu.Lock()
-	q, l, isKilled, wasPaused := v.qemu, v.link, v.isKilled, v.isPaused
+	q, l, isKilled := v.qemu, v.link, v.isKilled
 	v.isPaused = false
 	v.mu.Unlock()
 	switch {
@@ -202,10 +204,8 @@ func (v *vm) Resume() error {
 		return nil
 	case q == nil:
 		return v.wake(l)
-	case !wasPaused: // Pause has refused
-		return nil
 	}
-	if err := q.setStopped(false); err != nil {
+	if err := q.setStopped(false); err != nil || v.isPausedInStall {
 		return q.explain(err)
 	}
 	return q.explain(l.release(v.currentHostPorts()))

@@ -85,6 +85,9 @@ func (s *snapshot) close() {
 
 // save writes a snapshot of a machine that is paused.
 func (v *vm) save(ctx context.Context, q *qemu, dir string) error {
+	if v.isPausedInStall {
+		return errStalled
+	}
 	remembered, err := v.config.Egress.Remember()
 	if err != nil {
 		return err
