@@ -112,9 +112,9 @@ func program(page string, line int, snippet string) string {
 	}
 	var imports, declarations, statements string
 	for _, name := range []string{
-		"context", "errors", "fmt", "io", "log", "os", "strings", "testing", "time",
+		"context", "errors", "fmt", "io", "log", "log/slog", "os", "strings", "testing", "time",
 		prefix + "client", prefix + "client/clienttest", prefix + "client/compat", prefix + "client/remote", prefix + "client/serverclient",
-		prefix + "client/provider", prefix + "client/session", prefix + "client/tools", prefix + "contract/abxv1", prefix + "contract/agents", prefix + "contract/conformance",
+		prefix + "client/provider", prefix + "client/session", prefix + "client/tools", prefix + "client/tracing", prefix + "contract/abxv1", prefix + "contract/agents", prefix + "contract/conformance",
 		prefix + "server", prefix + "server/embedded",
 	} {
 		if quoted := fmt.Sprintf("%q", name); strings.Contains(given+snippet, path.Base(name)+".") && !strings.Contains(snippet, quoted) {
