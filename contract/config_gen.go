@@ -31,6 +31,12 @@ const (
 	ConfigMCPAuthToken            = "mcp_auth_token"
 	ConfigMCPAllowedOrigins       = "mcp_allowed_origins"
 	ConfigMCPRuntimeDir           = "mcp_runtime_dir"
+	ConfigLLMBaseURL              = "llm_base_url"
+	ConfigLLMModel                = "llm_model"
+	ConfigLLMAPIKey               = "llm_api_key"
+	ConfigSecurityToken           = "security_token"
+	ConfigTeamID                  = "team_id"
+	ConfigTemplateAPIURL          = "template_api_url"
 )
 
 var configKeys = []ConfigKey{
@@ -50,8 +56,8 @@ var configKeys = []ConfigKey{
 	{Name: "sandbox_base_url", Variable: "ABX_SANDBOX_BASE_URL", Description: "The control plane of `alicloud-express`. Unset, it follows from the region.", Default: "", Type: "url", Choices: []string(nil), Section: "transport", Secret: false, Trusted: false, Receives: []string{"sandbox_api_key", "access_key_id", "access_key_secret"}},
 	{Name: "sandbox_domain", Variable: "ABX_SANDBOX_DOMAIN", Description: "The domain of its sandboxes. Unset, it follows from the region.", Default: "", Type: "text", Choices: []string(nil), Section: "transport", Secret: false, Trusted: false, Receives: []string{"sandbox_api_key", "access_key_id", "access_key_secret"}},
 	{Name: "region", Variable: "ALIBABA_CLOUD_REGION_ID", Description: "The Alibaba Cloud region.", Default: "cn-hangzhou", Type: "label", Choices: []string(nil), Section: "transport", Secret: false, Trusted: false, Receives: []string(nil)},
-	{Name: "access_key_id", Variable: "ALICLOUD_ACCESS_KEY_ID", Description: "Not used: `alicloud-express` takes only `sandbox_api_key`, and says so if this is all that it finds.", Default: "", Type: "text", Choices: []string(nil), Section: "", Secret: true, Trusted: false, Receives: []string(nil)},
-	{Name: "access_key_secret", Variable: "ALICLOUD_ACCESS_KEY_SECRET", Description: "The secret of `access_key_id`. Not used either.", Default: "", Type: "text", Choices: []string(nil), Section: "", Secret: true, Trusted: false, Receives: []string(nil)},
+	{Name: "access_key_id", Variable: "ALICLOUD_ACCESS_KEY_ID", Description: "The access key that registers templates with Alibaba Cloud. Sandboxes there need `sandbox_api_key` instead.", Default: "", Type: "text", Choices: []string(nil), Section: "", Secret: true, Trusted: false, Receives: []string(nil)},
+	{Name: "access_key_secret", Variable: "ALICLOUD_ACCESS_KEY_SECRET", Description: "The secret of `access_key_id`.", Default: "", Type: "text", Choices: []string(nil), Section: "", Secret: true, Trusted: false, Receives: []string(nil)},
 	{Name: "e2b.api_key", Variable: "ABX_E2B_API_KEY", Description: "The API key for `e2b`, or for an `abx serve`.", Default: "", Type: "text", Choices: []string(nil), Section: "", Secret: true, Trusted: false, Receives: []string(nil)},
 	{Name: "e2b.base_url", Variable: "ABX_E2B_BASE_URL", Description: "The control plane of `e2b`. Unset, it follows from the domain.", Default: "", Type: "url", Choices: []string(nil), Section: "providers.e2b", Secret: false, Trusted: false, Receives: []string{"e2b.api_key"}},
 	{Name: "e2b.domain", Variable: "ABX_E2B_DOMAIN", Description: "The domain of E2B's service.", Default: "e2b.app", Type: "text", Choices: []string(nil), Section: "providers.e2b", Secret: false, Trusted: false, Receives: []string{"e2b.api_key"}},
@@ -60,5 +66,11 @@ var configKeys = []ConfigKey{
 	{Name: "template_dir", Variable: "ABX_TEMPLATE_DIR", Description: "Where templates are installed. Unset, it is `templates` in the home.", Default: "", Type: "text", Choices: []string(nil), Section: "", Secret: false, Trusted: true, Receives: []string(nil)},
 	{Name: "mcp_auth_token", Variable: "ABX_MCP_AUTH_TOKEN", Description: "The token that the MCP server demands over HTTP.", Default: "", Type: "text", Choices: []string(nil), Section: "", Secret: true, Trusted: true, Receives: []string(nil)},
 	{Name: "mcp_allowed_origins", Variable: "ABX_MCP_ALLOWED_ORIGINS", Description: "Origins, beside loopback, that may call the MCP server, separated by commas.", Default: "", Type: "text", Choices: []string(nil), Section: "", Secret: false, Trusted: true, Receives: []string(nil)},
-	{Name: "mcp_runtime_dir", Variable: "ABX_MCP_RUNTIME_DIR", Description: "Accepted for the Python SDK's files, with no effect: our MCP server keeps no record.", Default: "", Type: "text", Choices: []string(nil), Section: "", Secret: false, Trusted: true, Receives: []string(nil)},
+	{Name: "mcp_runtime_dir", Variable: "ABX_MCP_RUNTIME_DIR", Description: "Where an MCP server in the background keeps its record and its log. Unset, it is `mcp` in the home.", Default: "", Type: "text", Choices: []string(nil), Section: "", Secret: false, Trusted: true, Receives: []string(nil)},
+	{Name: "llm_base_url", Variable: "ABX_LLM_BASE_URL", Description: "The OpenAI-compatible endpoint of the model that writes templates, up to `/chat/completions`.", Default: "", Type: "url", Choices: []string(nil), Section: "core", Secret: false, Trusted: true, Receives: []string(nil)},
+	{Name: "llm_model", Variable: "ABX_LLM_MODEL", Description: "The name of that model.", Default: "", Type: "text", Choices: []string(nil), Section: "core", Secret: false, Trusted: false, Receives: []string(nil)},
+	{Name: "llm_api_key", Variable: "ABX_LLM_API_KEY", Description: "The key for `llm_base_url`, if it needs one.", Default: "", Type: "text", Choices: []string(nil), Section: "", Secret: true, Trusted: false, Receives: []string(nil)},
+	{Name: "security_token", Variable: "ALIBABA_CLOUD_SECURITY_TOKEN", Description: "The token that comes with a temporary access key.", Default: "", Type: "text", Choices: []string(nil), Section: "", Secret: true, Trusted: false, Receives: []string(nil)},
+	{Name: "team_id", Variable: "ABX_ALICLOUD_EXPRESS_TEAM_ID", Description: "The Alibaba Cloud team that owns your templates. Unset, it is the account's only team.", Default: "", Type: "text", Choices: []string(nil), Section: "core", Secret: false, Trusted: false, Receives: []string(nil)},
+	{Name: "template_api_url", Variable: "ABX_TEMPLATE_API_URL", Description: "Alibaba Cloud's API for templates. Unset, it follows from the region.", Default: "", Type: "url", Choices: []string(nil), Section: "core", Secret: false, Trusted: true, Receives: []string(nil)},
 }

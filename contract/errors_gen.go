@@ -34,6 +34,12 @@ const (
 	ErrRegionUnavailable ErrorKind = "region_unavailable"
 	// ErrTemplateParse is E2004. A template file or index is invalid.
 	ErrTemplateParse ErrorKind = "template_parse"
+	// ErrModelNotConfigured is E2006. No model is set up to write templates, or its endpoint refuses the key.
+	ErrModelNotConfigured ErrorKind = "model_not_configured"
+	// ErrTemplateGeneration is E2007. The model failed, or wrote no template that works.
+	ErrTemplateGeneration ErrorKind = "template_generation"
+	// ErrDescriptionUnclear is E2008. The description does not say enough for a template.
+	ErrDescriptionUnclear ErrorKind = "description_unclear"
 	// ErrSandboxNotFound is E2009. No sandbox has this id: it was killed, it expired or it never existed.
 	ErrSandboxNotFound ErrorKind = "sandbox_not_found"
 	// ErrExecution is E3000. A command or code could not be run to its end.
@@ -84,6 +90,12 @@ const (
 	ErrSessionNotFound ErrorKind = "session_not_found"
 	// ErrSessionExists is E6002. A session has this name already.
 	ErrSessionExists ErrorKind = "session_exists"
+	// ErrDeploy is E7000. A template could not be registered with a cloud.
+	ErrDeploy ErrorKind = "deploy"
+	// ErrTemplateBuild is E7010. The cloud refused the template, or failed to build it.
+	ErrTemplateBuild ErrorKind = "template_build"
+	// ErrTemplateBuildTimeout is E7011. The cloud had not built the template in time, and may still be at it.
+	ErrTemplateBuildTimeout ErrorKind = "template_build_timeout"
 	// ErrProvider is E8000. The provider failed.
 	ErrProvider ErrorKind = "provider"
 	// ErrProviderNotFound is E8001. No provider has this name.
@@ -271,6 +283,9 @@ var catalogue = []errorSpec{
 	{ErrQuotaExceeded, "E2002", 0, "", "", "", "The provider allows no more sandboxes or resources now.", "Kill sandboxes that are no longer needed, ask for less, or raise the quota.", []error{ErrSandboxCreation}},
 	{ErrRegionUnavailable, "E2003", 0, "", "", "", "The region is unknown or down.", "Check the region setting.", []error{ErrSandboxCreation}},
 	{ErrTemplateParse, "E2004", 0, "", "", "", "A template file or index is invalid.", "Correct the key that the message names.", []error{ErrSandboxCreation}},
+	{ErrModelNotConfigured, "E2006", 0, "", "", "", "No model is set up to write templates, or its endpoint refuses the key.", "Run `abx config init --llm`.", []error{ErrSandboxCreation}},
+	{ErrTemplateGeneration, "E2007", 0, "", "", "", "The model failed, or wrote no template that works.", "Describe the template more exactly, allow more --attempts, or use another model.", []error{ErrSandboxCreation}},
+	{ErrDescriptionUnclear, "E2008", 0, "", "", "", "The description does not say enough for a template.", "Add the answer to --prompt.", []error{ErrSandboxCreation}},
 	{ErrSandboxNotFound, "E2009", 0, "", "", "", "No sandbox has this id: it was killed, it expired or it never existed.", "List the live sandboxes with `abx list`, or create one with a longer lifetime.", []error{}},
 	{ErrExecution, "E3000", 0, "", "", "", "A command or code could not be run to its end.", "Read the message for the cause.", []error{}},
 	{ErrTimeout, "E3001", 500, "TimeoutError", "", "deadline_exceeded", "The time limit passed, and the work was ended.", "Allow more time, or run the command detached.", []error{ErrExecution, context.DeadlineExceeded}},
@@ -296,6 +311,9 @@ var catalogue = []errorSpec{
 	{ErrSession, "E6000", 0, "", "", "", "The session store could not be used.", "Read the message for the file and the cause.", []error{}},
 	{ErrSessionNotFound, "E6001", 0, "", "", "", "No session has this name.", "List the sessions, or start one.", []error{ErrSession}},
 	{ErrSessionExists, "E6002", 0, "", "", "", "A session has this name already.", "Connect to it, stop it, or choose another name.", []error{ErrSession}},
+	{ErrDeploy, "E7000", 0, "", "", "", "A template could not be registered with a cloud.", "Read the message for the cause.", []error{}},
+	{ErrTemplateBuild, "E7010", 0, "", "", "", "The cloud refused the template, or failed to build it.", "Check that the cloud can pull the image, and that it is for linux/amd64.", []error{ErrDeploy}},
+	{ErrTemplateBuildTimeout, "E7011", 0, "", "", "", "The cloud had not built the template in time, and may still be at it.", "Look at its state with `abx template list --official-api`.", []error{ErrDeploy, ErrTimeout}},
 	{ErrProvider, "E8000", 0, "", "", "", "The provider failed.", "Read the message for the cause.", []error{}},
 	{ErrProviderNotFound, "E8001", 0, "", "", "", "No provider has this name.", "Check the name. A provider outside the client package must be imported.", []error{ErrProvider}},
 	{ErrConfig, "E8002", 0, "", "", "", "A setting is invalid.", "Correct the setting that the message names.", []error{ErrProvider}},

@@ -122,9 +122,9 @@ const (
 	ConfigKey_CONFIG_KEY_SANDBOX_DOMAIN ConfigKey = 15
 	// The Alibaba Cloud region.
 	ConfigKey_CONFIG_KEY_REGION ConfigKey = 16
-	// Not used: `alicloud-express` takes only `sandbox_api_key`, and says so if this is all that it finds.
+	// The access key that registers templates with Alibaba Cloud. Sandboxes there need `sandbox_api_key` instead.
 	ConfigKey_CONFIG_KEY_ACCESS_KEY_ID ConfigKey = 17
-	// The secret of `access_key_id`. Not used either.
+	// The secret of `access_key_id`.
 	ConfigKey_CONFIG_KEY_ACCESS_KEY_SECRET ConfigKey = 18
 	// The API key for `e2b`, or for an `abx serve`.
 	ConfigKey_CONFIG_KEY_E2B_API_KEY ConfigKey = 19
@@ -142,8 +142,20 @@ const (
 	ConfigKey_CONFIG_KEY_MCP_AUTH_TOKEN ConfigKey = 25
 	// Origins, beside loopback, that may call the MCP server, separated by commas.
 	ConfigKey_CONFIG_KEY_MCP_ALLOWED_ORIGINS ConfigKey = 26
-	// Accepted for the Python SDK's files, with no effect: our MCP server keeps no record.
+	// Where an MCP server in the background keeps its record and its log. Unset, it is `mcp` in the home.
 	ConfigKey_CONFIG_KEY_MCP_RUNTIME_DIR ConfigKey = 27
+	// The OpenAI-compatible endpoint of the model that writes templates, up to `/chat/completions`.
+	ConfigKey_CONFIG_KEY_LLM_BASE_URL ConfigKey = 40
+	// The name of that model.
+	ConfigKey_CONFIG_KEY_LLM_MODEL ConfigKey = 41
+	// The key for `llm_base_url`, if it needs one.
+	ConfigKey_CONFIG_KEY_LLM_API_KEY ConfigKey = 42
+	// The token that comes with a temporary access key.
+	ConfigKey_CONFIG_KEY_SECURITY_TOKEN ConfigKey = 43
+	// The Alibaba Cloud team that owns your templates. Unset, it is the account's only team.
+	ConfigKey_CONFIG_KEY_TEAM_ID ConfigKey = 44
+	// Alibaba Cloud's API for templates. Unset, it follows from the region.
+	ConfigKey_CONFIG_KEY_TEMPLATE_API_URL ConfigKey = 45
 )
 
 // Enum value maps for ConfigKey.
@@ -177,6 +189,12 @@ var (
 		25: "CONFIG_KEY_MCP_AUTH_TOKEN",
 		26: "CONFIG_KEY_MCP_ALLOWED_ORIGINS",
 		27: "CONFIG_KEY_MCP_RUNTIME_DIR",
+		40: "CONFIG_KEY_LLM_BASE_URL",
+		41: "CONFIG_KEY_LLM_MODEL",
+		42: "CONFIG_KEY_LLM_API_KEY",
+		43: "CONFIG_KEY_SECURITY_TOKEN",
+		44: "CONFIG_KEY_TEAM_ID",
+		45: "CONFIG_KEY_TEMPLATE_API_URL",
 	}
 	ConfigKey_value = map[string]int32{
 		"CONFIG_KEY_UNSPECIFIED":               0,
@@ -207,6 +225,12 @@ var (
 		"CONFIG_KEY_MCP_AUTH_TOKEN":            25,
 		"CONFIG_KEY_MCP_ALLOWED_ORIGINS":       26,
 		"CONFIG_KEY_MCP_RUNTIME_DIR":           27,
+		"CONFIG_KEY_LLM_BASE_URL":              40,
+		"CONFIG_KEY_LLM_MODEL":                 41,
+		"CONFIG_KEY_LLM_API_KEY":               42,
+		"CONFIG_KEY_SECURITY_TOKEN":            43,
+		"CONFIG_KEY_TEAM_ID":                   44,
+		"CONFIG_KEY_TEMPLATE_API_URL":          45,
 	}
 )
 
@@ -395,7 +419,7 @@ const file_abx_v1_config_proto_rawDesc = "" +
 	"\x11CONFIG_TYPE_COUNT\x10\x02\x12\x17\n" +
 	"\x13CONFIG_TYPE_SECONDS\x10\x03\x12\x13\n" +
 	"\x0fCONFIG_TYPE_URL\x10\x04\x12\x15\n" +
-	"\x11CONFIG_TYPE_LABEL\x10\x05*\xa6\x0f\n" +
+	"\x11CONFIG_TYPE_LABEL\x10\x05*\xa6\x12\n" +
 	"\tConfigKey\x12\x1a\n" +
 	"\x16CONFIG_KEY_UNSPECIFIED\x10\x00\x12/\n" +
 	"\x13CONFIG_KEY_PROVIDER\x10\x01\x1a\x16\xda\xf3\x18\x12\n" +
@@ -453,7 +477,19 @@ const file_abx_v1_config_proto_rawDesc = "" +
 	"\x1eCONFIG_KEY_MCP_ALLOWED_ORIGINS\x10\x1a\x1a\x1b\xda\xf3\x18\x17\n" +
 	"\x13mcp_allowed_origins@\x01\x127\n" +
 	"\x1aCONFIG_KEY_MCP_RUNTIME_DIR\x10\x1b\x1a\x17\xda\xf3\x18\x13\n" +
-	"\x0fmcp_runtime_dir@\x01:O\n" +
+	"\x0fmcp_runtime_dir@\x01\x129\n" +
+	"\x17CONFIG_KEY_LLM_BASE_URL\x10(\x1a\x1c\xda\xf3\x18\x18\n" +
+	"\fllm_base_url \x042\x04core@\x01\x12/\n" +
+	"\x14CONFIG_KEY_LLM_MODEL\x10)\x1a\x15\xda\xf3\x18\x11\n" +
+	"\tllm_model2\x04core\x12/\n" +
+	"\x16CONFIG_KEY_LLM_API_KEY\x10*\x1a\x13\xda\xf3\x18\x0f\n" +
+	"\vllm_api_key8\x01\x12S\n" +
+	"\x19CONFIG_KEY_SECURITY_TOKEN\x10+\x1a4\xda\xf3\x180\n" +
+	"\x0esecurity_token\x12\x1cALIBABA_CLOUD_SECURITY_TOKEN8\x01\x12I\n" +
+	"\x12CONFIG_KEY_TEAM_ID\x10,\x1a1\xda\xf3\x18-\n" +
+	"\ateam_id\x12\x1cABX_ALICLOUD_EXPRESS_TEAM_ID2\x04core\x12A\n" +
+	"\x1bCONFIG_KEY_TEMPLATE_API_URL\x10-\x1a \xda\xf3\x18\x1c\n" +
+	"\x10template_api_url \x042\x04core@\x01:O\n" +
 	"\x06config\x12!.google.protobuf.EnumValueOptions\x18\xbb\x8e\x03 \x01(\v2\x12.abx.v1.ConfigSpecR\x06configB0Z.github.com/agent-sandbox-go/abx/contract/abxv1b\x06proto3"
 
 var (

@@ -113,6 +113,12 @@ const (
 	ErrorKind_ERROR_KIND_REGION_UNAVAILABLE ErrorKind = 11
 	// A template file or index is invalid.
 	ErrorKind_ERROR_KIND_TEMPLATE_PARSE ErrorKind = 12
+	// No model is set up to write templates, or its endpoint refuses the key.
+	ErrorKind_ERROR_KIND_MODEL_NOT_CONFIGURED ErrorKind = 140
+	// The model failed, or wrote no template that works.
+	ErrorKind_ERROR_KIND_TEMPLATE_GENERATION ErrorKind = 141
+	// The description does not say enough for a template.
+	ErrorKind_ERROR_KIND_DESCRIPTION_UNCLEAR ErrorKind = 142
 	// No sandbox has this id: it was killed, it expired or it never existed.
 	ErrorKind_ERROR_KIND_SANDBOX_NOT_FOUND ErrorKind = 13
 	// A command or code could not be run to its end.
@@ -163,6 +169,12 @@ const (
 	ErrorKind_ERROR_KIND_SESSION_NOT_FOUND ErrorKind = 36
 	// A session has this name already.
 	ErrorKind_ERROR_KIND_SESSION_EXISTS ErrorKind = 37
+	// A template could not be registered with a cloud.
+	ErrorKind_ERROR_KIND_DEPLOY ErrorKind = 143
+	// The cloud refused the template, or failed to build it.
+	ErrorKind_ERROR_KIND_TEMPLATE_BUILD ErrorKind = 144
+	// The cloud had not built the template in time, and may still be at it.
+	ErrorKind_ERROR_KIND_TEMPLATE_BUILD_TIMEOUT ErrorKind = 145
 	// The provider failed.
 	ErrorKind_ERROR_KIND_PROVIDER ErrorKind = 38
 	// No provider has this name.
@@ -353,6 +365,9 @@ var (
 		10:  "ERROR_KIND_QUOTA_EXCEEDED",
 		11:  "ERROR_KIND_REGION_UNAVAILABLE",
 		12:  "ERROR_KIND_TEMPLATE_PARSE",
+		140: "ERROR_KIND_MODEL_NOT_CONFIGURED",
+		141: "ERROR_KIND_TEMPLATE_GENERATION",
+		142: "ERROR_KIND_DESCRIPTION_UNCLEAR",
 		13:  "ERROR_KIND_SANDBOX_NOT_FOUND",
 		14:  "ERROR_KIND_EXECUTION",
 		15:  "ERROR_KIND_TIMEOUT",
@@ -378,6 +393,9 @@ var (
 		35:  "ERROR_KIND_SESSION",
 		36:  "ERROR_KIND_SESSION_NOT_FOUND",
 		37:  "ERROR_KIND_SESSION_EXISTS",
+		143: "ERROR_KIND_DEPLOY",
+		144: "ERROR_KIND_TEMPLATE_BUILD",
+		145: "ERROR_KIND_TEMPLATE_BUILD_TIMEOUT",
 		38:  "ERROR_KIND_PROVIDER",
 		39:  "ERROR_KIND_PROVIDER_NOT_FOUND",
 		40:  "ERROR_KIND_CONFIG",
@@ -479,6 +497,9 @@ var (
 		"ERROR_KIND_QUOTA_EXCEEDED":           10,
 		"ERROR_KIND_REGION_UNAVAILABLE":       11,
 		"ERROR_KIND_TEMPLATE_PARSE":           12,
+		"ERROR_KIND_MODEL_NOT_CONFIGURED":     140,
+		"ERROR_KIND_TEMPLATE_GENERATION":      141,
+		"ERROR_KIND_DESCRIPTION_UNCLEAR":      142,
 		"ERROR_KIND_SANDBOX_NOT_FOUND":        13,
 		"ERROR_KIND_EXECUTION":                14,
 		"ERROR_KIND_TIMEOUT":                  15,
@@ -504,6 +525,9 @@ var (
 		"ERROR_KIND_SESSION":                  35,
 		"ERROR_KIND_SESSION_NOT_FOUND":        36,
 		"ERROR_KIND_SESSION_EXISTS":           37,
+		"ERROR_KIND_DEPLOY":                   143,
+		"ERROR_KIND_TEMPLATE_BUILD":           144,
+		"ERROR_KIND_TEMPLATE_BUILD_TIMEOUT":   145,
 		"ERROR_KIND_PROVIDER":                 38,
 		"ERROR_KIND_PROVIDER_NOT_FOUND":       39,
 		"ERROR_KIND_CONFIG":                   40,
@@ -894,7 +918,7 @@ const file_abx_v1_errors_proto_rawDesc = "" +
 	"\x19STANDARD_ERROR_PERMISSION\x10\x03\x12\x1e\n" +
 	"\x1aSTANDARD_ERROR_UNSUPPORTED\x10\x04\x12\x1b\n" +
 	"\x17STANDARD_ERROR_DEADLINE\x10\x05\x12\x1b\n" +
-	"\x17STANDARD_ERROR_CANCELED\x10\x06*\xce|\n" +
+	"\x17STANDARD_ERROR_CANCELED\x10\x06*\xb3\x81\x01\n" +
 	"\tErrorKind\x12\x1a\n" +
 	"\x16ERROR_KIND_UNSPECIFIED\x10\x00\x12_\n" +
 	"\x12ERROR_KIND_UNKNOWN\x10\x01\x1aG\xd2\xf3\x18C\n" +
@@ -922,7 +946,13 @@ const file_abx_v1_errors_proto_rawDesc = "" +
 	"\x1dERROR_KIND_REGION_UNAVAILABLE\x10\v\x1a)\xd2\xf3\x18%\n" +
 	"\x05E2003\x12\x01\b:\x19Check the region setting.\x12X\n" +
 	"\x19ERROR_KIND_TEMPLATE_PARSE\x10\f\x1a9\xd2\xf3\x185\n" +
-	"\x05E2004\x12\x01\b:'Correct the key that the message names.H\x01\x12\x7f\n" +
+	"\x05E2004\x12\x01\b:'Correct the key that the message names.H\x01\x12R\n" +
+	"\x1fERROR_KIND_MODEL_NOT_CONFIGURED\x10\x8c\x01\x1a,\xd2\xf3\x18(\n" +
+	"\x05E2006\x12\x01\b:\x1cRun `abx config init --llm`.\x12\x85\x01\n" +
+	"\x1eERROR_KIND_TEMPLATE_GENERATION\x10\x8d\x01\x1a`\xd2\xf3\x18\\\n" +
+	"\x05E2007\x12\x01\b:PDescribe the template more exactly, allow more --attempts, or use another model.\x12P\n" +
+	"\x1eERROR_KIND_DESCRIPTION_UNCLEAR\x10\x8e\x01\x1a+\xd2\xf3\x18'\n" +
+	"\x05E2008\x12\x01\b:\x1bAdd the answer to --prompt.\x12\x7f\n" +
 	"\x1cERROR_KIND_SANDBOX_NOT_FOUND\x10\r\x1a]\xd2\xf3\x18Y\n" +
 	"\x05E2009:NList the live sandboxes with `abx list`, or create one with a longer lifetime.H\x01\x12H\n" +
 	"\x14ERROR_KIND_EXECUTION\x10\x0e\x1a.\xd2\xf3\x18*\n" +
@@ -973,7 +1003,13 @@ const file_abx_v1_errors_proto_rawDesc = "" +
 	"\x1cERROR_KIND_SESSION_NOT_FOUND\x10$\x1a0\xd2\xf3\x18,\n" +
 	"\x05E6001\x12\x01#: List the sessions, or start one.\x12^\n" +
 	"\x19ERROR_KIND_SESSION_EXISTS\x10%\x1a?\xd2\xf3\x18;\n" +
-	"\x05E6002\x12\x01#:/Connect to it, stop it, or choose another name.\x12G\n" +
+	"\x05E6002\x12\x01#:/Connect to it, stop it, or choose another name.\x12D\n" +
+	"\x11ERROR_KIND_DEPLOY\x10\x8f\x01\x1a,\xd2\xf3\x18(\n" +
+	"\x05E7000:\x1fRead the message for the cause.\x12y\n" +
+	"\x19ERROR_KIND_TEMPLATE_BUILD\x10\x90\x01\x1aY\xd2\xf3\x18U\n" +
+	"\x05E7010\x12\x02\x8f\x01:HCheck that the cloud can pull the image, and that it is for linux/amd64.\x12t\n" +
+	"!ERROR_KIND_TEMPLATE_BUILD_TIMEOUT\x10\x91\x01\x1aL\xd2\xf3\x18H\n" +
+	"\x05E7011\x12\x03\x8f\x01\x0f::Look at its state with `abx template list --official-api`.\x12G\n" +
 	"\x13ERROR_KIND_PROVIDER\x10&\x1a.\xd2\xf3\x18*\n" +
 	"\x05E8000:\x1fRead the message for the cause.H\x01\x12|\n" +
 	"\x1dERROR_KIND_PROVIDER_NOT_FOUND\x10'\x1aY\xd2\xf3\x18U\n" +

@@ -27,7 +27,7 @@ type configKey struct {
 	Receives    []string `json:"receives,omitempty"`
 }
 
-var initialisms = strings.NewReplacer("E2b", "E2B", "Mcp", "MCP", "Http2", "HTTP2", "Ws", "WS", "Github", "GitHub")
+var initialisms = strings.NewReplacer("E2b", "E2B", "Mcp", "MCP", "Llm", "LLM", "Http2", "HTTP2", "Ws", "WS", "Github", "GitHub")
 
 func generateConfig(plugin *protogen.Plugin) error {
 	var keys []configKey

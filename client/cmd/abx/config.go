@@ -77,6 +77,7 @@ func (a *app) configCommand() *cobra.Command {
 			Use: "delete KEY", Short: "Remove a stored setting", Args: cobra.ExactArgs(1), ValidArgsFunction: keys,
 			RunE: func(_ *cobra.Command, args []string) error { return a.store(args[0], "") },
 		},
+		a.configInitCommand(),
 	)
 	command.RunE = list
 	return command
@@ -109,19 +110,37 @@ func (a *app) readValue(key string) ([]byte, error) {
 	return term.ReadPassword(fd)
 }
 
-func (a *app) store(key, value string) error {
-	if name := strings.ToLower(strings.TrimSpace(value)); key == contract.ConfigProvider && name != "" && !slices.Contains(provider.Names(), name) {
+// checkProvider refuses a misspelt name. An unknown one passes, since another program may have it.
+func (a *app) checkProvider(value string) error {
+	if name := strings.ToLower(strings.TrimSpace(value)); name != "" && !slices.Contains(provider.Names(), name) {
 		if meant := config.NearestProvider(name); meant != "" {
 			return contract.ErrConfig.Errorf("there is no provider %q; did you mean %q?", name, meant).Suggest("Run `abx config set provider " + meant + "`.")
 		}
 		a.note("warning: abx has no provider named %q, only %s", name, strings.Join(provider.Names(), ", "))
 	}
-	file, err := a.config.Set(key, value)
+	return nil
+}
+
+func (a *app) store(key, value string) error {
+	if key == contract.ConfigProvider {
+		if err := a.checkProvider(value); err != nil {
+			return err
+		}
+	}
+	file, err := a.write(key, value)
 	if err != nil {
 		return err
+	}
+	return a.show(map[string]string{"key": key, "file": file})
+}
+
+// write stores a setting, and warns if a stronger layer hides it.
+func (a *app) write(key, value string) (file string, err error) {
+	if file, err = a.config.Set(key, value); err != nil {
+		return "", err
 	}
 	if before := a.config.Value(key); before.Layer == config.Environ || before.Layer == config.Dotenv && before.File != file {
 		a.note("warning: %s wins over the stored value", before.Source())
 	}
-	return a.show(map[string]string{"key": key, "file": file})
+	return file, nil
 }

@@ -22,10 +22,13 @@ import (
 func (a *app) initCommand() *cobra.Command {
 	var (
 		options                    scaffold.Options
+		prompt                     promptFlags
 		from                       string
 		list, force, adopt, dryRun bool
 	)
 	command := &cobra.Command{Use: "init [DIR]", Short: "Write a new template", Args: cobra.MaximumNArgs(1)}
+	command.Example = `  abx template init greeter -t python
+  abx template init charts --prompt "Python with pandas and matplotlib"`
 	flags := command.Flags()
 	flags.StringVarP((*string)(&options.Kind), "type", "t", "", "go (the default), python, node or minimal")
 	flags.StringVar(&options.Name, "name", "", "the template's name (default the directory's)")
@@ -36,7 +39,12 @@ func (a *app) initCommand() *cobra.Command {
 	flags.BoolVar(&list, "list", false, "list the types")
 	command.MarkFlagsMutuallyExclusive("from", "type")
 	command.MarkFlagsMutuallyExclusive("from", "adopt")
+	prompt.addTo(command)
 	return a.configured(command, func(command *cobra.Command, _ []string) error {
+		if flags.Changed("prompt") {
+			r := promptRun{app: a, promptFlags: prompt, dir: flags.Arg(0), name: options.Name, force: force, dryRun: dryRun}
+			return r.run(command.Context())
+		}
 		if list {
 			var rows [][]string
 			for _, kind := range slices.Sorted(maps.Keys(scaffold.Kinds)) {

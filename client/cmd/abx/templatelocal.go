@@ -22,14 +22,17 @@ type builderFlags struct {
 func (f *builderFlags) addTo(command *cobra.Command) {
 	command.Flags().StringVar(&f.builder, "builder", "", "build with `local` sandboxes or with docker (default docker if an engine answers)")
 	addNetworkFlags(command, &f.network)
-	command.PreRunE = func(command *cobra.Command, _ []string) error {
-		for name, list := range map[string][]string{"allow": f.network.Allow, "deny": f.network.Deny} {
-			if command.Flags().Changed(name) && len(list) == 0 {
-				return contract.ErrInvalidArgument.Errorf("--%s is empty", name).Suggest("Name a host, or use --no-network.")
-			}
+	command.PreRunE = func(command *cobra.Command, _ []string) error { return refuseEmptyRules(command, f.network) }
+}
+
+// refuseEmptyRules catches a script's unset variable, which would leave a build's network open.
+func refuseEmptyRules(command *cobra.Command, network client.Network) error {
+	for name, list := range map[string][]string{"allow": network.Allow, "deny": network.Deny} {
+		if command.Flags().Changed(name) && len(list) == 0 {
+			return contract.ErrInvalidArgument.Errorf("--%s is empty", name).Suggest("Name a host, or use --no-network.")
 		}
-		return nil
 	}
+	return nil
 }
 
 // localBuilder returns nil if docker is to build.

@@ -34,6 +34,11 @@ func scratch() *stage {
 
 // fetchImage brings an image's layers into the store. A tag that is there is not looked up again.
 func (j *job) fetchImage(ctx context.Context, reference string) (*stage, error) {
+	if check := j.options.CheckImage; check != nil {
+		if err := check(reference); err != nil {
+			return nil, err
+		}
+	}
 	from, err := imagesource.Parse(ctx, reference, j.dir)
 	if err != nil {
 		return nil, err

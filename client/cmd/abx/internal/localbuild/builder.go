@@ -35,6 +35,10 @@ type Options struct {
 	// Log gets the steps and their output. If it is nil, a failure quotes the end of that.
 	Log  io.Writer
 	Warn func(warning string)
+	// CheckImage, unless nil, may refuse an image that the Dockerfile names, before it is looked for.
+	CheckImage func(reference string) error
+	// NoCacheMounts refuses cache mounts, whose files other builds share.
+	NoCacheMounts bool
 }
 
 // Builder builds one template. Any number of them may share a home.

@@ -47,6 +47,8 @@ func (p *planner) planMount(ctx context.Context, s *stage, index int, wanted *in
 		put(&p.caches, m.cacheFile, true)
 		if m.From != "" || m.Source != "" {
 			err = unsupported("RUN --mount=type=cache with from or source")
+		} else if p.options.NoCacheMounts {
+			err = mistake("a cache mount is not allowed in this build")
 		}
 	default:
 		err = unsupported("RUN --mount=type=%s", m.Type)
