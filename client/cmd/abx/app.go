@@ -20,6 +20,10 @@ type app struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
 
+	args []string
+	// mcpListening is set in the process that `mcp start --background` has started.
+	mcpListening func(url string) error
+
 	json, quiet, verbose, ci bool
 
 	// parsed is set once the command line is known to be well formed.

@@ -18,13 +18,15 @@ import (
 )
 
 func (a *app) mcpCommand() *cobra.Command {
-	return group("mcp", "Give an agent sandboxes as MCP tools", a.mcpStartCommand(), a.mcpInstallCommand())
+	return group("mcp", "Give an agent sandboxes as MCP tools",
+		a.mcpStartCommand(), a.mcpStatusCommand(), a.mcpStopCommand(), a.mcpInstallCommand(), a.mcpDeployCommand(), a.mcpDetachedCommand())
 }
 
 func (a *app) mcpStartCommand() *cobra.Command {
 	var (
 		options     mcp.Options
 		overHTTP    bool
+		background  bool
 		host, token string
 		port        int
 		described   *specFlags
@@ -33,9 +35,13 @@ func (a *app) mcpStartCommand() *cobra.Command {
 		Use:   "start",
 		Short: "Run the MCP server, on standard input and output unless --http is given",
 		Example: `  abx mcp start --no-network --memory 1024
+  abx mcp start --background --port 9100
   abx mcp start --mount .:/work:rw --workdir /work --allow pypi.org,files.pythonhosted.org`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) (err error) {
+			if background && a.mcpListening == nil {
+				return a.startMCPInBackground(command.Context())
+			}
 			if options.Client, err = a.client(); err != nil {
 				return err
 			}
@@ -46,7 +52,7 @@ func (a *app) mcpStartCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if !overHTTP {
+			if !overHTTP && !background {
 				return server.ServeStdio(command.Context(), a.stdin, a.stdout)
 			}
 			return a.serveMCP(command.Context(), server, net.JoinHostPort(host, strconv.Itoa(port)), token)
@@ -55,6 +61,7 @@ func (a *app) mcpStartCommand() *cobra.Command {
 	described = addSpecFlags(command, "how long a sandbox lives after its last use")
 	flags := command.Flags()
 	flags.BoolVar(&overHTTP, "http", false, "serve Streamable HTTP")
+	flags.BoolVar(&background, "background", false, "serve HTTP in a process of its own, and return once it listens")
 	flags.StringVar(&host, "host", "127.0.0.1", "the address to listen on")
 	flags.IntVar(&port, "port", 9000, "the port to listen on; 0 takes a free one")
 	flags.StringVar(&token, "auth-token", "", "the token to demand; ABX_MCP_AUTH_TOKEN keeps it out of the process list")
@@ -82,6 +89,11 @@ func (a *app) serveMCP(ctx context.Context, server *mcp.Server, address, token s
 	url := "http://" + listener.Addr().String() + "/mcp"
 	if err := a.show(map[string]string{"url": url}, row(url)); err != nil {
 		return err
+	}
+	if a.mcpListening != nil {
+		if err := a.mcpListening(url); err != nil {
+			return err
+		}
 	}
 	origins := strings.Split(a.config.Get(contract.ConfigMCPAllowedOrigins), ",")
 	web := &http.Server{Handler: server.Handler(mcp.HTTPOptions{Token: token, AllowedOrigins: origins}), ReadHeaderTimeout: 10 * time.Second}
