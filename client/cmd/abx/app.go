@@ -55,7 +55,7 @@ func (a *app) prepare(command *cobra.Command, _ []string) error {
 		if key == contract.ConfigLogLevel && a.verbose {
 			return "DEBUG"
 		}
-		if key != contract.ConfigProvider && key != contract.ConfigLogLevel && key != contract.ConfigRegion {
+		if key != contract.ConfigProvider && key != contract.ConfigLogLevel && key != contract.ConfigRegion && key != contract.ConfigTeamID {
 			return ""
 		}
 		text, _ := command.Flags().GetString(strings.ReplaceAll(key, "_", "-")) // not every command has --region

@@ -16,7 +16,8 @@ import (
 func (a *app) templateCommand() *cobra.Command {
 	return group("template", "Make, build and find templates",
 		a.initCommand(), a.checkCommand(), a.buildCommand(), a.pushCommand(), a.deployCommand(), a.installCommand(),
-		a.searchCommand(), a.templateListCommand(), a.templateInfoCommand(), a.templateDeleteCommand(), a.templatePruneCommand())
+		a.templateCreateCommand(), a.searchCommand(), a.templatePruneCommand(),
+		a.alsoInCloud(a.templateListCommand()), a.alsoInCloud(a.templateInfoCommand()), a.alsoInCloud(a.templateDeleteCommand()))
 }
 
 // configured finishes a command that needs the configuration.

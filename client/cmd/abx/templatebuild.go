@@ -98,21 +98,33 @@ func (a *app) buildCommand() *cobra.Command {
 	})
 }
 
+// deployFlags are those that deploy has beyond build's.
+type deployFlags struct {
+	registry registryFlags
+	cloud    cloudFlags
+	pushOnly bool
+}
+
 func (a *app) deployCommand() *cobra.Command {
 	var (
-		flags    buildFlags
-		registry registryFlags
+		flags  buildFlags
+		deploy deployFlags
 	)
-	command := &cobra.Command{Use: "deploy [DIR]", Short: "Build a template, push its image, and record it under its name", Args: cobra.MaximumNArgs(1)}
+	command := &cobra.Command{
+		Use: "deploy [DIR]", Short: "Build a template, push its image, and register it with the provider if that is a cloud", Args: cobra.MaximumNArgs(1),
+		Example: "  abx template deploy greeter --registry registry.example.com/team --provider alicloud-express",
+	}
 	flags.addTo(command)
-	registry.addTo(command)
+	deploy.registry.addTo(command)
+	deploy.cloud.addTo(command)
+	command.Flags().BoolVar(&deploy.pushOnly, "push-only", false, "do not register it with the cloud")
 	return a.configured(command, func(command *cobra.Command, _ []string) error {
-		return a.buildTemplate(command.Context(), cmp.Or(command.Flags().Arg(0), "."), flags, &registry)
+		return a.buildTemplate(command.Context(), cmp.Or(command.Flags().Arg(0), "."), flags, &deploy)
 	})
 }
 
-// buildTemplate pushes too, unless registry is nil. It prints the image's name.
-func (a *app) buildTemplate(ctx context.Context, dir string, flags buildFlags, registry *registryFlags) (err error) {
+// buildTemplate pushes and registers too, unless deploy is nil. It prints the image's name.
+func (a *app) buildTemplate(ctx context.Context, dir string, flags buildFlags, deploy *deployFlags) (err error) {
 	ctx, cancel := flags.timeout.limit(ctx)
 	defer cancel()
 	b, over := flags.build, flags.over
@@ -121,22 +133,32 @@ func (a *app) buildTemplate(ctx context.Context, dir string, flags buildFlags, r
 	if err != nil {
 		return err
 	}
+	file := filepath.Join(dir, template.FileName)
 	if info, err := os.Stat(dir); err == nil && !info.IsDir() {
-		dir = filepath.Dir(dir)
+		file, dir = dir, filepath.Dir(dir)
 	}
 	t.Aliases = append(t.Aliases, over.Aliases...)
 	t.CPUs, t.MemoryMiB = cmp.Or(over.CPUs, t.CPUs), cmp.Or(over.MemoryMiB, t.MemoryMiB)
 	t.StartCmd, t.ReadyCmd = cmp.Or(over.StartCmd, t.StartCmd), cmp.Or(over.ReadyCmd, t.ReadyCmd)
 	err = cmp.Or(catalog.CheckName(t.Name), resources.Check(provider.Resources{CPUs: float64(t.CPUs), MemoryMiB: int64(t.MemoryMiB)}))
 	var prefix string
-	if err == nil && registry != nil {
-		prefix, err = registry.prefix()
+	if err == nil && deploy != nil {
+		prefix, err = deploy.registry.prefix()
 	}
 	if err != nil {
 		return err
 	}
 	if b.Dir, b.Template, b.Profile = dir, t, a.profile(); !strings.ContainsAny(b.Tag, ":/") {
 		b.Tag = localRepository + strings.ToLower(t.Name) + ":" + cmp.Or(b.Tag, tagOf(t))
+	}
+	var repository string
+	var plan *registration
+	_, tag := splitImage(b.Tag)
+	if deploy != nil {
+		repository = prefix + "/" + cmp.Or(deploy.registry.repository, strings.ToLower(t.Name))
+		if plan, err = a.planDeployment(*deploy, t, file, repository+":"+tag); err != nil {
+			return err
+		}
 	}
 	inSandboxes, err := a.localBuilder(ctx, flags.builderFlags)
 	if err != nil {
@@ -154,15 +176,17 @@ func (a *app) buildTemplate(ctx context.Context, dir string, flags buildFlags, r
 	if inSandboxes != nil {
 		entry.Layout, shown = inSandboxes.Layout(), "oci:"+inSandboxes.Layout()
 	}
-	if registry != nil {
-		_, tag := splitImage(b.Tag)
-		if entry, err = a.push(ctx, entry, prefix+"/"+cmp.Or(registry.repository, strings.ToLower(t.Name)), tag); err != nil {
+	if deploy != nil {
+		if entry, err = a.push(ctx, entry, repository, tag); err != nil {
 			return err
 		}
 		shown = entry.Image
 	}
 	if err := a.templates().Record(entry); err != nil {
 		return err
+	}
+	if plan != nil {
+		return a.finishDeployment(ctx, plan, entry)
 	}
 	defer a.noteNextStep(entry)
 	return a.show(entry, row(shown))
@@ -192,8 +216,7 @@ func (a *app) noteNextStep(entry catalog.Entry) {
 	case !entry.Pushed:
 		a.note("Next: abx template deploy, since %s takes images from a registry", name)
 	default:
-		a.note("Next: register %s as the template %s with the console or CLI of %s, with the start command %q. abx does not make that call.",
-			entry.Image, entry.Template.Name, name, cmp.Or(entry.Template.StartCmd, "agent-sandbox-server serve"))
+		a.note("Next: abx template create %s --name %s, or deploy again with the cloud's credentials", entry.Image, entry.Template.Name)
 	}
 }
 
