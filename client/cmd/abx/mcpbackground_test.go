@@ -85,7 +85,7 @@ func TestMCPDeployWritesAServerThatRuns(t *testing.T) {
 		return append([]string{"mcp", "deploy", "--provider", "e2b", "--output-dir", dir, "--program", os.Getenv("ABX_SERVER_BINARY")}, more...)
 	}
 	refused(t, exitUsage, "needs a token", deploy()...)
-	refused(t, exitUsage, "no-netwrok", deploy("--generate-token", "--", "--no-netwrok")...)
+	refused(t, exitUsage, "offline", deploy("--generate-token", "--", "--offline")...)
 	refused(t, exitUsage, "not a static program", deploy("--generate-token", "--program", "main.go")...)
 	refused(t, exitFailure, "E8004", deploy("--generate-token", "--provider", "local")...)
 	printed := abx(t, deploy("--generate-token", "--", "-e", `FLAG=a "b"`)...)
