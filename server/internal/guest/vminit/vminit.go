@@ -174,17 +174,20 @@ func (g *guest) renew(setup *vmlink.Setup) error {
 	if err := errors.Join(reseed(setup), takeName(setup), limit(setup), g.show(setup.HostPorts)); err != nil {
 		return err
 	}
-	if setup.Hostname != g.hostname { // or else it is the same sandbox, under a new supervisor
-		g.hostname = setup.Hostname
-		g.beginAt(g.held)
-	}
 	if err := g.openChannel(); err != nil {
 		return err
 	}
 	// The thaw comes first. A server that was starting a command waits for that frozen child, and
 	// can do nothing else meanwhile.
 	g.thaw()
-	return g.server.renew(setup.Launch)
+	if err := g.server.renew(setup.Launch); err != nil {
+		return err
+	}
+	if setup.Hostname != g.hostname { // or else it is the same sandbox, under a new supervisor
+		g.hostname = setup.Hostname
+		g.beginAt(g.held)
+	}
+	return nil
 }
 
 const pollInterval = 5 * time.Millisecond
