@@ -32,6 +32,8 @@ func (c *Client) complete(spec Spec) (Spec, error) {
 		return spec, invalid("the lifetime %v is negative", spec.Lifetime)
 	case spec.Lifecycle.KeepPaused < 0 || spec.Lifecycle.KeepPaused > provider.Forever:
 		return spec, invalid("a paused sandbox cannot be kept for %v", spec.Lifecycle.KeepPaused).Suggest("Leave it at zero to keep it for good.")
+	case spec.Lifecycle.DropMemory && !spec.Lifecycle.PauseAtDeadline:
+		return spec, invalid("only a sandbox that pauses at its deadline can drop its memory then").Suggest("Set Lifecycle.PauseAtDeadline too.")
 	case spec.Lifecycle.KeepPaused != 0 && !spec.Lifecycle.PauseAtDeadline:
 		return spec, invalid("only a sandbox that pauses at its deadline is kept beyond it").Suggest("Set PauseAtDeadline too, or give --pause-at-deadline.")
 	case !(r.CPUs >= 0) || r.MemoryMiB < 0 || r.DiskMiB < 0 || r.Processes < 0:

@@ -1,6 +1,9 @@
 package provider
 
-import "time"
+import (
+	"context"
+	"time"
+)
 
 // Forever is how long a sandbox that does not expire is kept: its deadline is this far off.
 const Forever = 50 * 365 * 24 * time.Hour
@@ -13,7 +16,15 @@ type Lifecycle struct {
 	PauseAtDeadline bool `json:"pause_at_deadline,omitempty"`
 	// KeepPaused needs PauseAtDeadline. Zero means [Forever].
 	KeepPaused time.Duration `json:"keep_paused_ns,omitempty"`
+	// DropMemory needs PauseAtDeadline and a [MemoryDropper]. A pause at the deadline then keeps only the files.
+	DropMemory bool `json:"drop_memory,omitempty"`
 	// ResumeOnUse makes a command, a call on a file or a connection to a port resume a paused
 	// sandbox, instead of failing. Describing and listing it do not.
 	ResumeOnUse bool `json:"resume_on_use,omitempty"`
+}
+
+// MemoryDropper can forget the memory of a paused sandbox, which frees that much of the disk. The
+// sandbox keeps its id, its token and its files, and a resume starts it afresh.
+type MemoryDropper interface {
+	DropMemory(ctx context.Context, id string) error
 }

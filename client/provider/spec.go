@@ -126,6 +126,10 @@ type Progress struct {
 
 // Check returns contract.ErrFeatureNotSupported if s asks for a feature that p lacks.
 func (s Spec) Check(p Provider) error {
+	if _, able := p.(MemoryDropper); s.Lifecycle.DropMemory && !able {
+		return contract.ErrFeatureNotSupported.Errorf("on the %s provider a paused sandbox always keeps its memory", p.Name()).
+			Suggest("Use the microvm provider. Or, to keep only the files, take a snapshot.")
+	}
 	for _, ask := range []struct {
 		feature Feature
 		asked   bool

@@ -310,7 +310,9 @@ type Lifecycle struct {
 	// With pause_at_deadline, how far a resume moves it.
 	Lifetime *durationpb.Duration `protobuf:"bytes,3,opt,name=lifetime,proto3" json:"lifetime,omitempty"`
 	// A client that finds the sandbox paused resumes it.
-	ResumeOnUse   bool `protobuf:"varint,4,opt,name=resume_on_use,json=resumeOnUse,proto3" json:"resume_on_use,omitempty"`
+	ResumeOnUse bool `protobuf:"varint,4,opt,name=resume_on_use,json=resumeOnUse,proto3" json:"resume_on_use,omitempty"`
+	// A pause at the deadline is followed by SupervisorService.DropMemory.
+	DropMemory    bool `protobuf:"varint,5,opt,name=drop_memory,json=dropMemory,proto3" json:"drop_memory,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -369,6 +371,13 @@ func (x *Lifecycle) GetLifetime() *durationpb.Duration {
 func (x *Lifecycle) GetResumeOnUse() bool {
 	if x != nil {
 		return x.ResumeOnUse
+	}
+	return false
+}
+
+func (x *Lifecycle) GetDropMemory() bool {
+	if x != nil {
+		return x.DropMemory
 	}
 	return false
 }
@@ -1675,6 +1684,80 @@ func (*SetPausedResponse) Descriptor() ([]byte, []int) {
 	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{22}
 }
 
+// The request to SupervisorService.DropMemory.
+type DropMemoryRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DropMemoryRequest) Reset() {
+	*x = DropMemoryRequest{}
+	mi := &file_abx_control_v1_local_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DropMemoryRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DropMemoryRequest) ProtoMessage() {}
+
+func (x *DropMemoryRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_abx_control_v1_local_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DropMemoryRequest.ProtoReflect.Descriptor instead.
+func (*DropMemoryRequest) Descriptor() ([]byte, []int) {
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{23}
+}
+
+// The reply of SupervisorService.DropMemory.
+type DropMemoryResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DropMemoryResponse) Reset() {
+	*x = DropMemoryResponse{}
+	mi := &file_abx_control_v1_local_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DropMemoryResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DropMemoryResponse) ProtoMessage() {}
+
+func (x *DropMemoryResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_abx_control_v1_local_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DropMemoryResponse.ProtoReflect.Descriptor instead.
+func (*DropMemoryResponse) Descriptor() ([]byte, []int) {
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{24}
+}
+
 // The request to SupervisorService.Save.
 type SaveRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1686,7 +1769,7 @@ type SaveRequest struct {
 
 func (x *SaveRequest) Reset() {
 	*x = SaveRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[23]
+	mi := &file_abx_control_v1_local_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1698,7 +1781,7 @@ func (x *SaveRequest) String() string {
 func (*SaveRequest) ProtoMessage() {}
 
 func (x *SaveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[23]
+	mi := &file_abx_control_v1_local_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1711,7 +1794,7 @@ func (x *SaveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SaveRequest.ProtoReflect.Descriptor instead.
 func (*SaveRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{23}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *SaveRequest) GetDir() string {
@@ -1730,7 +1813,7 @@ type SaveResponse struct {
 
 func (x *SaveResponse) Reset() {
 	*x = SaveResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[24]
+	mi := &file_abx_control_v1_local_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1742,7 +1825,7 @@ func (x *SaveResponse) String() string {
 func (*SaveResponse) ProtoMessage() {}
 
 func (x *SaveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[24]
+	mi := &file_abx_control_v1_local_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1755,7 +1838,7 @@ func (x *SaveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SaveResponse.ProtoReflect.Descriptor instead.
 func (*SaveResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{24}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{26}
 }
 
 // The request to SupervisorService.Measure.
@@ -1767,7 +1850,7 @@ type MeasureRequest struct {
 
 func (x *MeasureRequest) Reset() {
 	*x = MeasureRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[25]
+	mi := &file_abx_control_v1_local_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1779,7 +1862,7 @@ func (x *MeasureRequest) String() string {
 func (*MeasureRequest) ProtoMessage() {}
 
 func (x *MeasureRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[25]
+	mi := &file_abx_control_v1_local_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1792,7 +1875,7 @@ func (x *MeasureRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MeasureRequest.ProtoReflect.Descriptor instead.
 func (*MeasureRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{25}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{27}
 }
 
 // The reply of SupervisorService.Measure.
@@ -1807,7 +1890,7 @@ type MeasureResponse struct {
 
 func (x *MeasureResponse) Reset() {
 	*x = MeasureResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[26]
+	mi := &file_abx_control_v1_local_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1819,7 +1902,7 @@ func (x *MeasureResponse) String() string {
 func (*MeasureResponse) ProtoMessage() {}
 
 func (x *MeasureResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[26]
+	mi := &file_abx_control_v1_local_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1832,7 +1915,7 @@ func (x *MeasureResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MeasureResponse.ProtoReflect.Descriptor instead.
 func (*MeasureResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{26}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *MeasureResponse) GetCpuSeconds() float64 {
@@ -1873,7 +1956,7 @@ type ListChangesRequest struct {
 
 func (x *ListChangesRequest) Reset() {
 	*x = ListChangesRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[27]
+	mi := &file_abx_control_v1_local_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1885,7 +1968,7 @@ func (x *ListChangesRequest) String() string {
 func (*ListChangesRequest) ProtoMessage() {}
 
 func (x *ListChangesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[27]
+	mi := &file_abx_control_v1_local_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1898,7 +1981,7 @@ func (x *ListChangesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListChangesRequest.ProtoReflect.Descriptor instead.
 func (*ListChangesRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{27}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ListChangesRequest) GetPaths() [][]byte {
@@ -1941,7 +2024,7 @@ type ListChangesResponse struct {
 
 func (x *ListChangesResponse) Reset() {
 	*x = ListChangesResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[28]
+	mi := &file_abx_control_v1_local_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1953,7 +2036,7 @@ func (x *ListChangesResponse) String() string {
 func (*ListChangesResponse) ProtoMessage() {}
 
 func (x *ListChangesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[28]
+	mi := &file_abx_control_v1_local_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1966,7 +2049,7 @@ func (x *ListChangesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListChangesResponse.ProtoReflect.Descriptor instead.
 func (*ListChangesResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{28}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ListChangesResponse) GetChanges() []*FileChange {
@@ -1999,7 +2082,7 @@ type FileChange struct {
 
 func (x *FileChange) Reset() {
 	*x = FileChange{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[29]
+	mi := &file_abx_control_v1_local_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2011,7 +2094,7 @@ func (x *FileChange) String() string {
 func (*FileChange) ProtoMessage() {}
 
 func (x *FileChange) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[29]
+	mi := &file_abx_control_v1_local_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2024,7 +2107,7 @@ func (x *FileChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileChange.ProtoReflect.Descriptor instead.
 func (*FileChange) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{29}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *FileChange) GetPath() []byte {
@@ -2068,7 +2151,7 @@ type FileVersion struct {
 
 func (x *FileVersion) Reset() {
 	*x = FileVersion{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[30]
+	mi := &file_abx_control_v1_local_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2080,7 +2163,7 @@ func (x *FileVersion) String() string {
 func (*FileVersion) ProtoMessage() {}
 
 func (x *FileVersion) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[30]
+	mi := &file_abx_control_v1_local_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2093,7 +2176,7 @@ func (x *FileVersion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileVersion.ProtoReflect.Descriptor instead.
 func (*FileVersion) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{30}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *FileVersion) GetMode() uint32 {
@@ -2119,7 +2202,7 @@ type KillRequest struct {
 
 func (x *KillRequest) Reset() {
 	*x = KillRequest{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[31]
+	mi := &file_abx_control_v1_local_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2131,7 +2214,7 @@ func (x *KillRequest) String() string {
 func (*KillRequest) ProtoMessage() {}
 
 func (x *KillRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[31]
+	mi := &file_abx_control_v1_local_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2144,7 +2227,7 @@ func (x *KillRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KillRequest.ProtoReflect.Descriptor instead.
 func (*KillRequest) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{31}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{33}
 }
 
 // The reply of SupervisorService.Kill.
@@ -2156,7 +2239,7 @@ type KillResponse struct {
 
 func (x *KillResponse) Reset() {
 	*x = KillResponse{}
-	mi := &file_abx_control_v1_local_proto_msgTypes[32]
+	mi := &file_abx_control_v1_local_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2168,7 +2251,7 @@ func (x *KillResponse) String() string {
 func (*KillResponse) ProtoMessage() {}
 
 func (x *KillResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_abx_control_v1_local_proto_msgTypes[32]
+	mi := &file_abx_control_v1_local_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2181,7 +2264,7 @@ func (x *KillResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KillResponse.ProtoReflect.Descriptor instead.
 func (*KillResponse) Descriptor() ([]byte, []int) {
-	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{32}
+	return file_abx_control_v1_local_proto_rawDescGZIP(), []int{34}
 }
 
 var File_abx_control_v1_local_proto protoreflect.FileDescriptor
@@ -2208,13 +2291,15 @@ const file_abx_control_v1_local_proto_rawDesc = "" +
 	"\x06nested\x18\x0f \x01(\bR\x06nested\x12A\n" +
 	"\rimage_account\x18\x10 \x01(\v2\x1c.abx.control.v1.ImageAccountR\fimageAccount\x121\n" +
 	"\amicrovm\x18\x11 \x01(\v2\x17.abx.control.v1.MicroVMR\amicrovm\x127\n" +
-	"\tlifecycle\x18\x12 \x01(\v2\x19.abx.control.v1.LifecycleR\tlifecycle\"\xce\x01\n" +
+	"\tlifecycle\x18\x12 \x01(\v2\x19.abx.control.v1.LifecycleR\tlifecycle\"\xef\x01\n" +
 	"\tLifecycle\x12*\n" +
 	"\x11pause_at_deadline\x18\x01 \x01(\bR\x0fpauseAtDeadline\x12:\n" +
 	"\vkeep_paused\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\n" +
 	"keepPaused\x125\n" +
 	"\blifetime\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\blifetime\x12\"\n" +
-	"\rresume_on_use\x18\x04 \x01(\bR\vresumeOnUse\"\xa8\x01\n" +
+	"\rresume_on_use\x18\x04 \x01(\bR\vresumeOnUse\x12\x1f\n" +
+	"\vdrop_memory\x18\x05 \x01(\bR\n" +
+	"dropMemory\"\xa8\x01\n" +
 	"\aMicroVM\x12\x12\n" +
 	"\x04qemu\x18\x01 \x01(\tR\x04qemu\x12\x18\n" +
 	"\aemulate\x18\x02 \x01(\bR\aemulate\x12\x1d\n" +
@@ -2312,7 +2397,9 @@ const file_abx_control_v1_local_proto_rawDesc = "" +
 	"\x12SetNetworkResponse\"*\n" +
 	"\x10SetPausedRequest\x12\x16\n" +
 	"\x06paused\x18\x01 \x01(\bR\x06paused\"\x13\n" +
-	"\x11SetPausedResponse\"\x1f\n" +
+	"\x11SetPausedResponse\"\x13\n" +
+	"\x11DropMemoryRequest\"\x14\n" +
+	"\x12DropMemoryResponse\"\x1f\n" +
 	"\vSaveRequest\x12\x10\n" +
 	"\x03dir\x18\x01 \x01(\tR\x03dir\"\x0e\n" +
 	"\fSaveResponse\"\x10\n" +
@@ -2357,13 +2444,15 @@ const file_abx_control_v1_local_proto_rawDesc = "" +
 	"\x0fEVENT_KIND_FILE\x10\b\x12\x14\n" +
 	"\x10EVENT_KIND_LIMIT\x10\t\x12\x15\n" +
 	"\x11EVENT_KIND_DENIED\x10\n" +
-	"2\x8e\x05\n" +
+	"2\xe3\x05\n" +
 	"\x11SupervisorService\x12M\n" +
 	"\bDescribe\x12\x1f.abx.control.v1.DescribeRequest\x1a .abx.control.v1.DescribeResponse\x12Y\n" +
 	"\fMoveDeadline\x12#.abx.control.v1.MoveDeadlineRequest\x1a$.abx.control.v1.MoveDeadlineResponse\x12S\n" +
 	"\n" +
 	"SetNetwork\x12!.abx.control.v1.SetNetworkRequest\x1a\".abx.control.v1.SetNetworkResponse\x12P\n" +
-	"\tSetPaused\x12 .abx.control.v1.SetPausedRequest\x1a!.abx.control.v1.SetPausedResponse\x12A\n" +
+	"\tSetPaused\x12 .abx.control.v1.SetPausedRequest\x1a!.abx.control.v1.SetPausedResponse\x12S\n" +
+	"\n" +
+	"DropMemory\x12!.abx.control.v1.DropMemoryRequest\x1a\".abx.control.v1.DropMemoryResponse\x12A\n" +
 	"\x04Save\x12\x1b.abx.control.v1.SaveRequest\x1a\x1c.abx.control.v1.SaveResponse\x12J\n" +
 	"\aMeasure\x12\x1e.abx.control.v1.MeasureRequest\x1a\x1f.abx.control.v1.MeasureResponse\x12V\n" +
 	"\vListChanges\x12\".abx.control.v1.ListChangesRequest\x1a#.abx.control.v1.ListChangesResponse\x12A\n" +
@@ -2382,7 +2471,7 @@ func file_abx_control_v1_local_proto_rawDescGZIP() []byte {
 }
 
 var file_abx_control_v1_local_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_abx_control_v1_local_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
+var file_abx_control_v1_local_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
 var file_abx_control_v1_local_proto_goTypes = []any{
 	(EventKind)(0),                // 0: abx.control.v1.EventKind
 	(*LocalLaunch)(nil),           // 1: abx.control.v1.LocalLaunch
@@ -2408,24 +2497,26 @@ var file_abx_control_v1_local_proto_goTypes = []any{
 	(*SetNetworkResponse)(nil),    // 21: abx.control.v1.SetNetworkResponse
 	(*SetPausedRequest)(nil),      // 22: abx.control.v1.SetPausedRequest
 	(*SetPausedResponse)(nil),     // 23: abx.control.v1.SetPausedResponse
-	(*SaveRequest)(nil),           // 24: abx.control.v1.SaveRequest
-	(*SaveResponse)(nil),          // 25: abx.control.v1.SaveResponse
-	(*MeasureRequest)(nil),        // 26: abx.control.v1.MeasureRequest
-	(*MeasureResponse)(nil),       // 27: abx.control.v1.MeasureResponse
-	(*ListChangesRequest)(nil),    // 28: abx.control.v1.ListChangesRequest
-	(*ListChangesResponse)(nil),   // 29: abx.control.v1.ListChangesResponse
-	(*FileChange)(nil),            // 30: abx.control.v1.FileChange
-	(*FileVersion)(nil),           // 31: abx.control.v1.FileVersion
-	(*KillRequest)(nil),           // 32: abx.control.v1.KillRequest
-	(*KillResponse)(nil),          // 33: abx.control.v1.KillResponse
-	nil,                           // 34: abx.control.v1.Labels.MetadataEntry
-	nil,                           // 35: abx.control.v1.RequestRule.HeadersEntry
-	(*Launch)(nil),                // 36: abx.control.v1.Launch
-	(*durationpb.Duration)(nil),   // 37: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 38: google.protobuf.Timestamp
+	(*DropMemoryRequest)(nil),     // 24: abx.control.v1.DropMemoryRequest
+	(*DropMemoryResponse)(nil),    // 25: abx.control.v1.DropMemoryResponse
+	(*SaveRequest)(nil),           // 26: abx.control.v1.SaveRequest
+	(*SaveResponse)(nil),          // 27: abx.control.v1.SaveResponse
+	(*MeasureRequest)(nil),        // 28: abx.control.v1.MeasureRequest
+	(*MeasureResponse)(nil),       // 29: abx.control.v1.MeasureResponse
+	(*ListChangesRequest)(nil),    // 30: abx.control.v1.ListChangesRequest
+	(*ListChangesResponse)(nil),   // 31: abx.control.v1.ListChangesResponse
+	(*FileChange)(nil),            // 32: abx.control.v1.FileChange
+	(*FileVersion)(nil),           // 33: abx.control.v1.FileVersion
+	(*KillRequest)(nil),           // 34: abx.control.v1.KillRequest
+	(*KillResponse)(nil),          // 35: abx.control.v1.KillResponse
+	nil,                           // 36: abx.control.v1.Labels.MetadataEntry
+	nil,                           // 37: abx.control.v1.RequestRule.HeadersEntry
+	(*Launch)(nil),                // 38: abx.control.v1.Launch
+	(*durationpb.Duration)(nil),   // 39: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 40: google.protobuf.Timestamp
 }
 var file_abx_control_v1_local_proto_depIdxs = []int32{
-	36, // 0: abx.control.v1.LocalLaunch.launch:type_name -> abx.control.v1.Launch
+	38, // 0: abx.control.v1.LocalLaunch.launch:type_name -> abx.control.v1.Launch
 	8,  // 1: abx.control.v1.LocalLaunch.mounts:type_name -> abx.control.v1.Mount
 	9,  // 2: abx.control.v1.LocalLaunch.network:type_name -> abx.control.v1.Network
 	11, // 3: abx.control.v1.LocalLaunch.secrets:type_name -> abx.control.v1.Secret
@@ -2434,45 +2525,47 @@ var file_abx_control_v1_local_proto_depIdxs = []int32{
 	4,  // 6: abx.control.v1.LocalLaunch.image_account:type_name -> abx.control.v1.ImageAccount
 	3,  // 7: abx.control.v1.LocalLaunch.microvm:type_name -> abx.control.v1.MicroVM
 	2,  // 8: abx.control.v1.LocalLaunch.lifecycle:type_name -> abx.control.v1.Lifecycle
-	37, // 9: abx.control.v1.Lifecycle.keep_paused:type_name -> google.protobuf.Duration
-	37, // 10: abx.control.v1.Lifecycle.lifetime:type_name -> google.protobuf.Duration
+	39, // 9: abx.control.v1.Lifecycle.keep_paused:type_name -> google.protobuf.Duration
+	39, // 10: abx.control.v1.Lifecycle.lifetime:type_name -> google.protobuf.Duration
 	6,  // 11: abx.control.v1.ImageOwners.files:type_name -> abx.control.v1.FileOwner
-	34, // 12: abx.control.v1.Labels.metadata:type_name -> abx.control.v1.Labels.MetadataEntry
+	36, // 12: abx.control.v1.Labels.metadata:type_name -> abx.control.v1.Labels.MetadataEntry
 	10, // 13: abx.control.v1.Network.request_rules:type_name -> abx.control.v1.RequestRule
-	35, // 14: abx.control.v1.RequestRule.headers:type_name -> abx.control.v1.RequestRule.HeadersEntry
-	38, // 15: abx.control.v1.LocalRecord.created_at:type_name -> google.protobuf.Timestamp
-	38, // 16: abx.control.v1.LocalRecord.deadline:type_name -> google.protobuf.Timestamp
+	37, // 14: abx.control.v1.RequestRule.headers:type_name -> abx.control.v1.RequestRule.HeadersEntry
+	40, // 15: abx.control.v1.LocalRecord.created_at:type_name -> google.protobuf.Timestamp
+	40, // 16: abx.control.v1.LocalRecord.deadline:type_name -> google.protobuf.Timestamp
 	7,  // 17: abx.control.v1.LocalRecord.labels:type_name -> abx.control.v1.Labels
 	12, // 18: abx.control.v1.LocalRecord.limits:type_name -> abx.control.v1.Limits
 	2,  // 19: abx.control.v1.LocalRecord.lifecycle:type_name -> abx.control.v1.Lifecycle
-	38, // 20: abx.control.v1.Event.time:type_name -> google.protobuf.Timestamp
+	40, // 20: abx.control.v1.Event.time:type_name -> google.protobuf.Timestamp
 	0,  // 21: abx.control.v1.Event.kind:type_name -> abx.control.v1.EventKind
 	14, // 22: abx.control.v1.JournalPage.events:type_name -> abx.control.v1.Event
-	38, // 23: abx.control.v1.JournalPage.now:type_name -> google.protobuf.Timestamp
+	40, // 23: abx.control.v1.JournalPage.now:type_name -> google.protobuf.Timestamp
 	1,  // 24: abx.control.v1.DescribeResponse.description:type_name -> abx.control.v1.LocalLaunch
-	38, // 25: abx.control.v1.MoveDeadlineRequest.deadline:type_name -> google.protobuf.Timestamp
+	40, // 25: abx.control.v1.MoveDeadlineRequest.deadline:type_name -> google.protobuf.Timestamp
 	9,  // 26: abx.control.v1.SetNetworkRequest.network:type_name -> abx.control.v1.Network
-	30, // 27: abx.control.v1.ListChangesResponse.changes:type_name -> abx.control.v1.FileChange
-	31, // 28: abx.control.v1.FileChange.before:type_name -> abx.control.v1.FileVersion
-	31, // 29: abx.control.v1.FileChange.after:type_name -> abx.control.v1.FileVersion
+	32, // 27: abx.control.v1.ListChangesResponse.changes:type_name -> abx.control.v1.FileChange
+	33, // 28: abx.control.v1.FileChange.before:type_name -> abx.control.v1.FileVersion
+	33, // 29: abx.control.v1.FileChange.after:type_name -> abx.control.v1.FileVersion
 	16, // 30: abx.control.v1.SupervisorService.Describe:input_type -> abx.control.v1.DescribeRequest
 	18, // 31: abx.control.v1.SupervisorService.MoveDeadline:input_type -> abx.control.v1.MoveDeadlineRequest
 	20, // 32: abx.control.v1.SupervisorService.SetNetwork:input_type -> abx.control.v1.SetNetworkRequest
 	22, // 33: abx.control.v1.SupervisorService.SetPaused:input_type -> abx.control.v1.SetPausedRequest
-	24, // 34: abx.control.v1.SupervisorService.Save:input_type -> abx.control.v1.SaveRequest
-	26, // 35: abx.control.v1.SupervisorService.Measure:input_type -> abx.control.v1.MeasureRequest
-	28, // 36: abx.control.v1.SupervisorService.ListChanges:input_type -> abx.control.v1.ListChangesRequest
-	32, // 37: abx.control.v1.SupervisorService.Kill:input_type -> abx.control.v1.KillRequest
-	17, // 38: abx.control.v1.SupervisorService.Describe:output_type -> abx.control.v1.DescribeResponse
-	19, // 39: abx.control.v1.SupervisorService.MoveDeadline:output_type -> abx.control.v1.MoveDeadlineResponse
-	21, // 40: abx.control.v1.SupervisorService.SetNetwork:output_type -> abx.control.v1.SetNetworkResponse
-	23, // 41: abx.control.v1.SupervisorService.SetPaused:output_type -> abx.control.v1.SetPausedResponse
-	25, // 42: abx.control.v1.SupervisorService.Save:output_type -> abx.control.v1.SaveResponse
-	27, // 43: abx.control.v1.SupervisorService.Measure:output_type -> abx.control.v1.MeasureResponse
-	29, // 44: abx.control.v1.SupervisorService.ListChanges:output_type -> abx.control.v1.ListChangesResponse
-	33, // 45: abx.control.v1.SupervisorService.Kill:output_type -> abx.control.v1.KillResponse
-	38, // [38:46] is the sub-list for method output_type
-	30, // [30:38] is the sub-list for method input_type
+	24, // 34: abx.control.v1.SupervisorService.DropMemory:input_type -> abx.control.v1.DropMemoryRequest
+	26, // 35: abx.control.v1.SupervisorService.Save:input_type -> abx.control.v1.SaveRequest
+	28, // 36: abx.control.v1.SupervisorService.Measure:input_type -> abx.control.v1.MeasureRequest
+	30, // 37: abx.control.v1.SupervisorService.ListChanges:input_type -> abx.control.v1.ListChangesRequest
+	34, // 38: abx.control.v1.SupervisorService.Kill:input_type -> abx.control.v1.KillRequest
+	17, // 39: abx.control.v1.SupervisorService.Describe:output_type -> abx.control.v1.DescribeResponse
+	19, // 40: abx.control.v1.SupervisorService.MoveDeadline:output_type -> abx.control.v1.MoveDeadlineResponse
+	21, // 41: abx.control.v1.SupervisorService.SetNetwork:output_type -> abx.control.v1.SetNetworkResponse
+	23, // 42: abx.control.v1.SupervisorService.SetPaused:output_type -> abx.control.v1.SetPausedResponse
+	25, // 43: abx.control.v1.SupervisorService.DropMemory:output_type -> abx.control.v1.DropMemoryResponse
+	27, // 44: abx.control.v1.SupervisorService.Save:output_type -> abx.control.v1.SaveResponse
+	29, // 45: abx.control.v1.SupervisorService.Measure:output_type -> abx.control.v1.MeasureResponse
+	31, // 46: abx.control.v1.SupervisorService.ListChanges:output_type -> abx.control.v1.ListChangesResponse
+	35, // 47: abx.control.v1.SupervisorService.Kill:output_type -> abx.control.v1.KillResponse
+	39, // [39:48] is the sub-list for method output_type
+	30, // [30:39] is the sub-list for method input_type
 	30, // [30:30] is the sub-list for extension type_name
 	30, // [30:30] is the sub-list for extension extendee
 	0,  // [0:30] is the sub-list for field type_name
@@ -2485,14 +2578,14 @@ func file_abx_control_v1_local_proto_init() {
 	}
 	file_abx_control_v1_control_proto_init()
 	file_abx_control_v1_local_proto_msgTypes[13].OneofWrappers = []any{}
-	file_abx_control_v1_local_proto_msgTypes[30].OneofWrappers = []any{}
+	file_abx_control_v1_local_proto_msgTypes[32].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_abx_control_v1_local_proto_rawDesc), len(file_abx_control_v1_local_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   35,
+			NumMessages:   37,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -81,6 +81,8 @@ func isKept(info client.Info) bool {
 
 func endsIn(info client.Info) string {
 	switch {
+	case info.Deadline.IsZero(): // a plugin need not say
+		return "unknown"
 	case isKept(info):
 		return "never"
 	case info.Lifecycle.PauseAtDeadline && info.State != provider.StatePaused:
@@ -92,8 +94,8 @@ func endsIn(info client.Info) string {
 func deadlineRow(info client.Info) []string {
 	when := fmt.Sprintf("%s (in %v)", info.Deadline.Local().Format(time.DateTime), remaining(info))
 	switch {
-	case isKept(info):
-		return row("Ends", "never")
+	case info.Deadline.IsZero(), isKept(info):
+		return row("Ends", endsIn(info))
 	case info.Lifecycle.PauseAtDeadline && info.State != provider.StatePaused:
 		return row("Pauses", when)
 	}

@@ -23,6 +23,8 @@ import (
 	"github.com/agent-sandbox-go/abx/client"
 	"github.com/agent-sandbox-go/abx/client/internal/testbed"
 	"github.com/agent-sandbox-go/abx/client/provider"
+	"github.com/agent-sandbox-go/abx/client/provider/microvm"
+	"github.com/agent-sandbox-go/abx/contract"
 )
 
 // startCounter leaves a process that adds each line of /tmp/add to a sum, which is only in its memory.
@@ -237,6 +239,25 @@ func TestPausedSandboxIsOnDisk(t *testing.T) {
 	}
 	testbed.Eventually(t, "its removal", func() bool { return sweep(t) && isGone(sb.dir()) })
 	sb.awaitEnd("it reached its deadline")
+}
+
+func TestPauseCanKeepOnlyTheFiles(t *testing.T) {
+	t.Parallel()
+	const bootID = "cat /proc/sys/kernel/random/boot_id"
+	sb := create(t, client.Spec{Lifecycle: client.Lifecycle{PauseAtDeadline: true, DropMemory: true}})
+	before := sb.run("echo kept >state; " + bootID)
+	p, err := microvm.New(microvm.Options{})
+	check(t, err)
+	testbed.ExpectError(t, p.DropMemory(t.Context(), bare(sb.ID())), contract.ErrConflict, "not paused")
+	check(t, sb.SetLifetime(t.Context(), time.Millisecond))
+	testbed.Eventually(t, "its pause", func() bool {
+		info, err := sb.Info(t.Context())
+		return err == nil && info.State == provider.StatePaused
+	})
+	check(t, sb.Resume(t.Context()))
+	if after := sb.run("grep -q kept state; " + bootID); after == before || !strings.Contains(sb.warnings(), "without its memory") {
+		t.Errorf("it has the boot id %s again, or no warning: %q", after, sb.warnings())
+	}
 }
 
 // sweep lists the sandboxes, which clears away those that have died.

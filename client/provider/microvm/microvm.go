@@ -7,6 +7,7 @@ package microvm
 
 import (
 	"cmp"
+	"context"
 	"os"
 	"runtime"
 	"strings"
@@ -72,4 +73,9 @@ func New(options Options) (*Provider, error) {
 		return nil, contract.ErrConfig.Errorf("microvm.accelerator is %q", accelerator).Suggest("Set it to kvm or to emulate.")
 	}
 	return &Provider{*supervised.New(&supervised.Kind{Name: Name, Features: features, VM: h}, root, options.ServerBinary)}, nil
+}
+
+// DropMemory implements [provider.MemoryDropper].
+func (p *Provider) DropMemory(ctx context.Context, id string) error {
+	return supervised.DropMemory(ctx, &p.body, id)
 }

@@ -45,6 +45,9 @@ const (
 	// SupervisorServiceSetPausedProcedure is the fully-qualified name of the SupervisorService's
 	// SetPaused RPC.
 	SupervisorServiceSetPausedProcedure = "/abx.control.v1.SupervisorService/SetPaused"
+	// SupervisorServiceDropMemoryProcedure is the fully-qualified name of the SupervisorService's
+	// DropMemory RPC.
+	SupervisorServiceDropMemoryProcedure = "/abx.control.v1.SupervisorService/DropMemory"
 	// SupervisorServiceSaveProcedure is the fully-qualified name of the SupervisorService's Save RPC.
 	SupervisorServiceSaveProcedure = "/abx.control.v1.SupervisorService/Save"
 	// SupervisorServiceMeasureProcedure is the fully-qualified name of the SupervisorService's Measure
@@ -67,6 +70,8 @@ type SupervisorServiceClient interface {
 	SetNetwork(context.Context, *controlv1.SetNetworkRequest) (*controlv1.SetNetworkResponse, error)
 	// Stops or continues every process.
 	SetPaused(context.Context, *controlv1.SetPausedRequest) (*controlv1.SetPausedResponse, error)
+	// Keeps only the files of a machine that is paused on disk. A resume boots it.
+	DropMemory(context.Context, *controlv1.DropMemoryRequest) (*controlv1.DropMemoryResponse, error)
 	// Copies all that differs from the image, while the processes stand still.
 	Save(context.Context, *controlv1.SaveRequest) (*controlv1.SaveResponse, error)
 	// Reports what the sandbox uses.
@@ -112,6 +117,12 @@ func NewSupervisorServiceClient(httpClient connect.HTTPClient, baseURL string, o
 			connect.WithSchema(supervisorServiceMethods.ByName("SetPaused")),
 			connect.WithClientOptions(opts...),
 		),
+		dropMemory: connect.NewClient[controlv1.DropMemoryRequest, controlv1.DropMemoryResponse](
+			httpClient,
+			baseURL+SupervisorServiceDropMemoryProcedure,
+			connect.WithSchema(supervisorServiceMethods.ByName("DropMemory")),
+			connect.WithClientOptions(opts...),
+		),
 		save: connect.NewClient[controlv1.SaveRequest, controlv1.SaveResponse](
 			httpClient,
 			baseURL+SupervisorServiceSaveProcedure,
@@ -145,6 +156,7 @@ type supervisorServiceClient struct {
 	moveDeadline *connect.Client[controlv1.MoveDeadlineRequest, controlv1.MoveDeadlineResponse]
 	setNetwork   *connect.Client[controlv1.SetNetworkRequest, controlv1.SetNetworkResponse]
 	setPaused    *connect.Client[controlv1.SetPausedRequest, controlv1.SetPausedResponse]
+	dropMemory   *connect.Client[controlv1.DropMemoryRequest, controlv1.DropMemoryResponse]
 	save         *connect.Client[controlv1.SaveRequest, controlv1.SaveResponse]
 	measure      *connect.Client[controlv1.MeasureRequest, controlv1.MeasureResponse]
 	listChanges  *connect.Client[controlv1.ListChangesRequest, controlv1.ListChangesResponse]
@@ -181,6 +193,15 @@ func (c *supervisorServiceClient) SetNetwork(ctx context.Context, req *controlv1
 // SetPaused calls abx.control.v1.SupervisorService.SetPaused.
 func (c *supervisorServiceClient) SetPaused(ctx context.Context, req *controlv1.SetPausedRequest) (*controlv1.SetPausedResponse, error) {
 	response, err := c.setPaused.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// DropMemory calls abx.control.v1.SupervisorService.DropMemory.
+func (c *supervisorServiceClient) DropMemory(ctx context.Context, req *controlv1.DropMemoryRequest) (*controlv1.DropMemoryResponse, error) {
+	response, err := c.dropMemory.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -233,6 +254,8 @@ type SupervisorServiceHandler interface {
 	SetNetwork(context.Context, *controlv1.SetNetworkRequest) (*controlv1.SetNetworkResponse, error)
 	// Stops or continues every process.
 	SetPaused(context.Context, *controlv1.SetPausedRequest) (*controlv1.SetPausedResponse, error)
+	// Keeps only the files of a machine that is paused on disk. A resume boots it.
+	DropMemory(context.Context, *controlv1.DropMemoryRequest) (*controlv1.DropMemoryResponse, error)
 	// Copies all that differs from the image, while the processes stand still.
 	Save(context.Context, *controlv1.SaveRequest) (*controlv1.SaveResponse, error)
 	// Reports what the sandbox uses.
@@ -274,6 +297,12 @@ func NewSupervisorServiceHandler(svc SupervisorServiceHandler, opts ...connect.H
 		connect.WithSchema(supervisorServiceMethods.ByName("SetPaused")),
 		connect.WithHandlerOptions(opts...),
 	)
+	supervisorServiceDropMemoryHandler := connect.NewUnaryHandlerSimple(
+		SupervisorServiceDropMemoryProcedure,
+		svc.DropMemory,
+		connect.WithSchema(supervisorServiceMethods.ByName("DropMemory")),
+		connect.WithHandlerOptions(opts...),
+	)
 	supervisorServiceSaveHandler := connect.NewUnaryHandlerSimple(
 		SupervisorServiceSaveProcedure,
 		svc.Save,
@@ -308,6 +337,8 @@ func NewSupervisorServiceHandler(svc SupervisorServiceHandler, opts ...connect.H
 			supervisorServiceSetNetworkHandler.ServeHTTP(w, r)
 		case SupervisorServiceSetPausedProcedure:
 			supervisorServiceSetPausedHandler.ServeHTTP(w, r)
+		case SupervisorServiceDropMemoryProcedure:
+			supervisorServiceDropMemoryHandler.ServeHTTP(w, r)
 		case SupervisorServiceSaveProcedure:
 			supervisorServiceSaveHandler.ServeHTTP(w, r)
 		case SupervisorServiceMeasureProcedure:
@@ -339,6 +370,10 @@ func (UnimplementedSupervisorServiceHandler) SetNetwork(context.Context, *contro
 
 func (UnimplementedSupervisorServiceHandler) SetPaused(context.Context, *controlv1.SetPausedRequest) (*controlv1.SetPausedResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("abx.control.v1.SupervisorService.SetPaused is not implemented"))
+}
+
+func (UnimplementedSupervisorServiceHandler) DropMemory(context.Context, *controlv1.DropMemoryRequest) (*controlv1.DropMemoryResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("abx.control.v1.SupervisorService.DropMemory is not implemented"))
 }
 
 func (UnimplementedSupervisorServiceHandler) Save(context.Context, *controlv1.SaveRequest) (*controlv1.SaveResponse, error) {

@@ -28,10 +28,14 @@ func (p *Provider) Create(ctx context.Context, spec provider.Spec) (*provider.Ha
 	if err := p.root.Prepare(); err != nil {
 		return nil, err
 	}
+	withoutLifecycle := spec
+	withoutLifecycle.Lifecycle = provider.Lifecycle{} // a virtual machine has all of that
 	if vm := p.kind.VM; vm != nil {
-		if err := errors.Join(spec.Check(p), vm.Check()); err != nil {
+		if err := errors.Join(withoutLifecycle.Check(p), vm.Check()); err != nil {
 			return nil, contract.AsError(err)
 		}
+	} else if spec.Lifecycle.DropMemory {
+		return nil, spec.Check(p)
 	}
 	id := ids.New(spec.RetryKey)
 	if record, err := p.confirm(ctx, id); err == nil {

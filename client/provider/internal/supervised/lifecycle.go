@@ -18,7 +18,7 @@ func toLifecycle(spec provider.Spec) *controlv1.Lifecycle {
 	if asked == (provider.Lifecycle{}) {
 		return nil
 	}
-	lifecycle := &controlv1.Lifecycle{PauseAtDeadline: asked.PauseAtDeadline, ResumeOnUse: asked.ResumeOnUse}
+	lifecycle := &controlv1.Lifecycle{PauseAtDeadline: asked.PauseAtDeadline, ResumeOnUse: asked.ResumeOnUse, DropMemory: asked.DropMemory}
 	if asked.PauseAtDeadline {
 		lifecycle.KeepPaused = durationpb.New(cmp.Or(asked.KeepPaused, provider.Forever))
 		lifecycle.Lifetime = durationpb.New(cmp.Or(spec.Lifetime, provider.DefaultLifetime))
@@ -27,11 +27,17 @@ func toLifecycle(spec provider.Spec) *controlv1.Lifecycle {
 }
 
 func describeLifecycle(recorded *controlv1.Lifecycle) provider.Lifecycle {
-	lifecycle := provider.Lifecycle{PauseAtDeadline: recorded.GetPauseAtDeadline(), ResumeOnUse: recorded.GetResumeOnUse()}
+	lifecycle := provider.Lifecycle{PauseAtDeadline: recorded.GetPauseAtDeadline(), ResumeOnUse: recorded.GetResumeOnUse(), DropMemory: recorded.GetDropMemory()}
 	if kept := recorded.GetKeepPaused().AsDuration(); kept != provider.Forever {
 		lifecycle.KeepPaused = kept
 	}
 	return lifecycle
+}
+
+// DropMemory is no method, since only one of the two providers is to have it.
+func DropMemory(ctx context.Context, p *Provider, id string) error {
+	_, err := p.supervisor(id).DropMemory(ctx, &controlv1.DropMemoryRequest{})
+	return p.callError(ctx, id, err)
 }
 
 // isPausing is true from a sandbox's deadline until its supervisor has paused it.

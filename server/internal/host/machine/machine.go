@@ -84,6 +84,8 @@ type Sleeper interface {
 	// Sleep follows Pause. It writes the machine into its directory, and flushes that.
 	// Resume wakes it.
 	Sleep(ctx context.Context) error
+	// DropMemory follows Sleep, and leaves only the files. Resume then boots the machine.
+	DropMemory() error
 	// WakeWarning says what the last Resume could not bring back, or returns "".
 	WakeWarning() string
 }

@@ -297,6 +297,17 @@ func (v *vm) Sleep(ctx context.Context) error {
 	return nil
 }
 
+// DropMemory leaves an empty file in its place. The old one may have other names, in snapshots.
+func (v *vm) DropMemory() error {
+	v.changing.Lock()
+	defer v.changing.Unlock()
+	path := filepath.Join(v.sleepDir(), memoryFile)
+	if err := os.WriteFile(path+".new", nil, 0o600); err != nil {
+		return blameHostDisk(err)
+	}
+	return os.Rename(path+".new", path)
+}
+
 // wake starts a new QEMU. With the link that the old one had, the guest's connections go on.
 func (v *vm) wake(l *link) (err error) {
 	ctx, cancel := context.WithCancel(context.Background())

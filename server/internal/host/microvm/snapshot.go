@@ -29,6 +29,8 @@ const (
 
 var snapshotFiles = []string{memoryFile, diskFile, devicesFile, egressFile, control.RootDisk, control.ModulesDisk, shapeFile}
 
+var errDropped = errors.New("it was paused without its memory")
+
 // snapshot is one that has been opened, and so can no longer be taken away.
 type snapshot struct {
 	shape        shape
@@ -67,7 +69,9 @@ func openSnapshot(dir, sandboxDir string) (*snapshot, error) {
 	s.devices, devicesErr = os.Open(filepath.Join(dir, devicesFile))
 	s.egress, egressErr = os.ReadFile(filepath.Join(dir, egressFile))
 	if s.lack = errors.Join(memoryErr, devicesErr, egressErr); s.lack == nil {
-		if info, err := s.memory.Stat(); err != nil || info.Size() != s.shape.MemoryMiB<<20 {
+		if info, err := s.memory.Stat(); err == nil && info.Size() == 0 {
+			s.lack = errDropped
+		} else if err != nil || info.Size() != s.shape.MemoryMiB<<20 {
 			s.lack = errors.New("its memory has been cut short")
 		}
 	}

@@ -41,6 +41,9 @@ func (v *vm) startFrom(ctx context.Context, dir string) (warning string, err err
 			Suggest("Leave the disk's size out.")
 	}
 	obstacle := from.shape.obstacle(wanted)
+	if errors.Is(from.lack, errDropped) {
+		obstacle = errDropped.Error()
+	}
 	if obstacle == "" {
 		err := v.restore(ctx, from)
 		unreadable, ok := errors.AsType[*loadError](err)
@@ -149,7 +152,8 @@ func (v *vm) continueOn(ctx context.Context, l *link) error {
 	if err != nil {
 		return err
 	}
-	if l.isClosed() {
+	if l.isClosed() || !from.isWhole() {
+		from.close()
 		return os.ErrClosed
 	}
 	q, err := startQEMU(ctx, v.config.Description, from, l)

@@ -69,6 +69,10 @@ func (s *supervisor) pauseAtDeadline(ctx context.Context) error {
 	}
 	if err := s.putToSleep(ctx); err != nil {
 		s.events.Add(controlv1.EventKind_EVENT_KIND_LIMIT, "the machine is paused in memory, since it could not be written to disk: "+contract.AsError(err).Message)
+	} else if s.description.GetLifecycle().GetDropMemory() {
+		if err := s.dropMemory(); err != nil {
+			s.events.Add(controlv1.EventKind_EVENT_KIND_LIMIT, "the machine's memory could not be dropped: "+contract.AsError(err).Message)
+		}
 	}
 	return s.recordPaused(true)
 }

@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/control"
 	"github.com/agent-sandbox-go/abx/contract/controlv1"
 	"github.com/agent-sandbox-go/abx/server/internal/host/machine"
@@ -63,6 +64,23 @@ func (s *supervisor) storeDescription() error {
 		return err
 	}
 	return machine.Flush(dir, filepath.Dir(dir))
+}
+
+func (s *supervisor) DropMemory(ctx context.Context, _ *controlv1.DropMemoryRequest) (*controlv1.DropMemoryResponse, error) {
+	return &controlv1.DropMemoryResponse{}, s.call(ctx, s.alive, func(context.Context) error {
+		s.pauseMu.Lock()
+		defer s.pauseMu.Unlock()
+		return s.dropMemory()
+	})
+}
+
+// dropMemory needs pauseMu.
+func (s *supervisor) dropMemory() error {
+	sleeper, ok := s.machine.(machine.Sleeper)
+	if !ok || !s.isAsleep() {
+		return contract.ErrConflict.Errorf("the sandbox is not paused on disk").Suggest("Pause it first.")
+	}
+	return sleeper.DropMemory()
 }
 
 // noteAwake follows a resume. From here on the sandbox ends with its supervisor again.

@@ -27,11 +27,12 @@ func (s *Service) keepPaused() time.Duration { return cmp.Or(s.KeepPaused, provi
 
 // applyLifecycle adds what a create asks for to a spec that has its lifetime.
 func (s *Service) applyLifecycle(spec *provider.Spec, body e2bapi.NewSandbox) error {
-	if body.AutoPauseMemory != nil && !*body.AutoPauseMemory {
+	dropsMemory := body.AutoPauseMemory != nil && !*body.AutoPauseMemory
+	if _, able := s.Provider.(provider.MemoryDropper); dropsMemory && !able {
 		return errPauseKeepsMemory()
 	}
 	if body.AutoPause {
-		spec.Lifecycle = provider.Lifecycle{PauseAtDeadline: true, KeepPaused: s.KeepPaused}
+		spec.Lifecycle = provider.Lifecycle{PauseAtDeadline: true, KeepPaused: s.KeepPaused, DropMemory: dropsMemory}
 	}
 	if body.AutoResume == nil || !body.AutoResume.Enabled {
 		return nil
@@ -43,7 +44,7 @@ func (s *Service) applyLifecycle(spec *provider.Spec, body e2bapi.NewSandbox) er
 }
 
 func errPauseKeepsMemory() error {
-	return contract.ErrFeatureNotSupported.Errorf("a paused sandbox always keeps its memory").Suggest("To keep only the files, take a snapshot.")
+	return contract.ErrFeatureNotSupported.Errorf("on this service's provider a paused sandbox always keeps its memory").Suggest("To keep only the files, take a snapshot.")
 }
 
 func errNotRunning(info provider.Info) error {
@@ -88,7 +89,9 @@ func (s *Service) pause(r *request, sandbox *provider.Handle) error {
 	if err := cmp.Or(err, r.decode(&body)); err != nil {
 		return err
 	}
-	if body.Memory != nil && !*body.Memory {
+	dropper, canDrop := s.Provider.(provider.MemoryDropper)
+	dropsMemory := body.Memory != nil && !*body.Memory
+	if dropsMemory && !canDrop {
 		return errPauseKeepsMemory()
 	}
 	err = s.change(r.Context(), sandbox.Info.ID, func(ctx context.Context, info *provider.Info) error {
@@ -101,6 +104,9 @@ func (s *Service) pause(r *request, sandbox *provider.Handle) error {
 		}
 		info.State, info.Deadline = provider.StatePaused, time.Now().Add(s.keepPaused())
 		s.record(ctx, *info)
+		if dropsMemory {
+			return dropper.DropMemory(ctx, info.ID)
+		}
 		return nil
 	})
 	if err != nil {
