@@ -222,6 +222,7 @@ func (p processes) runAtOnce(ctx context.Context, c *command, params execParams,
 		StdoutBytes    []byte `json:"stdout_b64"`
 		StderrBytes    []byte `json:"stderr_b64"`
 	}
+	result.ExitCode = epp.NoExitCode
 	if err := p.client.Call(ctx, epp.Request{Method: "exec.run", Params: params, Result: &result, Extra: time.Duration(params.Timeout * float64(time.Second))}); err != nil {
 		return err
 	}

@@ -73,6 +73,8 @@ func TestBadPluginsGiveCodedErrors(t *testing.T) {
 		{`answer '"error":{"code":-32002,"message":"gone","data":{"sdk_code":"E2000"}}'`, contract.ErrSandboxNotFound, "gone"},
 		{`answer '"error":{"code":-32001,"message":"bad key hunter2","data":{"sdk_code":"E1001"}}'`, contract.ErrInvalidAPIKey, "bad key (hidden)"},
 		{`answer '"error":{"code":-32004,"message":"full","data":{"suggestion":"Pay."}}'`, contract.ErrQuotaExceeded, "Pay."},
+		{`answer '"error":{"code":-32004,"message":"full","data":"a stack trace"}'`, contract.ErrQuotaExceeded, "full"},
+		{`echo '{"method":"exec.exit","params":{"process_id":7,"exit_code":"0"}}'; answer '"result":{"sandbox_id":"a"}'`, contract.ErrPluginProtocol, "malformed notification"},
 	} {
 		p, _, err := open(t, 120_000, row.act, map[string]string{"mine.key": secret})
 		check(t, err)
@@ -162,6 +164,24 @@ func TestOutputMayComeBeforeTheAnswerThatNamesIt(t *testing.T) {
 	check(t, err)
 	defer sb.Close()
 	if result, err := sb.Shell(t.Context(), "x"); err != nil || string(result.Stdout) != "early" || result.ExitCode != 3 {
+		t.Errorf("got %+v, %v", result, err)
+	}
+}
+
+func TestCommandWithoutAnExitCodeHasNotSucceeded(t *testing.T) {
+	p, _, err := open(t, 120_000, `case $line in
+		*exec.start*)
+			answer '"result":{"process_id":7}'
+			echo '{"method":"exec.exit","params":{"process_id":7,"exit_code":null}}';;
+		*) answer '"result":{"sandbox_id":"a"}';;
+		esac`, nil)
+	check(t, err)
+	c, err := client.New(client.Options{Provider: p})
+	check(t, err)
+	sb, err := c.Connect(t.Context(), "a")
+	check(t, err)
+	defer sb.Close()
+	if result, err := sb.Shell(t.Context(), "x"); err != nil || result.ExitCode == 0 {
 		t.Errorf("got %+v, %v", result, err)
 	}
 }

@@ -28,7 +28,9 @@ func TestUnreadOutputIsBoundedAndItsLossIsStated(t *testing.T) {
 	p := &process{config: &Config{}, failed: context.Background(), streams: map[ProcessID]*Stream{}}
 	s := p.stream("1")
 	for range 3 {
-		p.notify(message{Method: "exec.output", Params: []byte(`{"process_id":1}`)}, maxUnreadBytes/2)
+		if _, err := p.notify(message{Method: "exec.output", Params: []byte(`{"process_id":1}`)}, maxUnreadBytes/2); err != nil {
+			t.Fatal(err)
+		}
 	}
 	for _, want := range []error{nil, nil, contract.ErrPayloadTooLarge} {
 		if _, err := s.Next(t.Context()); !errors.Is(err, want) {

@@ -2,6 +2,7 @@ package epp
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"strings"
 	"unicode"
@@ -24,11 +25,20 @@ var kinds = map[int]contract.ErrorKind{
 type Error struct {
 	Code    int
 	Message string
-	Data    struct {
-		SDKCode    string `json:"sdk_code"`
-		Suggestion string
-		Retryable  bool
-	}
+	Data    errorData
+}
+
+type errorData struct {
+	SDKCode    string `json:"sdk_code"`
+	Suggestion string
+	Retryable  bool
+}
+
+// UnmarshalJSON takes what it understands. JSON-RPC lets data be anything, such as a stack trace.
+func (d *errorData) UnmarshalJSON(encoded []byte) error {
+	type fields errorData
+	_ = json.Unmarshal(encoded, (*fields)(d)) // a field of another form stays empty
+	return nil
 }
 
 func (e *Error) Error() string { return e.Message }

@@ -63,11 +63,20 @@ func startProcess(cmd *exec.Cmd, config *Config) (*process, error) {
 	if err != nil {
 		return nil, contract.ErrPluginProcess.Errorf("start the plugin %s: %w", config.ID, err).Suggest("Install what its manifest's [runtime] names.")
 	}
-	p.failed, p.fail = context.WithCancelCause(context.Background())
-	spare := context.AfterFunc(p.failed, func() { killGroup(cmd) })
+	var report context.CancelCauseFunc
+	p.failed, report = context.WithCancelCause(context.Background())
+	// The kill comes before any caller hears of the failure, since that caller's program may exit at once.
+	var ending sync.Once
+	p.fail = func(cause error) {
+		ending.Do(func() {
+			killGroup(cmd)
+			report(cause)
+		})
+		report(cause)
+	}
 	go func() {
-		_ = cmd.Wait() // the state says it all
-		spare()
+		_ = cmd.Wait()       // the state says it all
+		ending.Do(func() {}) // its number may now be another's
 		lines.Close()
 	}()
 	go p.write()
@@ -102,8 +111,8 @@ func (p *process) read(output io.Reader) error {
 			return contract.ErrPluginProtocol.Errorf("the plugin %s wrote a line that is not JSON-RPC: %.200s", id, p.clean(string(line))).
 				Suggest("A plugin must write its logs to standard error.")
 		}
-		if !p.deliver(m, len(line)+64) {
-			return contract.ErrPluginProtocol.Errorf("the plugin %s has sent more than %d MiB that nothing asked for", id, maxUnwantedBytes>>20)
+		if err := p.deliver(m, len(line)+64); err != nil {
+			return err
 		}
 	}
 	if errors.Is(lines.Err(), bufio.ErrTooLong) {
@@ -113,8 +122,8 @@ func (p *process) read(output io.Reader) error {
 	return contract.ErrPluginProcess.Errorf("the plugin %s has ended (%v): %s", id, p.cmd.ProcessState, string(said[max(0, len(said)-1000):]))
 }
 
-// deliver returns false if the plugin is flooding.
-func (p *process) deliver(m message, size int) bool {
+// deliver fails if the message is malformed, or the plugin is flooding.
+func (p *process) deliver(m message, size int) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	var id int64
@@ -123,12 +132,17 @@ func (p *process) deliver(m message, size int) bool {
 		delete(p.waiting, id)
 		answer <- m
 		p.unwanted = 0
-	} else if p.notify(m, size) {
+	} else if isWanted, err := p.notify(m, size); err != nil {
+		return err
+	} else if isWanted {
 		p.unwanted = 0
 	} else {
 		p.unwanted += size
 	}
-	return p.unwanted <= maxUnwantedBytes
+	if p.unwanted > maxUnwantedBytes {
+		return contract.ErrPluginProtocol.Errorf("the plugin %s has sent more than %d MiB that nothing asked for", p.config.ID, maxUnwantedBytes>>20)
+	}
+	return nil
 }
 
 type outgoing struct {

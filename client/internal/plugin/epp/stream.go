@@ -13,6 +13,9 @@ import (
 // way to slow one command, and to stop reading would hold up every other call.
 const maxUnreadBytes = 64 << 20
 
+// NoExitCode stands for an exit code that is missing or null, as Node's is after a signal.
+const NoExitCode = -1
+
 // ProcessID is a plugin's name for a command, in JSON: a string or a number.
 type ProcessID string
 
@@ -91,13 +94,20 @@ func (p *process) stream(id ProcessID) *Stream {
 }
 
 // notify needs the mutex. It reports whether anyone has asked for the message.
-func (p *process) notify(m message, size int) bool {
+func (p *process) notify(m message, size int) (isWanted bool, _ error) {
 	event := Event{IsEnd: strings.HasSuffix(m.Method, ".exit"), size: size}
-	if !event.IsEnd && !strings.HasSuffix(m.Method, ".output") || json.Unmarshal(m.Params, &event) != nil {
-		return false
+	if !event.IsEnd && !strings.HasSuffix(m.Method, ".output") {
+		return false, nil
+	}
+	if m.Method == "exec.exit" {
+		event.ExitCode = NoExitCode
+	}
+	// To skip it would lose output in silence, or leave a command waiting for its end.
+	if err := json.Unmarshal(m.Params, &event); err != nil {
+		return false, contract.ErrPluginProtocol.Errorf("the plugin %s has sent a malformed notification: %.300s", p.config.ID, p.clean(m.Method+": "+err.Error()))
 	}
 	if p.streams[event.ID] == nil && p.opening == 0 {
-		return false
+		return false, nil
 	}
 	s := p.stream(event.ID)
 	if s.hasOverflowed = s.hasOverflowed || s.unread+size > maxUnreadBytes; !s.hasOverflowed {
@@ -107,7 +117,7 @@ func (p *process) notify(m message, size int) bool {
 	case s.arrived <- struct{}{}:
 	default:
 	}
-	return s.isClaimed
+	return s.isClaimed, nil
 }
 
 // Next waits for an event.
