@@ -23,7 +23,31 @@ const (
 	changePoll    = 20 * time.Millisecond
 )
 
-func (s *Service) keepPaused() time.Duration { return cmp.Or(s.KeepPaused, provider.Forever) }
+// remembersDeadline says that a pause moves the deadline by exactly [provider.Forever]. Any copy
+// can then work the old one out, and a resume never shortens a lifetime, which programs rely on.
+func (s *Service) remembersDeadline(info provider.Info) bool {
+	return s.KeepPaused == 0 && !info.Lifecycle.PauseAtDeadline
+}
+
+// keptFor is how long a sandbox is kept if it is paused now.
+func (s *Service) keptFor(info provider.Info) time.Duration {
+	if s.remembersDeadline(info) {
+		return provider.Forever + s.lifetimeLeft(info)
+	}
+	return cmp.Or(s.KeepPaused, provider.Forever)
+}
+
+// lifetimeLeft is what a sandbox would have left if it had not been paused, or 0 if that is not known.
+func (s *Service) lifetimeLeft(info provider.Info) time.Duration {
+	if !s.remembersDeadline(info) {
+		return 0
+	}
+	left := time.Until(info.Deadline)
+	if left > provider.Forever/2 { // one that was paused without the service has not been moved
+		left -= provider.Forever
+	}
+	return min(max(left, 0), s.MaxLifetime)
+}
 
 // applyLifecycle adds what a create asks for to a spec that has its lifetime.
 func (s *Service) applyLifecycle(spec *provider.Spec, body e2bapi.NewSandbox) error {
@@ -102,7 +126,7 @@ func (s *Service) pause(r *request, sandbox *provider.Handle) error {
 		if err := s.pauseAndKeep(ctx, pauser, *info); err != nil {
 			return err
 		}
-		info.State, info.Deadline = provider.StatePaused, time.Now().Add(s.keepPaused())
+		info.State, info.Deadline = provider.StatePaused, time.Now().Add(s.keptFor(*info))
 		s.record(ctx, *info)
 		if dropsMemory {
 			return dropper.DropMemory(ctx, info.ID)
@@ -119,7 +143,7 @@ func (s *Service) pauseAndKeep(ctx context.Context, pauser provider.Pauser, info
 	if info.Lifecycle.PauseAtDeadline { // the provider keeps it
 		return pauser.Pause(ctx, info.ID)
 	}
-	if err := s.Provider.SetLifetime(ctx, info.ID, s.keepPaused()); err != nil {
+	if err := s.Provider.SetLifetime(ctx, info.ID, s.keptFor(info)); err != nil {
 		return err
 	}
 	if err := pauser.Pause(ctx, info.ID); err != nil {
@@ -129,7 +153,7 @@ func (s *Service) pauseAndKeep(ctx context.Context, pauser provider.Pauser, info
 	return nil
 }
 
-// resume continues a paused sandbox for this long. It leaves one that runs as it is.
+// resume continues a paused sandbox for this long at least. It leaves one that runs as it is.
 func (s *Service) resume(ctx context.Context, id string, lifetime time.Duration) (now provider.Info, err error) {
 	pauser, err := able[provider.Pauser](s, "pause a sandbox")
 	if err != nil {
@@ -140,6 +164,7 @@ func (s *Service) resume(ctx context.Context, id string, lifetime time.Duration)
 			return nil
 		}
 		s.record(ctx, now) // a pause at the deadline may not have been noticed yet
+		lifetime = max(lifetime, s.lifetimeLeft(now))
 		if err := pauser.Resume(ctx, id); err != nil {
 			return err
 		}

@@ -30,11 +30,25 @@ func pausedSandboxesAreKept(t *testing.T, database string) {
 	sandbox := red.create(nil)
 	path := "/sandboxes/" + sandbox.SandboxID
 	call[any](red, "POST", path+"/pause", nil)
-	red.expect(409, "paused", "POST", path+"/timeout", object{"timeout": 1})
+	call[any](red, "POST", path+"/timeout", object{"timeout": 0})
 	call[any](red, "POST", path+"/refreshes", object{"duration": 1})
 	red.expectState(sandbox, "paused", provider.Forever)
 	red.expect(201, "", "POST", path+"/connect", object{"timeout": 600})
 	red.expectState(sandbox, "running", 10*time.Minute)
+
+	// A resume never shortens a lifetime, whether that was set before the pause or during it.
+	other := red.at(w.start())
+	for _, left := range []time.Duration{10 * time.Minute, 20 * time.Minute} {
+		call[any](red, "POST", path+"/pause", nil)
+		if left > 10*time.Minute {
+			call[any](red, "POST", path+"/timeout", object{"timeout": left.Seconds()})
+		}
+		other.expect(201, "", "POST", path+"/connect", object{"timeout": 60})
+		red.expectState(sandbox, "running", left)
+	}
+	must(0, w.provider.Pause(t.Context(), sandbox.SandboxID)) // as the first release did
+	red.expect(201, "", "POST", path+"/connect", object{"timeout": 60})
+	red.expectState(sandbox, "running", 20*time.Minute)
 
 	// What a copy leaves if it dies in the middle of a resume.
 	call[any](red, "POST", path+"/pause", nil)
@@ -43,6 +57,7 @@ func pausedSandboxesAreKept(t *testing.T, database string) {
 	testbed.Eventually(t, "a deadline again", func() bool { return time.Until(strict.describe(sandbox).EndAt) <= time.Hour })
 	for _, kept := range []e2bapi.Sandbox{sandbox, strict.create(object{"autoPause": true})} {
 		call[any](strict, "POST", "/sandboxes/"+kept.SandboxID+"/pause", nil)
+		strict.expect(409, "paused", "POST", "/sandboxes/"+kept.SandboxID+"/timeout", object{"timeout": 3600})
 		strict.expectState(kept, "paused", 20*time.Minute)
 	}
 }

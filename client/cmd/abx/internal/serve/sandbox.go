@@ -64,10 +64,13 @@ func (s *Service) setTimeout(r *request, sandbox *provider.Handle) error {
 		return err
 	}
 	err = s.change(r.Context(), sandbox.Info.ID, func(ctx context.Context, info *provider.Info) error {
-		if info.State == provider.StatePaused {
-			return errNotRunning(*info)
+		switch {
+		case info.State != provider.StatePaused:
+			return s.setLifetime(ctx, info, lifetime)
+		case s.remembersDeadline(*info):
+			return s.setLifetime(ctx, info, provider.Forever+lifetime)
 		}
-		return s.setLifetime(ctx, info, lifetime)
+		return errNotRunning(*info)
 	})
 	if err != nil {
 		return err
@@ -116,7 +119,7 @@ func (s *Service) setLifetime(ctx context.Context, info *provider.Info, lifetime
 	return nil
 }
 
-// connect resumes a paused sandbox for the lifetime that is asked for. That of a running one it only lengthens.
+// connect resumes a paused sandbox, and only ever lengthens a lifetime.
 func (s *Service) connect(r *request, sandbox *provider.Handle) error {
 	lifetime, err := s.requestedLifetime(r, false)
 	if err != nil {

@@ -110,7 +110,7 @@ const LifetimeDialog = ({ sandbox }) => (
 /** @param {{ sandbox: Sandbox }} props */
 const ResumeDialog = ({ sandbox }) => (
   <Dialog title={`Resume ${nameOf(sandbox)}`} verb="Resume" submit={(field) => service.resumeSandbox(sandbox.sandboxID, secondsIn(field))}>
-    <LifetimeField label={`Minutes until it ${sandbox.lifecycle?.onTimeout === "pause" ? "pauses again" : "ends"}`} />
+    <LifetimeField label={`Minutes until it ${sandbox.lifecycle?.onTimeout === "pause" ? "pauses again" : "ends, at least"}`} />
   </Dialog>
 );
 
