@@ -90,7 +90,7 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.Int64Var(&f.config.Resources.Processes, "processes", 0, "limit each sandbox's processes")
 	flags.BoolVar(&f.config.AllowAddresses, "allow-addresses", false, "let callers' allow lists name addresses, which may be private ones")
 	flags.StringVar(&f.config.DefaultTemplate, "default-template", "", "the installed `template`, or its directory, that callers get as \"base\"")
-	flags.StringSliceVar(&f.config.Images, "allow-image", []string{"library/*"}, "an `image` that templates may be built from, or a prefix that ends in /*; repeatable")
+	flags.StringSliceVar(&f.config.Images, "allow-image", nil, "an `image` that templates may be built from, or a prefix that ends in /*; repeatable (default none)")
 	flags.BoolVar(&f.config.AllowPrivateWebhooks, "allow-private-webhooks", false, "let webhooks lead to addresses that are not public")
 	flags.StringToIntVar(&f.config.Pools, "pool", nil, "keep sandboxes of a template ready, as `TEMPLATE=COUNT`; repeatable")
 	command.MarkFlagsRequiredTogether("tls-cert", "tls-key")

@@ -164,6 +164,11 @@ func TestServeKeepsKeysApartAndWithinQuota(t *testing.T) {
 			t.Errorf("%+v: got %d %s", c, status, body)
 		}
 	}
+	// The step is refused too, so that nothing is pulled if this goes wrong.
+	_, _, requested := call("bob", "POST", "/v3/templates", `{"name": "app"}`)
+	build := decode[struct{ TemplateID, BuildID string }](t, requested)
+	_, _, refusal := call("bob", "POST", "/v2/templates/"+build.TemplateID+"/builds/"+build.BuildID, `{"fromImage": "debian", "steps": [{"type": "EXPOSE"}]}`)
+	contains(t, refusal, "--allow-image")
 	for _, path := range []string{"/v2/sandboxes", "/snapshots"} {
 		if _, _, body := call("bob", "GET", path, ""); body != "[]\n" {
 			t.Errorf("bob sees %s", body)

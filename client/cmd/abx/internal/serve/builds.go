@@ -24,6 +24,8 @@ const (
 	// hostedBase is the image that E2B's SDKs name when a template names none.
 	hostedBase  = "docker.io/e2bdev/base"
 	defaultUser = "user"
+	// ownImages begins the names under which an engine holds every team's snapshots.
+	ownImages = "localhost/abx-snapshot"
 )
 
 var isTemplateName = regexp.MustCompile(`^[a-z0-9_-]{1,128}$`).MatchString
@@ -135,6 +137,9 @@ func (s *Service) stageOfImage(image string) (store.Stage, error) {
 	if named.Name() == hostedBase {
 		from, err := s.findInstalled(catalog.BaseTemplate)
 		return stageOf(from), err
+	}
+	if strings.HasPrefix(named.Name(), ownImages) {
+		return store.Stage{}, contract.ErrInvalidArgument.Errorf("%s is where the sandboxes' snapshots are kept, and no build starts from it", named.Name())
 	}
 	permits := func(pattern string) bool {
 		prefix, wild := strings.CutSuffix(pattern, "*")

@@ -183,6 +183,9 @@ func (s *Service) combine(from source, asked provider.Spec) provider.Spec {
 	if from.template != nil {
 		spec.Metadata[templateMetadata], spec.Metadata[aliasMetadata], spec.Metadata[buildMetadata] = from.template.ID, from.template.Name, from.buildID
 	}
+	if from.origin != "" {
+		spec.Metadata[originMetadata] = from.origin
+	}
 	return spec
 }
 

@@ -26,6 +26,7 @@ const (
 	resumeMetadata   = e2bapi.ReservedPrefix + "v1.resume"
 	maskMetadata     = e2bapi.ReservedPrefix + "v1.mask"
 	volumesMetadata  = e2bapi.ReservedPrefix + "v1.volumes"
+	originMetadata   = e2bapi.ReservedPrefix + "v1.origin"
 )
 
 // sandboxes yields the provider's listing, in which those from a pool have their owners.

@@ -25,36 +25,42 @@ func describeSnapshot(s provider.Snapshot) e2bapi.Snapshot {
 	return e2bapi.Snapshot{SnapshotID: s.ID, Names: names, SandboxID: s.SandboxID, Metadata: e2bapi.Visible(s.Metadata), CreatedAt: s.CreatedAt}
 }
 
+// ownSnapshot is one of a team's, with the origin of its sandbox's [source].
+type ownSnapshot struct {
+	e2bapi.Snapshot
+	origin string
+}
+
 // snapshotsOf returns the caller's snapshots, newest first.
-func (s *Service) snapshotsOf(r *request) (provider.Snapshotter, []e2bapi.Snapshot, error) {
+func (s *Service) snapshotsOf(r *request) (provider.Snapshotter, []ownSnapshot, error) {
 	snapshotter, err := able[provider.Snapshotter](s, "take snapshots")
 	if err != nil {
 		return nil, nil, err
 	}
-	snapshots := []e2bapi.Snapshot{}
+	snapshots := []ownSnapshot{}
 	for snapshot, err := range snapshotter.Snapshots(r.Context()) {
 		if err != nil {
 			return nil, nil, err
 		}
 		if snapshot.Metadata[ownerMetadata] == r.team.ID {
-			snapshots = append(snapshots, describeSnapshot(snapshot))
+			snapshots = append(snapshots, ownSnapshot{describeSnapshot(snapshot), snapshot.Metadata[originMetadata]})
 		}
 	}
-	slices.SortFunc(snapshots, func(a, b e2bapi.Snapshot) int { return b.CreatedAt.Compare(a.CreatedAt) })
+	slices.SortFunc(snapshots, func(a, b ownSnapshot) int { return b.CreatedAt.Compare(a.CreatedAt) })
 	return snapshotter, snapshots, nil
 }
 
-func goesBy(snapshot e2bapi.Snapshot, name string) bool {
+func goesBy(snapshot ownSnapshot, name string) bool {
 	return snapshot.SnapshotID == untagged(name) || slices.Contains(snapshot.Names, untagged(name))
 }
 
-// findSnapshot returns the id of the caller's newest snapshot of this id or name.
-func (s *Service) findSnapshot(r *request, name string) (provider.Snapshotter, string, error) {
+// findSnapshot returns the caller's newest snapshot of this id or name.
+func (s *Service) findSnapshot(r *request, name string) (provider.Snapshotter, ownSnapshot, error) {
 	snapshotter, snapshots, err := s.snapshotsOf(r)
-	if i := slices.IndexFunc(snapshots, func(snapshot e2bapi.Snapshot) bool { return goesBy(snapshot, name) }); i >= 0 {
-		return snapshotter, snapshots[i].SnapshotID, nil
+	if i := slices.IndexFunc(snapshots, func(snapshot ownSnapshot) bool { return goesBy(snapshot, name) }); i >= 0 {
+		return snapshotter, snapshots[i], nil
 	}
-	return nil, "", cmp.Or(err, error(contract.ErrResourceNotFound.Errorf("snapshot %q was not found", name)))
+	return nil, ownSnapshot{}, cmp.Or(err, error(contract.ErrResourceNotFound.Errorf("snapshot %q was not found", name)))
 }
 
 func (s *Service) snapshot(r *request, sandbox *provider.Handle) error {
@@ -68,6 +74,9 @@ func (s *Service) snapshot(r *request, sandbox *provider.Handle) error {
 	}
 	metadata := e2bapi.Visible(body.Metadata)
 	metadata[ownerMetadata], metadata[nameMetadata] = r.team.ID, untagged(body.Name)
+	if origin := sandbox.Info.Metadata[originMetadata]; origin != "" {
+		metadata[originMetadata] = origin
+	}
 	if err := s.Store.NoteSnapshotName(r.Context(), r.team.ID, untagged(body.Name)); err != nil {
 		return err
 	}
@@ -85,16 +94,16 @@ func (s *Service) listSnapshots(r *request) error {
 		return err
 	}
 	sandboxID, name := r.URL.Query().Get("sandboxID"), r.URL.Query().Get("name")
-	snapshots = slices.DeleteFunc(snapshots, func(snapshot e2bapi.Snapshot) bool {
+	snapshots = slices.DeleteFunc(snapshots, func(snapshot ownSnapshot) bool {
 		return sandboxID != "" && snapshot.SandboxID != sandboxID || name != "" && !goesBy(snapshot, name)
 	})
-	return replyPage(r, snapshots, func(s e2bapi.Snapshot) string { return position(s.CreatedAt, s.SnapshotID) })
+	return replyPage(r, snapshots, func(s ownSnapshot) string { return position(s.CreatedAt, s.SnapshotID) })
 }
 
 func (s *Service) deleteSnapshot(r *request) error {
-	snapshotter, id, err := s.findSnapshot(r, r.PathValue("template"))
+	snapshotter, snapshot, err := s.findSnapshot(r, r.PathValue("template"))
 	if err == nil {
-		err = snapshotter.DeleteSnapshot(r.Context(), id)
+		err = snapshotter.DeleteSnapshot(r.Context(), snapshot.SnapshotID)
 	}
 	if err != nil {
 		return err

@@ -22,6 +22,8 @@ type source struct {
 	// template and buildID are set for one that a team has built.
 	template *store.Template
 	buildID  string
+	// origin is "TEMPLATE-ID/BUILD-ID" of that build, and of the one that a snapshot descends from.
+	origin string
 	// installed is set for one of the operator's that has a file.
 	installed *catalog.Entry
 }
@@ -34,15 +36,29 @@ func (s *Service) chooseSource(r *request, name string) (source, error) {
 			return template, err
 		}
 	}
-	switch _, id, err := s.findSnapshot(r, name); {
+	switch _, snapshot, err := s.findSnapshot(r, name); {
 	case err == nil:
-		return source{stage: store.Stage{Snapshot: id}}, nil
+		return s.sourceOfSnapshot(r.Context(), snapshot)
 	case errors.Is(err, contract.ErrResourceNotFound), errors.Is(err, contract.ErrNotSupported):
 		return template, unusable
 	default:
 		// Without the listing, a snapshot that has a template's name would give way to the template.
 		return source{}, err
 	}
+}
+
+// sourceOfSnapshot adds what a built template gave the snapshot's sandbox, and no provider saves.
+func (s *Service) sourceOfSnapshot(ctx context.Context, snapshot ownSnapshot) (source, error) {
+	from := source{stage: store.Stage{Snapshot: snapshot.SnapshotID}, origin: snapshot.origin}
+	templateID, buildID, built := strings.Cut(snapshot.origin, "/")
+	if !built {
+		return from, nil
+	}
+	build, err := s.Store.FindBuild(ctx, templateID, buildID)
+	if build != nil {
+		from.stage.Env, from.stage.Policy, from.resources = build.Progress.Stage.Env, build.Progress.Stage.Policy, build.Progress.Resources
+	}
+	return from, err
 }
 
 func noTemplate(name string) error {
@@ -74,7 +90,7 @@ func (s *Service) findTemplate(ctx context.Context, teamID, name string) (source
 		}
 		return source{}, contract.ErrTemplateNotFound.Errorf("template %q has no finished build with the tag %q", bare, tag).Suggest("Build it, or name another tag.")
 	}
-	return source{stage: build.Progress.Stage, resources: build.Progress.Resources, template: template, buildID: build.ID}, nil
+	return source{stage: build.Progress.Stage, resources: build.Progress.Resources, template: template, buildID: build.ID, origin: template.ID + "/" + build.ID}, nil
 }
 
 // splitTag reads "NAME" or "NAME:TAG", in any letter case.

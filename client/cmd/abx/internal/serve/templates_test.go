@@ -166,6 +166,27 @@ func templateIsSavedReady(t *testing.T, database string) {
 	}
 }
 
+func snapshotKeepsTemplate(t *testing.T, database string) {
+	w := newWorld(t, database)
+	red := w.member("red", w.start())
+	red.build("app", object{
+		"fromTemplate": "base", "steps": []store.Step{step("ENV", "GREETING", "hello")},
+		"startCmd": "echo $$ > pid; exec sleep 1000", "readyCmd": `grep -qa 1000 "/proc/$(cat pid)/cmdline"`,
+	})
+	sandbox, name := red.create(object{"templateID": "app"}), ""
+	for range 2 { // a snapshot's snapshot too
+		name = call[struct{ SnapshotID string }](red, "POST", "/sandboxes/"+sandbox.SandboxID+"/snapshots", nil).SnapshotID
+		sandbox = red.create(object{"templateID": name})
+		if got := red.shell(sandbox, `echo $GREETING $(cat "/proc/$(cat pid)/comm")`); got != "hello sleep" {
+			t.Errorf("got %q", got)
+		}
+	}
+	call[any](red, "DELETE", "/templates/app", nil)
+	if got := red.shell(red.create(object{"templateID": name}), "ls pid"); got != "pid" {
+		t.Errorf("without the template: %q", got)
+	}
+}
+
 func buildsFail(t *testing.T, database string) {
 	w := newWorld(t, database)
 	red := w.member("red", w.start(func(c *serve.Config) { c.Images = []string{must(serve.ImagePattern("registry.invalid/team/*"))} }))
@@ -189,6 +210,8 @@ func buildsFail(t *testing.T, database string) {
 	for _, image := range []string{"oci:" + w.home, w.home, "docker-daemon:private", "registry.invalid/teammate/x", strings.TrimPrefix(red.url, "http://") + "/image"} {
 		red.expect(400, "", "POST", red.request("app").startPath(), object{"fromImage": image})
 	}
+	lax := red.at(w.start(func(c *serve.Config) { c.Images = []string{"*"} }))
+	lax.expect(400, "snapshots", "POST", lax.request("other").startPath(), object{"fromImage": "localhost/abx-snapshot:theirs", "steps": []store.Step{step("EXPOSE", "80")}})
 	for _, bad := range []store.Step{step("FROM", "x"), step("RUN"), step("ENV", "A", "b", "C"), step("COPY", "../a", "b"), step("USER", "a:b"), step("EXPOSE", "80")} {
 		red.expect(400, "step 1", "POST", red.request("app").startPath(), object{"fromTemplate": "base", "steps": []store.Step{bad}})
 	}

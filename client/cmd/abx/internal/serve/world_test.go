@@ -51,6 +51,7 @@ func TestService(t *testing.T) {
 		"a pool follows its template":                       poolFollowsTemplate,
 		"a template is built, cached and deleted":           templateIsBuilt,
 		"a template with memory is saved once it is ready":  templateIsSavedReady,
+		"a snapshot keeps what its template gave":           snapshotKeepsTemplate,
 		"a failed build says why":                           buildsFail,
 		"a build waits for room, and moves to another copy": buildWaitsAndMoves,
 	})
