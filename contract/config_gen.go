@@ -36,6 +36,7 @@ const (
 	ConfigLLMAPIKey               = "llm_api_key"
 	ConfigSecurityToken           = "security_token"
 	ConfigTeamID                  = "team_id"
+	ConfigRegistryAPIURL          = "registry_api_url"
 	ConfigTemplateAPIURL          = "template_api_url"
 )
 
@@ -72,5 +73,6 @@ var configKeys = []ConfigKey{
 	{Name: "llm_api_key", Variable: "ABX_LLM_API_KEY", Description: "The key for `llm_base_url`, if it needs one.", Default: "", Type: "text", Choices: []string(nil), Section: "", Secret: true, Trusted: false, Receives: []string(nil)},
 	{Name: "security_token", Variable: "ALIBABA_CLOUD_SECURITY_TOKEN", Description: "The token that comes with a temporary access key.", Default: "", Type: "text", Choices: []string(nil), Section: "", Secret: true, Trusted: false, Receives: []string(nil)},
 	{Name: "team_id", Variable: "ABX_ALICLOUD_EXPRESS_TEAM_ID", Description: "The Alibaba Cloud team that owns your templates. Unset, it is the account's only team.", Default: "", Type: "text", Choices: []string(nil), Section: "core", Secret: false, Trusted: false, Receives: []string(nil)},
+	{Name: "registry_api_url", Variable: "ABX_REGISTRY_API_URL", Description: "Alibaba Cloud's API for logins to its registry. Unset, it follows from the registry's region.", Default: "", Type: "url", Choices: []string(nil), Section: "core", Secret: false, Trusted: true, Receives: []string(nil)},
 	{Name: "template_api_url", Variable: "ABX_TEMPLATE_API_URL", Description: "Alibaba Cloud's API for templates. Unset, it follows from the region.", Default: "", Type: "url", Choices: []string(nil), Section: "core", Secret: false, Trusted: true, Receives: []string(nil)},
 }

@@ -96,6 +96,8 @@ const (
 	ErrTemplateBuild ErrorKind = "template_build"
 	// ErrTemplateBuildTimeout is E7011. The cloud had not built the template in time, and may still be at it.
 	ErrTemplateBuildTimeout ErrorKind = "template_build_timeout"
+	// ErrRegistryLogin is E7022. The access key gave no login to Alibaba Cloud's registry.
+	ErrRegistryLogin ErrorKind = "registry_login"
 	// ErrProvider is E8000. The provider failed.
 	ErrProvider ErrorKind = "provider"
 	// ErrProviderNotFound is E8001. No provider has this name.
@@ -314,6 +316,7 @@ var catalogue = []errorSpec{
 	{ErrDeploy, "E7000", 0, "", "", "", "A template could not be registered with a cloud.", "Read the message for the cause.", []error{}},
 	{ErrTemplateBuild, "E7010", 0, "", "", "", "The cloud refused the template, or failed to build it.", "Check that the cloud can pull the image, and that it is for linux/amd64.", []error{ErrDeploy}},
 	{ErrTemplateBuildTimeout, "E7011", 0, "", "", "", "The cloud had not built the template in time, and may still be at it.", "Look at its state with `abx template list --official-api`.", []error{ErrDeploy, ErrTimeout}},
+	{ErrRegistryLogin, "E7022", 0, "", "", "", "The access key gave no login to Alibaba Cloud's registry.", "Let the access key call GetAuthorizationToken, give --acree-instance-id for an Enterprise Edition, or use `docker login`.", []error{ErrDeploy}},
 	{ErrProvider, "E8000", 0, "", "", "", "The provider failed.", "Read the message for the cause.", []error{}},
 	{ErrProviderNotFound, "E8001", 0, "", "", "", "No provider has this name.", "Check the name. A provider outside the client package must be imported.", []error{ErrProvider}},
 	{ErrConfig, "E8002", 0, "", "", "", "A setting is invalid.", "Correct the setting that the message names.", []error{ErrProvider}},

@@ -154,6 +154,8 @@ const (
 	ConfigKey_CONFIG_KEY_SECURITY_TOKEN ConfigKey = 43
 	// The Alibaba Cloud team that owns your templates. Unset, it is the account's only team.
 	ConfigKey_CONFIG_KEY_TEAM_ID ConfigKey = 44
+	// Alibaba Cloud's API for logins to its registry. Unset, it follows from the registry's region.
+	ConfigKey_CONFIG_KEY_REGISTRY_API_URL ConfigKey = 46
 	// Alibaba Cloud's API for templates. Unset, it follows from the region.
 	ConfigKey_CONFIG_KEY_TEMPLATE_API_URL ConfigKey = 45
 )
@@ -194,6 +196,7 @@ var (
 		42: "CONFIG_KEY_LLM_API_KEY",
 		43: "CONFIG_KEY_SECURITY_TOKEN",
 		44: "CONFIG_KEY_TEAM_ID",
+		46: "CONFIG_KEY_REGISTRY_API_URL",
 		45: "CONFIG_KEY_TEMPLATE_API_URL",
 	}
 	ConfigKey_value = map[string]int32{
@@ -230,6 +233,7 @@ var (
 		"CONFIG_KEY_LLM_API_KEY":               42,
 		"CONFIG_KEY_SECURITY_TOKEN":            43,
 		"CONFIG_KEY_TEAM_ID":                   44,
+		"CONFIG_KEY_REGISTRY_API_URL":          46,
 		"CONFIG_KEY_TEMPLATE_API_URL":          45,
 	}
 )
@@ -419,7 +423,7 @@ const file_abx_v1_config_proto_rawDesc = "" +
 	"\x11CONFIG_TYPE_COUNT\x10\x02\x12\x17\n" +
 	"\x13CONFIG_TYPE_SECONDS\x10\x03\x12\x13\n" +
 	"\x0fCONFIG_TYPE_URL\x10\x04\x12\x15\n" +
-	"\x11CONFIG_TYPE_LABEL\x10\x05*\xa6\x12\n" +
+	"\x11CONFIG_TYPE_LABEL\x10\x05*\xe9\x12\n" +
 	"\tConfigKey\x12\x1a\n" +
 	"\x16CONFIG_KEY_UNSPECIFIED\x10\x00\x12/\n" +
 	"\x13CONFIG_KEY_PROVIDER\x10\x01\x1a\x16\xda\xf3\x18\x12\n" +
@@ -488,6 +492,8 @@ const file_abx_v1_config_proto_rawDesc = "" +
 	"\x0esecurity_token\x12\x1cALIBABA_CLOUD_SECURITY_TOKEN8\x01\x12I\n" +
 	"\x12CONFIG_KEY_TEAM_ID\x10,\x1a1\xda\xf3\x18-\n" +
 	"\ateam_id\x12\x1cABX_ALICLOUD_EXPRESS_TEAM_ID2\x04core\x12A\n" +
+	"\x1bCONFIG_KEY_REGISTRY_API_URL\x10.\x1a \xda\xf3\x18\x1c\n" +
+	"\x10registry_api_url \x042\x04core@\x01\x12A\n" +
 	"\x1bCONFIG_KEY_TEMPLATE_API_URL\x10-\x1a \xda\xf3\x18\x1c\n" +
 	"\x10template_api_url \x042\x04core@\x01:O\n" +
 	"\x06config\x12!.google.protobuf.EnumValueOptions\x18\xbb\x8e\x03 \x01(\v2\x12.abx.v1.ConfigSpecR\x06configB0Z.github.com/agent-sandbox-go/abx/contract/abxv1b\x06proto3"

@@ -175,6 +175,8 @@ const (
 	ErrorKind_ERROR_KIND_TEMPLATE_BUILD ErrorKind = 144
 	// The cloud had not built the template in time, and may still be at it.
 	ErrorKind_ERROR_KIND_TEMPLATE_BUILD_TIMEOUT ErrorKind = 145
+	// The access key gave no login to Alibaba Cloud's registry.
+	ErrorKind_ERROR_KIND_REGISTRY_LOGIN ErrorKind = 146
 	// The provider failed.
 	ErrorKind_ERROR_KIND_PROVIDER ErrorKind = 38
 	// No provider has this name.
@@ -396,6 +398,7 @@ var (
 		143: "ERROR_KIND_DEPLOY",
 		144: "ERROR_KIND_TEMPLATE_BUILD",
 		145: "ERROR_KIND_TEMPLATE_BUILD_TIMEOUT",
+		146: "ERROR_KIND_REGISTRY_LOGIN",
 		38:  "ERROR_KIND_PROVIDER",
 		39:  "ERROR_KIND_PROVIDER_NOT_FOUND",
 		40:  "ERROR_KIND_CONFIG",
@@ -528,6 +531,7 @@ var (
 		"ERROR_KIND_DEPLOY":                   143,
 		"ERROR_KIND_TEMPLATE_BUILD":           144,
 		"ERROR_KIND_TEMPLATE_BUILD_TIMEOUT":   145,
+		"ERROR_KIND_REGISTRY_LOGIN":           146,
 		"ERROR_KIND_PROVIDER":                 38,
 		"ERROR_KIND_PROVIDER_NOT_FOUND":       39,
 		"ERROR_KIND_CONFIG":                   40,
@@ -918,7 +922,7 @@ const file_abx_v1_errors_proto_rawDesc = "" +
 	"\x19STANDARD_ERROR_PERMISSION\x10\x03\x12\x1e\n" +
 	"\x1aSTANDARD_ERROR_UNSUPPORTED\x10\x04\x12\x1b\n" +
 	"\x17STANDARD_ERROR_DEADLINE\x10\x05\x12\x1b\n" +
-	"\x17STANDARD_ERROR_CANCELED\x10\x06*\xb3\x81\x01\n" +
+	"\x17STANDARD_ERROR_CANCELED\x10\x06*\xe2\x82\x01\n" +
 	"\tErrorKind\x12\x1a\n" +
 	"\x16ERROR_KIND_UNSPECIFIED\x10\x00\x12_\n" +
 	"\x12ERROR_KIND_UNKNOWN\x10\x01\x1aG\xd2\xf3\x18C\n" +
@@ -1009,7 +1013,9 @@ const file_abx_v1_errors_proto_rawDesc = "" +
 	"\x19ERROR_KIND_TEMPLATE_BUILD\x10\x90\x01\x1aY\xd2\xf3\x18U\n" +
 	"\x05E7010\x12\x02\x8f\x01:HCheck that the cloud can pull the image, and that it is for linux/amd64.\x12t\n" +
 	"!ERROR_KIND_TEMPLATE_BUILD_TIMEOUT\x10\x91\x01\x1aL\xd2\xf3\x18H\n" +
-	"\x05E7011\x12\x03\x8f\x01\x0f::Look at its state with `abx template list --official-api`.\x12G\n" +
+	"\x05E7011\x12\x03\x8f\x01\x0f::Look at its state with `abx template list --official-api`.\x12\xac\x01\n" +
+	"\x19ERROR_KIND_REGISTRY_LOGIN\x10\x92\x01\x1a\x8b\x01\xd2\xf3\x18\x86\x01\n" +
+	"\x05E7022\x12\x02\x8f\x01:yLet the access key call GetAuthorizationToken, give --acree-instance-id for an Enterprise Edition, or use `docker login`.\x12G\n" +
 	"\x13ERROR_KIND_PROVIDER\x10&\x1a.\xd2\xf3\x18*\n" +
 	"\x05E8000:\x1fRead the message for the cause.H\x01\x12|\n" +
 	"\x1dERROR_KIND_PROVIDER_NOT_FOUND\x10'\x1aY\xd2\xf3\x18U\n" +

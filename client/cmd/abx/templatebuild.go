@@ -10,8 +10,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/spf13/cobra"
 
+	"github.com/agent-sandbox-go/abx/client/cmd/abx/internal/cloudtemplate"
 	"github.com/agent-sandbox-go/abx/client/cmd/abx/internal/localbuild"
 	"github.com/agent-sandbox-go/abx/client/internal/catalog"
 	"github.com/agent-sandbox-go/abx/client/internal/imagebuild"
@@ -176,8 +179,12 @@ func (a *app) buildTemplate(ctx context.Context, dir string, flags buildFlags, d
 	if inSandboxes != nil {
 		entry.Layout, shown = inSandboxes.Layout(), "oci:"+inSandboxes.Layout()
 	}
+	var login *cloudtemplate.Login
 	if deploy != nil {
-		if entry, err = a.push(ctx, entry, repository, tag); err != nil {
+		if login, err = a.temporaryLogin(ctx, repository, deploy.cloud.acr); err != nil {
+			return err
+		}
+		if entry, err = a.push(ctx, entry, repository, tag, login); err != nil {
 			return err
 		}
 		shown = entry.Image
@@ -186,7 +193,7 @@ func (a *app) buildTemplate(ctx context.Context, dir string, flags buildFlags, d
 		return err
 	}
 	if plan != nil {
-		return a.finishDeployment(ctx, plan, entry)
+		return a.finishDeployment(ctx, plan, entry, login)
 	}
 	defer a.noteNextStep(entry)
 	return a.show(entry, row(shown))
@@ -227,9 +234,13 @@ func splitImage(reference string) (name, tag string) {
 }
 
 func (a *app) pushCommand() *cobra.Command {
-	var registry registryFlags
+	var (
+		registry registryFlags
+		acr      acrFlags
+	)
 	command := &cobra.Command{Use: "push IMAGE", Short: "Push an image, or a built template's, to a registry", Args: cobra.ExactArgs(1)}
 	registry.addTo(command)
+	acr.addTo(command)
 	return a.configured(command, func(command *cobra.Command, args []string) error {
 		prefix, err := registry.prefix()
 		if err != nil {
@@ -246,7 +257,12 @@ func (a *app) pushCommand() *cobra.Command {
 		} else {
 			entry.Image = args[0]
 		}
-		if entry, err = a.push(command.Context(), entry, prefix+"/"+cmp.Or(registry.repository, name), tag); err != nil {
+		repository := prefix + "/" + cmp.Or(registry.repository, name)
+		login, err := a.temporaryLogin(command.Context(), repository, acr)
+		if err != nil {
+			return err
+		}
+		if entry, err = a.push(command.Context(), entry, repository, tag, login); err != nil {
 			return err
 		}
 		if isTemplate {
@@ -259,10 +275,18 @@ func (a *app) pushCommand() *cobra.Command {
 }
 
 // push sends an entry's image from where it was built, and returns the entry that names the pushed one.
-func (a *app) push(ctx context.Context, entry catalog.Entry, repository, tag string) (_ catalog.Entry, err error) {
-	if entry.Layout != "" {
-		entry.Image, err = localbuild.Push(ctx, entry.Layout, repository+":"+tag)
-	} else {
+// Without a login it uses that of `docker login`.
+func (a *app) push(ctx context.Context, entry catalog.Entry, repository, tag string, login *cloudtemplate.Login) (_ catalog.Entry, err error) {
+	auth := remote.WithAuthFromKeychain(authn.DefaultKeychain)
+	if login != nil {
+		auth = remote.WithAuth(&authn.Basic{Username: login.User, Password: login.Password})
+	}
+	switch {
+	case entry.Layout != "":
+		entry.Image, err = localbuild.Push(ctx, entry.Layout, repository+":"+tag, auth)
+	case login != nil:
+		entry.Image, err = a.pushFromEngine(ctx, entry.Image, repository+":"+tag, auth)
+	default:
 		entry.Image, err = a.engine().Push(ctx, entry.Image, repository, tag)
 	}
 	entry.Pushed = true

@@ -12,7 +12,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/spf13/cobra"
 
@@ -30,6 +29,7 @@ const defaultCloudWait = 10 * time.Minute
 // cloudFlags are those with which create and deploy register a template.
 type cloudFlags struct {
 	cloudtemplate.AlibabaOptions
+	acr       acrFlags
 	sendLogin bool
 }
 
@@ -40,13 +40,13 @@ func addAccountFlags(command *cobra.Command) {
 
 func (f *cloudFlags) addTo(command *cobra.Command) {
 	addAccountFlags(command)
+	f.acr.addTo(command)
 	flags := command.Flags()
 	flags.BoolVar(&f.sendLogin, "send-login", false, "give the cloud your docker login for the image's registry, so that it can pull a private image")
 	flags.IntVar(&f.Generation, "generation", 0, "on Alibaba Cloud, the kind of machine: 1 or 2 (default 2 with a start command)")
 	flags.Var((*size)(&f.DiskMiB), "disk-size", "on Alibaba Cloud, the disk"+sizeUsage)
 	flags.BoolVar(&f.InjectEnvd, "envd-inject", false, "have Alibaba Cloud add its envd to a copy of an image that lacks it")
 	flags.StringVar(&f.TargetImage, "target-image", "", "the `name` of that copy (default a new tag beside the image)")
-	flags.StringVar(&f.RegistryInstance, "acree-instance-id", "", "the `id` of the Enterprise Edition registry that has the image")
 	flags.StringVar(&f.Network.VPC, "vpc-id", "", "the `VPC` through which Alibaba Cloud reaches the registry")
 	flags.StringVar(&f.Network.VSwitch, "vswitch-id", "", "its `vSwitch`")
 	flags.StringVar(&f.Network.SecurityGroup, "security-group-id", "", "its security `group`")
@@ -70,6 +70,7 @@ func (a *app) planRegistration(f cloudFlags, t *template.Template, file, image s
 	request := cloudtemplate.Request{
 		Name: t.Name, Image: image, CPUs: t.CPUs, MemoryMiB: t.MemoryMiB, StartCmd: t.StartCmd, ReadyCmd: t.ReadyCmd, AlibabaOptions: f.AlibabaOptions,
 	}
+	request.RegistryInstance = f.acr.instance
 	// A cloud runs only the start command, and named commands need the server.
 	if hasCommands && t.StartCmd == "" {
 		request.StartCmd = "agent-sandbox-server serve --port 9000"
@@ -88,30 +89,24 @@ func (a *app) planRegistration(f cloudFlags, t *template.Template, file, image s
 		request.Generation = cmp.Or(request.Generation, t.Generation)
 	}
 	// Alibaba Cloud learns nothing from a login for its own registry. Any other goes only on request.
-	if f.sendLogin || isAlibaba && strings.HasSuffix(registry.RegistryStr(), ".aliyuncs.com") {
-		if request.Login, err = loginFor(registry); err != nil {
+	if region, _ := cloudtemplate.RegistryRegion(registry.RegistryStr()); f.sendLogin || isAlibaba && region != "" {
+		if request.Login, err = storedLogin(registry); err != nil {
 			return nil, err
 		} else if request.Login == nil && f.sendLogin {
 			return nil, contract.ErrAuthentication.Errorf("there is no password for %s to send", registry).Suggest("Run `docker login " + registry.String() + "`.")
 		}
 	}
+	if t.Policy != nil && (isAlibaba || a.config.Get(contract.ConfigE2BBaseURL) == "") {
+		a.note("warning: the policy binds only abx's server; the cloud's envd, which runs commands and moves files there, does not obey it")
+	}
 	return &registration{cloud, request}, cloud.Check(request)
 }
 
-// loginFor returns what `docker login` has stored, or nil.
-func loginFor(registry name.Registry) (*cloudtemplate.Login, error) {
-	source, err := authn.DefaultKeychain.Resolve(registry)
-	if err != nil {
-		return nil, err
+// register gives a temporary login, which may be nil, only to the cloud that issued it.
+func (a *app) register(ctx context.Context, r *registration, temporary *cloudtemplate.Login) (cloudtemplate.Template, error) {
+	if temporary != nil && a.config.Get(contract.ConfigProvider) == cloudtemplate.Alibaba {
+		r.request.Login = temporary
 	}
-	stored, err := source.Authorization()
-	if err != nil || stored.Password == "" {
-		return nil, err
-	}
-	return &cloudtemplate.Login{User: stored.Username, Password: stored.Password}, nil
-}
-
-func (a *app) register(ctx context.Context, r *registration) (cloudtemplate.Template, error) {
 	if _, limited := ctx.Deadline(); !limited {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, defaultCloudWait)
@@ -156,7 +151,11 @@ func (a *app) templateCreateCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		made, err := a.register(ctx, plan)
+		login, err := a.temporaryLogin(ctx, plan.request.Image, cloud.acr)
+		if err != nil {
+			return err
+		}
+		made, err := a.register(ctx, plan, login)
 		if err != nil {
 			return err
 		}
@@ -174,7 +173,7 @@ func (a *app) planDeployment(f deployFlags, t *template.Template, file, image st
 	}
 	_, err := cloudtemplate.Open(a.config.Get)
 	// Pushing alone needs no account of a cloud. A flag for the cloud says that more was meant.
-	if f.pushOnly || err != nil && f.cloud == (cloudFlags{}) {
+	if f.pushOnly || err != nil && f.cloud == (cloudFlags{acr: f.cloud.acr}) {
 		if !f.pushOnly && errors.Is(err, contract.ErrAuthentication) {
 			a.note("warning: the template will not be registered: %s. %s", contract.AsError(err).Message, contract.AsError(err).Suggestion)
 		}
@@ -184,12 +183,12 @@ func (a *app) planDeployment(f deployFlags, t *template.Template, file, image st
 }
 
 // finishDeployment registers an image that has been pushed.
-func (a *app) finishDeployment(ctx context.Context, plan *registration, pushed catalog.Entry) error {
+func (a *app) finishDeployment(ctx context.Context, plan *registration, pushed catalog.Entry, login *cloudtemplate.Login) error {
 	// E2B reuses what it has built from the same name. Alibaba Cloud is known only to take a tag.
 	if a.config.Get(contract.ConfigProvider) == cloudtemplate.E2B {
 		plan.request.Image = pushed.Image
 	}
-	made, err := a.register(ctx, plan)
+	made, err := a.register(ctx, plan, login)
 	if err != nil {
 		return err
 	}

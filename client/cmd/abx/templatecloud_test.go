@@ -15,6 +15,8 @@ import (
 	"testing"
 
 	"github.com/google/go-containerregistry/pkg/registry"
+
+	"github.com/agent-sandbox-go/abx/client/internal/testbed"
 )
 
 // exchange is a call that Alibaba Cloud's API must get next, and its answer.
@@ -39,7 +41,12 @@ func expectAlibabaCalls(t *testing.T, script ...exchange) {
 			t.Errorf("got  %s %s\nwant %s %s", call, body, want.call, want.body)
 			want.status = http.StatusBadRequest
 		}
-		if !strings.HasPrefix(r.Header.Get("Authorization"), "ACS3-HMAC-SHA256 Credential=key-id,") || r.Header.Get("X-Acs-Content-Sha256") != fmt.Sprintf("%x", sha256.Sum256(body)) {
+		authorization := r.Header.Get("Authorization")
+		isSigned := strings.HasPrefix(authorization, "ACS3-HMAC-SHA256 Credential=key-id,") && r.Header.Get("X-Acs-Content-Sha256") == fmt.Sprintf("%x", sha256.Sum256(body))
+		if r.URL.Path == "/tokens" {
+			isSigned = strings.HasPrefix(authorization, "acs key-id:")
+		}
+		if !isSigned {
 			t.Errorf("%s is not signed: %v", call, r.Header)
 		}
 		next++
@@ -53,13 +60,15 @@ func expectAlibabaCalls(t *testing.T, script ...exchange) {
 	})
 	for name, value := range map[string]string{
 		"ABX_TEMPLATE_API_URL": server.URL, "ALICLOUD_ACCESS_KEY_ID": "key-id", "ALICLOUD_ACCESS_KEY_SECRET": "key-secret",
-		"ABX_PROVIDER": "alicloud-express", "ABX_ALICLOUD_EXPRESS_TEAM_ID": "",
+		"ABX_REGISTRY_API_URL": server.URL, "ABX_PROVIDER": "alicloud-express", "ABX_ALICLOUD_EXPRESS_TEAM_ID": "",
 	} {
 		t.Setenv(name, value)
 	}
 }
 
 var oneTeam = exchange{"ListTeams GET /teams", "", 200, `{"teams": [{"teamID": "t1", "teamName": "dev"}]}`}
+
+var personalLogin = exchange{" GET /tokens", "", 200, `{"data": {"tempUserName": "temp", "authorizationToken": "t0ken"}}`}
 
 func inState(status string) exchange {
 	return exchange{"GetTemplate GET /templates/tpl-1?teamID=t1", "", 200,
@@ -105,8 +114,14 @@ func TestTemplateCreateOnAlibabaCloud(t *testing.T) {
 		"replaced": {create("--generation", "2", "--force"),
 			append(taken, exchange{"DeleteTemplate DELETE /templates/tpl-1?teamID=t1", "", 200, "{}"}, created, ready), 0, "tpl-1 is ready"},
 		"a failed build": {create(), []exchange{oneTeam, created, inState(`{"state": "error", "reason": {"message": "no bash"}}`)}, exitFailure, "[E7010] the cloud could not build made (tpl-1): no bash"},
-		"two teams":      {create(), []exchange{{oneTeam.call, "", 200, `{"teams": [{"teamID": "t1"}, {"teamID": "t2", "teamName": "ops"}]}`}}, exitFailure, "t2 (ops)"},
-		"a wrong key":    {create(), []exchange{{oneTeam.call, "", 404, `{"Code": "InvalidAccessKeyId.NotFound", "RequestId": "r-7"}`}}, exitAuth, "r-7"},
+		"a login for the Enterprise Edition": {create("--acr-login", "--acree-instance-id", "cri-1", "--vpc-id", "vpc-1", "--team-id", "t1"), []exchange{
+			{"GetAuthorizationToken POST /?InstanceId=cri-1", "", 200, `{"TempUsername": "me", "AuthorizationToken": "pw"}`},
+			{post, `{"name":"made","teamID":"t1","runtimeConfig":{"cpu":2,"memorySize":2048,"sandboxConfig":{"image":"images.example.test/a:1",` + source + `,"generation":1}}}`, 200, created.reply},
+			ready,
+		}, 0, "tpl-1 is ready"},
+		"no login":    {create("--acr-login"), []exchange{{personalLogin.call, "", 403, `{"code": "AUTHENTICATION_FAILED"}`}}, exitFailure, "E7022"},
+		"two teams":   {create(), []exchange{{oneTeam.call, "", 200, `{"teams": [{"teamID": "t1"}, {"teamID": "t2", "teamName": "ops"}]}`}}, exitFailure, "t2 (ops)"},
+		"a wrong key": {create(), []exchange{{oneTeam.call, "", 404, `{"Code": "InvalidAccessKeyId.NotFound", "RequestId": "r-7"}`}}, exitAuth, "r-7"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			expectAlibabaCalls(t, c.script...)
@@ -115,16 +130,33 @@ func TestTemplateCreateOnAlibabaCloud(t *testing.T) {
 	}
 }
 
-func startRegistry(t *testing.T) (prefix string) {
-	hub := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
+// startRegistry demands the password, unless that is empty.
+func startRegistry(t *testing.T, password string) (prefix string) {
+	images := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
+	hub := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if _, given, _ := r.BasicAuth(); given != password {
+			w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
+			w.WriteHeader(http.StatusUnauthorized)
+			return
+		}
+		images.ServeHTTP(w, r)
+	}))
 	t.Cleanup(hub.Close)
 	return hub.Listener.Addr().String() + "/team"
+}
+
+func TestOnDockerPushWithATemporaryLogin(t *testing.T) {
+	image := testbed.Image(t, testbed.DockerImageEnv)
+	t.Setenv("ABX_HOME", t.TempDir())
+	prefix := startRegistry(t, "t0ken")
+	expectAlibabaCalls(t, personalLogin)
+	contains(t, abx(t, "template", "push", image, "--registry", prefix, "--acr-repo", "copy", "--acr-login"), prefix+"/copy@sha256:")
 }
 
 func TestDeployRegistersWithTheCloud(t *testing.T) {
 	withoutEngine(t)
 	t.Setenv("DOCKER_CONFIG", t.TempDir())
-	dir, prefix := newProject(t, busyboxStage+"RUN echo built >/note\n"), startRegistry(t)
+	dir, prefix := newProject(t, busyboxStage+"RUN echo built >/note\n"), startRegistry(t, "")
 	deploy := []string{"template", "deploy", dir, "--registry", prefix, "--no-network"}
 
 	t.Run("abx serve", func(t *testing.T) {
@@ -149,11 +181,13 @@ func TestDeployRegistersWithTheCloud(t *testing.T) {
 			t.Skip("its images are for amd64")
 		}
 		putFile(t, dir+"/commands.py", "")
-		expectAlibabaCalls(t, oneTeam, exchange{"CreateTemplate POST /templates",
-			`{"name":"made","teamID":"t1","runtimeConfig":{"cpu":2,"memorySize":2048,"sandboxConfig":{"image":"` + prefix + `/made:1.0.0","generation":2,` +
+		private := startRegistry(t, "t0ken")
+		expectAlibabaCalls(t, personalLogin, oneTeam, exchange{"CreateTemplate POST /templates",
+			`{"name":"made","teamID":"t1","runtimeConfig":{"cpu":2,"memorySize":2048,"sandboxConfig":{"image":"` + private + `/made:1.0.0",` +
+				`"registryConfig":{"authConfig":{"userName":"temp","password":"t0ken"}},"generation":2,` +
 				`"startCommand":"agent-sandbox-server serve --port 9000 --commands '/home/user/app/commands.py'",` +
 				`"readyCommand":"agent-sandbox-server healthcheck --port 9000"}}}`, 200, `{"templateID": "tpl-1"}`}, inState(`{"state": "ready"}`))
-		contains(t, abx(t, append(deploy, "--json")...), `"template_id": "tpl-1"`)
+		contains(t, abx(t, append(deploy, "--json", "--registry", private, "--acr-login")...), `"template_id": "tpl-1"`)
 		putFile(t, dir+"/template.yaml", "name: made\ngeneration: 1\n")
 		refused(t, exitUsage, "--generation 2", deploy...)
 		t.Setenv("ALICLOUD_ACCESS_KEY_ID", "")

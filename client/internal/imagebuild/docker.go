@@ -107,6 +107,12 @@ func (e Engine) Push(ctx context.Context, image, repository, tag string) (string
 	return target, err
 }
 
+// Save writes an image to a file, as an archive.
+func (e Engine) Save(ctx context.Context, image, file string) error {
+	_, err := e.query(ctx, "save", "--output", file, "--", image)
+	return err
+}
+
 // docker returns a command for the engine on which the docker provider will look for the image.
 func (e Engine) docker(ctx context.Context, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, "docker", args...)

@@ -10,13 +10,13 @@ import (
 	"path"
 	"strings"
 
-	"github.com/agent-sandbox-go/abx/client/internal/e2bapi"
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
 )
 
 const (
 	defaultCPUs, defaultMemoryMiB = 2, 2048
+	apiVersion                    = "2026-05-09"
 	maxPages                      = 1000
 )
 
@@ -103,13 +103,10 @@ type alibaba struct {
 }
 
 func openAlibaba(settings provider.Settings) (Cloud, error) {
-	api := openAPI{
-		base:  cmp.Or(settings(contract.ConfigTemplateAPIURL), "https://fcsandbox."+settings(contract.ConfigRegion)+".aliyuncs.com"),
-		keyID: settings(contract.ConfigAccessKeyID), secret: settings(contract.ConfigAccessKeySecret), token: settings(contract.ConfigSecurityToken),
-		http: e2bapi.NewHTTP(settings),
-	}
-	if api.keyID == "" || api.secret == "" {
-		return nil, contract.ErrAuthentication.Errorf("Alibaba Cloud's templates need an access key, with its id and its secret").Suggest("Run `abx config init --build`.")
+	base := cmp.Or(settings(contract.ConfigTemplateAPIURL), "https://fcsandbox."+settings(contract.ConfigRegion)+".aliyuncs.com")
+	api, err := newOpenAPI(settings, base+"/pop/"+apiVersion, apiVersion)
+	if err != nil {
+		return nil, err
 	}
 	return &alibaba{api, settings(contract.ConfigTeamID)}, nil
 }

@@ -18,19 +18,31 @@ import (
 	"strings"
 	"time"
 
+	"github.com/agent-sandbox-go/abx/client/internal/e2bapi"
+	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
 )
 
 const (
-	apiVersion    = "2026-05-09"
 	algorithm     = "ACS3-HMAC-SHA256"
 	maxReplyBytes = 16 << 20
 )
 
-// openAPI makes signed calls of Alibaba Cloud's FCSandbox API.
+// openAPI makes signed calls of one of Alibaba Cloud's APIs.
 type openAPI struct {
-	base, keyID, secret, token string
-	http                       *http.Client
+	base, version, keyID, secret, token string
+	http                                *http.Client
+}
+
+func newOpenAPI(settings provider.Settings, base, version string) (openAPI, error) {
+	api := openAPI{
+		base: base, version: version, http: e2bapi.NewHTTP(settings),
+		keyID: settings(contract.ConfigAccessKeyID), secret: settings(contract.ConfigAccessKeySecret), token: settings(contract.ConfigSecurityToken),
+	}
+	if api.keyID == "" || api.secret == "" {
+		return api, contract.ErrAuthentication.Errorf("Alibaba Cloud needs an access key for this, with its id and its secret").Suggest("Run `abx config init --build`.")
+	}
+	return api, nil
 }
 
 // escape encodes as the signature demands, with no + for a space.
@@ -44,12 +56,17 @@ func (api openAPI) call(ctx context.Context, action, method, path string, query 
 			return err
 		}
 	}
-	request, err := http.NewRequestWithContext(ctx, method, api.base+"/pop/"+apiVersion+path, bytes.NewReader(payload))
+	request, err := http.NewRequestWithContext(ctx, method, api.base+path, bytes.NewReader(payload))
 	if err != nil {
 		return err
 	}
 	request.URL.RawQuery = strings.ReplaceAll(query.Encode(), "+", "%20")
 	api.sign(request, action, payload, time.Now(), rand.Text())
+	return api.send(request, action, reply)
+}
+
+func (api openAPI) send(request *http.Request, action string, reply any) error {
+	ctx := request.Context()
 	response, err := api.http.Do(request)
 	var data []byte
 	if err == nil {
@@ -76,7 +93,7 @@ func (api openAPI) call(ctx context.Context, action, method, path string, query 
 func (api openAPI) sign(request *http.Request, action string, payload []byte, now time.Time, nonce string) {
 	digest := fmt.Sprintf("%x", sha256.Sum256(payload))
 	headers := map[string]string{
-		"host": request.URL.Host, "x-acs-action": action, "x-acs-version": apiVersion, "x-acs-content-sha256": digest,
+		"host": request.URL.Host, "x-acs-action": action, "x-acs-version": api.version, "x-acs-content-sha256": digest,
 		"x-acs-date": now.UTC().Format(time.RFC3339), "x-acs-signature-nonce": nonce,
 	}
 	if payload != nil {

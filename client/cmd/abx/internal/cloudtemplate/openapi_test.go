@@ -24,9 +24,30 @@ func TestSignatureIsTheVendors(t *testing.T) {
 		},
 	} {
 		request := httptest.NewRequest(c.method, "https://api.example.test/pop/2026-05-09/templates?"+c.query, nil)
-		openAPI{keyID: "id", secret: "secret", token: c.token}.sign(request, "Act", c.payload, time.Unix(0, 0), "n")
+		openAPI{version: "2026-05-09", keyID: "id", secret: "secret", token: c.token}.sign(request, "Act", c.payload, time.Unix(0, 0), "n")
 		if got := request.Header.Get("Authorization"); got != c.want {
 			t.Errorf("got  %s\nwant %s", got, c.want)
+		}
+	}
+}
+
+// This signature is from the same library.
+func TestOlderSignatureIsTheVendors(t *testing.T) {
+	request := httptest.NewRequest(http.MethodGet, "https://api.example.test/tokens", nil)
+	openAPI{keyID: "id", secret: "secret", token: "sts"}.signPersonal(request, time.Unix(0, 0), "n")
+	if got := request.Header.Get("Authorization"); got != "acs id:P6mQXYuaXUq313iQSR//aBKidQU=" {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestRegistryRegion(t *testing.T) {
+	for host, want := range map[string]string{
+		"registry.cn-hangzhou.aliyuncs.com": "cn-hangzhou", "registry-vpc.cn-beijing.aliyuncs.com": "cn-beijing",
+		"crpi-a1.cn-beijing.personal.cr.aliyuncs.com": "cn-beijing", "team-registry.cn-shanghai.cr.aliyuncs.com": "cn-shanghai",
+		"bucket.oss-cn-hangzhou.aliyuncs.com": "", "registry-x.oss-cn-hangzhou.aliyuncs.com": "", "registry.cn-hangzhou.aliyuncs.com.example.test": "",
+	} {
+		if got, _ := RegistryRegion(host); got != want {
+			t.Errorf("%s: got %q", host, got)
 		}
 	}
 }

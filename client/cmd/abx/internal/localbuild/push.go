@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/partial"
@@ -21,7 +20,7 @@ import (
 )
 
 // Push sends the image of a layout to a registry, and returns its reference by digest.
-func Push(ctx context.Context, layout, target string) (string, error) {
+func Push(ctx context.Context, layout, target string, login remote.Option) (string, error) {
 	tag, err := name.NewTag(target)
 	if err != nil {
 		return "", contract.ErrInvalidArgument.Errorf("%q is not a name for an image: %w", target, err)
@@ -30,7 +29,7 @@ func Push(ctx context.Context, layout, target string) (string, error) {
 	if err != nil {
 		return "", contract.ErrTemplateNotFound.Errorf("cannot read the image in %s: %w", layout, err).Suggest("Build the template again.")
 	}
-	if err := remote.Write(tag, image, remote.WithContext(ctx), remote.WithAuthFromKeychain(authn.DefaultKeychain)); err != nil {
+	if err := remote.Write(tag, image, remote.WithContext(ctx), login); err != nil {
 		return "", contract.ErrProvider.Errorf("push %s: %w", target, err).Suggest("Check the registry's name, and log in with `docker login` or `podman login`.")
 	}
 	pushed, err := image.Digest()
