@@ -131,11 +131,13 @@ func (s *Sandbox) Info(ctx context.Context) (_ Info, err error) {
 	defer observed.end(&err)
 	info, err := s.describe(ctx)
 	if meter, ok := s.provider.(provider.Meter); ok && err == nil {
-		usage, err := meter.Usage(ctx, s.handle.Info.ID)
-		if err != nil {
+		// Where the figures come from the sandbox's server, the rest must not depend on reaching that.
+		switch usage, err := meter.Usage(ctx, s.handle.Info.ID); {
+		case err == nil:
+			info.Usage = &usage
+		case !errors.Is(err, ErrFeatureNotSupported) && !errors.Is(err, contract.ErrConnection) && !errors.Is(err, contract.ErrAuthentication):
 			return Info{}, err
 		}
-		info.Usage = &usage
 	}
 	return info, err
 }

@@ -32,6 +32,11 @@ func (s *Server) obeyLaunch(config *app.Config) (err error) {
 	if err := s.keepJournal(config); err != nil {
 		return err
 	}
+	if d.GetGateway() {
+		if err := container.JoinGateway(config); err != nil {
+			return err
+		}
+	}
 	if sandbox := spawn.Local(); sandbox != nil {
 		if err := s.adaptToLocal(sandbox, config); err != nil {
 			return err
@@ -111,6 +116,9 @@ func (s *Server) serveLaunched(ctx context.Context, assembled *app.App, listener
 	// A template's commands may call the server, so it serves while they run. A provider
 	// waits for the report, or for an answer from the control face.
 	face, ready, failure := control.New(ctx, s.launch.GetToken(), end, s.journal), make(chan struct{}), make(chan error, 1)
+	if spawn.Local() == nil && container.Injected() {
+		face.Measure = container.NewMeter().Measure
+	}
 	if s.launch.HasOwnKernel() {
 		go s.acceptRenewals(assembled, face.Renew)
 	}

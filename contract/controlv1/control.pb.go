@@ -51,7 +51,10 @@ type Launch struct {
 	// An inherited socket, in a sandbox with a kernel of its own. In each copy of
 	// that machine a new Launch arrives on it, after its length as a varint. The
 	// server takes its token and its env, and answers with one byte.
-	RenewalFd     int32 `protobuf:"varint,11,opt,name=renewal_fd,json=renewalFd,proto3" json:"renewal_fd,omitempty"`
+	RenewalFd int32 `protobuf:"varint,11,opt,name=renewal_fd,json=renewalFd,proto3" json:"renewal_fd,omitempty"`
+	// A gateway owns the container's network. The server starts nothing before
+	// that has greeted it, and exits when it has gone.
+	Gateway       bool `protobuf:"varint,12,opt,name=gateway,proto3" json:"gateway,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -161,6 +164,13 @@ func (x *Launch) GetRenewalFd() int32 {
 		return x.RenewalFd
 	}
 	return 0
+}
+
+func (x *Launch) GetGateway() bool {
+	if x != nil {
+		return x.Gateway
+	}
+	return false
 }
 
 // How a start went. A process that read its description from a socket answers
@@ -403,7 +413,7 @@ var File_abx_control_v1_control_proto protoreflect.FileDescriptor
 
 const file_abx_control_v1_control_proto_rawDesc = "" +
 	"\n" +
-	"\x1cabx/control/v1/control.proto\x12\x0eabx.control.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x97\x03\n" +
+	"\x1cabx/control/v1/control.proto\x12\x0eabx.control.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb1\x03\n" +
 	"\x06Launch\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x14\n" +
 	"\x05token\x18\x02 \x01(\tR\x05token\x126\n" +
@@ -418,7 +428,8 @@ const file_abx_control_v1_control_proto_rawDesc = "" +
 	"\baccounts\x18\n" +
 	" \x01(\bR\baccounts\x12\x1d\n" +
 	"\n" +
-	"renewal_fd\x18\v \x01(\x05R\trenewalFd\x1a6\n" +
+	"renewal_fd\x18\v \x01(\x05R\trenewalFd\x12\x18\n" +
+	"\agateway\x18\f \x01(\bR\agateway\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"x\n" +

@@ -17,7 +17,7 @@ import (
 	"github.com/agent-sandbox-go/abx/client/template"
 )
 
-// TestOnKubernetesServe runs the manifests as docs/serve.md says to.
+// TestOnKubernetesServe runs the manifests as their comments say to.
 func TestOnKubernetesServe(t *testing.T) {
 	image, serveImage := testbed.Image(t, testbed.KubernetesImageEnv), os.Getenv("ABX_TEST_SERVE_IMAGE")
 	if serveImage == "" || os.Getenv("ABX_TEST_KUBERNETES_ROUTED") == "" {
@@ -69,8 +69,8 @@ func TestOnKubernetesServe(t *testing.T) {
 	metrics := orFail(http.NewRequest(http.MethodGet, "http://"+addresses[1]+":3000/sandboxes/"+strings.TrimPrefix(found.ID(), "e2b:")+"/metrics", nil))
 	metrics.Header.Set("X-API-Key", "ann")
 	reply := orFail(http.DefaultClient.Do(metrics))
-	if reply.Body.Close(); reply.StatusCode != http.StatusNotImplemented {
-		t.Errorf("metrics, which would be the node's: %s", reply.Status)
+	if reply.Body.Close(); reply.StatusCode != http.StatusOK {
+		t.Errorf("metrics: %s", reply.Status)
 	}
 
 	service := at(kubectl("get", "service/abx-serve", "-o", "jsonpath={.spec.clusterIP}"), "ann")

@@ -79,18 +79,24 @@ func (p *Provider) createAnew(ctx context.Context, id string, spec provider.Spec
 	// The engine finishes a request whose caller has left, and we would not learn what it made.
 	uncancelled, stop := context.WithTimeout(context.WithoutCancel(ctx), unstartedLimit)
 	defer stop()
+	s := sandbox{id: id, gateway: b.gateway.Name, record: b.container.Config.Labels[containers.RecordLabel]}
+	defer func() {
+		if err != nil {
+			_ = p.removeSandbox(context.WithoutCancel(ctx), s) // or a sweep does
+		}
+	}()
+	if s.gateway != "" {
+		if err := p.startGateway(ctx, uncancelled, b); err != nil {
+			return nil, err
+		}
+	}
 	created, err := p.engine.ContainerCreate(uncancelled, b.container)
 	if errdefs.IsConflict(err) || err != nil && strings.Contains(err.Error(), "already in use") { // Podman's status is 500
 		return nil, errTaken
 	} else if err != nil {
 		return nil, p.explain(ctx, "create the container", err)
 	}
-	defer func() {
-		if err != nil {
-			_ = p.remove(context.WithoutCancel(ctx), created.ID) // or a sweep does
-		}
-	}()
-	s := sandbox{id: id, container: created.ID, record: b.container.Config.Labels[containers.RecordLabel]}
+	s.container = created.ID
 	if err := p.verify(ctx, s, spec); err != nil {
 		return nil, err
 	}
@@ -132,18 +138,11 @@ func (p *Provider) verify(ctx context.Context, s sandbox, spec provider.Spec) er
 
 // start runs the server, and says in its own words why it ended, if it does.
 func (p *Provider) start(ctx context.Context, s sandbox, b blueprint, spec provider.Spec) (*provider.Handle, error) {
-	if err := p.inject(ctx, s, b); err != nil {
-		return nil, p.explain(ctx, "copy the server into the container", err)
-	}
-	// The log goes with the container, which goes when the server ends.
-	attached, err := p.engine.ContainerAttach(ctx, s.container, moby.ContainerAttachOptions{Stream: true, Stdout: true, Stderr: true})
+	attached, err := p.run(ctx, s.container, b.server, b.launch)
 	if err != nil {
-		return nil, p.explain(ctx, "attach to the container", err)
+		return nil, err
 	}
 	defer attached.Close()
-	if _, err := p.engine.ContainerStart(ctx, s.container, moby.ContainerStartOptions{}); err != nil {
-		return nil, p.explain(ctx, "start the container", err)
-	}
 	ctx, ended := context.WithCancelCause(ctx)
 	defer ended(nil)
 	go func() {
@@ -157,6 +156,22 @@ func (p *Provider) start(ctx context.Context, s sandbox, b blueprint, spec provi
 		err = contract.AsError(context.Cause(ctx))
 	}
 	return handle, err
+}
+
+// run starts a new container, and returns its output. Its log would go with it when it ends.
+func (p *Provider) run(ctx context.Context, name, serverPath string, description []byte) (*moby.HijackedResponse, error) {
+	if err := p.inject(ctx, name, serverPath, description); err != nil {
+		return nil, p.explain(ctx, "copy the server into the container", err)
+	}
+	attached, err := p.engine.ContainerAttach(ctx, name, moby.ContainerAttachOptions{Stream: true, Stdout: true, Stderr: true})
+	if err != nil {
+		return nil, p.explain(ctx, "attach to the container", err)
+	}
+	if _, err := p.engine.ContainerStart(ctx, name, moby.ContainerStartOptions{}); err != nil {
+		attached.Close()
+		return nil, p.explain(ctx, "start the container", err)
+	}
+	return &attached.HijackedResponse, nil
 }
 
 // finish waits until the server is ready, and begins the lifetime.
@@ -176,16 +191,16 @@ func (p *Provider) finish(ctx context.Context, s sandbox, spec provider.Spec) (*
 
 // inject copies in the server and its description. Unlike a mount, that works with an
 // engine on another machine or in a VM.
-func (p *Provider) inject(ctx context.Context, s sandbox, b blueprint) error {
-	server, err := os.Open(b.server)
+func (p *Provider) inject(ctx context.Context, name, serverPath string, description []byte) error {
+	server, err := os.Open(serverPath)
 	if err != nil {
 		return err
 	}
 	defer server.Close()
 	reader, writer := io.Pipe()
 	defer reader.Close()
-	go func() { writer.CloseWithError(pack(tar.NewWriter(writer), server, b.launch)) }()
-	_, err = p.engine.CopyToContainer(ctx, s.container, moby.CopyToContainerOptions{DestinationPath: "/", Content: reader, AllowOverwriteDirWithFile: true})
+	go func() { writer.CloseWithError(pack(tar.NewWriter(writer), server, description)) }()
+	_, err = p.engine.CopyToContainer(ctx, name, moby.CopyToContainerOptions{DestinationPath: "/", Content: reader, AllowOverwriteDirWithFile: true})
 	return err
 }
 

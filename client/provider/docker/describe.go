@@ -29,11 +29,15 @@ type blueprint struct {
 	// server is the path of abx-server, and launch its description.
 	server string
 	launch []byte
+	// gateway has no name if the sandbox has none.
+	gateway       moby.ContainerCreateOptions
+	gatewayLaunch []byte
 }
 
 // draw checks a spec, gets its image, and describes its container.
 func (p *Provider) draw(ctx context.Context, id string, spec provider.Spec) (b blueprint, err error) {
-	host, err := p.hostConfig(ctx, spec)
+	hasGateway := p.options.Gateway || containers.NeedsGateway(spec)
+	host, err := p.hostConfig(ctx, spec, hasGateway)
 	if err != nil {
 		return b, err
 	}
@@ -49,7 +53,7 @@ func (p *Provider) draw(ctx context.Context, id string, spec provider.Spec) (b b
 		return b, err
 	}
 	var token string
-	if b.launch, token, err = containers.Describe(spec, containers.StartTimeout); err != nil {
+	if b.launch, token, err = containers.Describe(spec, containers.StartTimeout, hasGateway); err != nil {
 		return b, err
 	}
 	b.container = moby.ContainerCreateOptions{Name: sandbox{id: id}.name(), HostConfig: host, Config: &container.Config{
@@ -63,10 +67,13 @@ func (p *Provider) draw(ctx context.Context, id string, spec provider.Spec) (b b
 	if host.PortBindings != nil {
 		b.container.Config.ExposedPorts = network.PortSet{serverPort(): {}}
 	}
-	return b, nil
+	if hasGateway {
+		err = p.drawGateway(&b, id, spec)
+	}
+	return b, err
 }
 
-func (p *Provider) hostConfig(ctx context.Context, spec provider.Spec) (host *container.HostConfig, err error) {
+func (p *Provider) hostConfig(ctx context.Context, spec provider.Spec, hasGateway bool) (host *container.HostConfig, err error) {
 	host = &container.HostConfig{
 		AutoRemove: true, Init: new(false), Runtime: p.options.Runtime, NetworkMode: container.NetworkMode(p.options.Network),
 		SecurityOpt: []string{"no-new-privileges"}, CapDrop: []string{"ALL"}, CapAdd: containers.Capabilities(),
@@ -74,7 +81,7 @@ func (p *Provider) hostConfig(ctx context.Context, spec provider.Spec) (host *co
 	if host.NetworkMode.IsHost() || host.NetworkMode.IsContainer() {
 		return nil, contract.ErrConfig.Errorf("a sandbox cannot share the network %q", p.options.Network).Suggest("Name a bridge network, or none.")
 	}
-	if spec.Network.Off {
+	if spec.Network.Off && !hasGateway {
 		host.NetworkMode = network.NetworkNone
 	} else if !p.relays() {
 		host.PortBindings = network.PortMap{serverPort(): {{HostIP: netip.AddrFrom4([4]byte{127, 0, 0, 1})}}}

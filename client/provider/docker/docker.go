@@ -14,7 +14,6 @@ import (
 	"errors"
 	"iter"
 	"os"
-	"strconv"
 	"time"
 
 	"github.com/containerd/errdefs"
@@ -24,6 +23,7 @@ import (
 	"github.com/agent-sandbox-go/abx/client/internal/config"
 	"github.com/agent-sandbox-go/abx/client/internal/controlclient"
 	"github.com/agent-sandbox-go/abx/client/provider"
+	"github.com/agent-sandbox-go/abx/client/provider/internal/containers"
 	"github.com/agent-sandbox-go/abx/contract"
 )
 
@@ -31,14 +31,15 @@ import (
 const Name = "docker"
 
 func init() {
-	config.DeclareProviderKeys(Name, "host", "runtime", "network", "relay")
+	config.DeclareProviderKeys(Name, "host", "runtime", "network", "relay", "gateway")
 	provider.Register(Name, func(settings provider.Settings) (provider.Provider, error) {
-		relay, err := strconv.ParseBool(cmp.Or(settings(Name+".relay"), "false"))
-		if err != nil {
-			return nil, contract.ErrConfig.Errorf("the setting %s.relay is neither true nor false", Name)
+		relay, relayErr := containers.Switch(settings, Name+".relay")
+		gateway, gatewayErr := containers.Switch(settings, Name+".gateway")
+		if err := cmp.Or(relayErr, gatewayErr); err != nil {
+			return nil, err
 		}
 		return New(Options{
-			Host: settings(Name + ".host"), Runtime: settings(Name + ".runtime"), Network: settings(Name + ".network"), Relay: relay,
+			Host: settings(Name + ".host"), Runtime: settings(Name + ".runtime"), Network: settings(Name + ".network"), Relay: relay, Gateway: gateway,
 			Home: settings(contract.ConfigHome), ServerBinary: settings(contract.ConfigServerBinary),
 		})
 	})
@@ -63,6 +64,9 @@ type Options struct {
 	ServerBinary string
 	// Home is abx's own directory. Empty means $ABX_HOME, or else ~/.abx.
 	Home string
+	// Gateway gives every sandbox the second container that otherwise only one with egress rules or
+	// secrets gets. It then reaches no private address by default, and its rules can be changed.
+	Gateway bool
 }
 
 // Provider is the provider of containers.
@@ -76,6 +80,8 @@ var _ interface {
 	provider.Provider
 	provider.Pauser
 	provider.Snapshotter
+	provider.NetworkUpdater
+	provider.Meter
 } = (*Provider)(nil)
 
 // New returns the provider. It does not reach the engine yet.
@@ -98,11 +104,12 @@ func New(options Options) (*Provider, error) {
 // Name returns [Name].
 func (p *Provider) Name() string { return Name }
 
-// Features lists all but egress rules and secrets.
+// Features lists what the provider can do.
 func (p *Provider) Features() []provider.Feature {
 	return []provider.Feature{
 		provider.FeatureImage, provider.FeaturePolicy, provider.FeatureLimits, provider.FeatureMounts,
 		provider.FeatureNoNetwork, provider.FeaturePause, provider.FeatureSnapshot, provider.FeatureAccounts,
+		provider.FeatureEgress, provider.FeatureSecrets, provider.FeatureRequestRules,
 	}
 }
 
@@ -167,7 +174,7 @@ func (p *Provider) Kill(ctx context.Context, id string) error {
 	if err != nil {
 		return err
 	}
-	return p.remove(ctx, s.container)
+	return p.removeSandbox(ctx, s)
 }
 
 // Pause freezes the container. Past its deadline it is removed by the next create or list.

@@ -70,6 +70,9 @@ type ending struct {
 
 func (e *ending) note(event events.Message) {
 	at, attributes := time.Unix(0, event.TimeNano), event.Actor.Attributes
+	if isGateway(attributes["name"]) {
+		return
+	}
 	switch event.Action {
 	case events.ActionStart:
 		*e = ending{} // a retry key gives an id to one container after another

@@ -70,16 +70,21 @@ func (p *Provider) dial(ctx context.Context, s sandbox) (net.Conn, error) {
 	case !inspected.State.Running:
 		return nil, transport.Lost(errdefs.ErrUnavailable.WithMessage("its container is not running"))
 	}
+	if s.gateway != "" && !p.relays() { // the port is published by the owner of the network
+		if inspected, err = p.inspect(ctx, sandbox{id: s.id, container: s.gateway}); err != nil {
+			return nil, err
+		}
+	}
 	if published := inspected.NetworkSettings.Ports[serverPort()]; len(published) > 0 && !p.relays() {
 		return new(net.Dialer).DialContext(ctx, "tcp", "127.0.0.1:"+published[0].HostPort)
 	}
-	return p.relay(ctx, s)
+	return p.exec(ctx, s.container, control.RelayArg)
 }
 
-// relay connects through a process that the engine starts in the container.
-func (p *Provider) relay(ctx context.Context, s sandbox) (net.Conn, error) {
-	created, err := p.engine.ExecCreate(ctx, s.container, moby.ExecCreateOptions{
-		Cmd: []string{control.InjectedServer, control.RelayArg}, WorkingDir: "/", AttachStdin: true, AttachStdout: true,
+// exec has the engine start a stage of the server in a container, and connects to its input and output.
+func (p *Provider) exec(ctx context.Context, name, stage string) (net.Conn, error) {
+	created, err := p.engine.ExecCreate(ctx, name, moby.ExecCreateOptions{
+		Cmd: []string{control.InjectedServer, stage}, WorkingDir: "/", AttachStdin: true, AttachStdout: true,
 		Env: []string{tokenEnv + "="},
 		// Podman looks for these keys even without a terminal.
 		DetachKeys: "ctrl-^,ctrl-_,ctrl-],ctrl-^,ctrl-^,ctrl-_,ctrl-],ctrl-]",

@@ -32,6 +32,7 @@ type sandbox struct {
 	id, container string
 	state         container.ContainerState
 	record        string
+	gateway       string // the name of its container, if it has one
 	created       time.Time
 	deadline      time.Time // zero until it is ready
 }
@@ -58,6 +59,9 @@ func deadlineIn(name string) time.Time {
 // sandboxOf goes by the name too, since whatever is run from a snapshot inherits labels.
 func sandboxOf(c container.Summary) (sandbox, bool) {
 	s := sandbox{id: c.Labels[containers.IDLabel], container: c.ID, state: c.State, record: c.Labels[containers.RecordLabel], created: time.Unix(c.Created, 0)}
+	if name := c.Labels[containers.GatewayLabel]; strings.HasPrefix(name, gatewayPrefix+s.id+"-") {
+		s.gateway = name
+	}
 	for _, name := range c.Names {
 		s.deadline = deadlineIn(name)
 		if strings.TrimPrefix(name, "/") == s.name() {
@@ -108,9 +112,11 @@ func (p *Provider) sweep(ctx context.Context, id string) ([]sandbox, error) {
 	var live []sandbox
 	for _, c := range listed.Items {
 		switch s, ours := sandboxOf(c); {
+		case isStrayGateway(c):
+			_, _ = p.engine.ContainerRemove(ctx, c.ID, moby.ContainerRemoveOptions{}) // Podman refuses until its sandbox is gone
 		case !ours:
 		case s.ended():
-			_ = p.remove(ctx, s.container) // the next sweep tries again
+			_ = p.removeSandbox(ctx, s) // the next sweep tries again
 		default:
 			live = append(live, s)
 		}
@@ -138,6 +144,18 @@ func (p *Provider) find(ctx context.Context, id string) (sandbox, error) {
 		}
 	}
 	return live[0], nil
+}
+
+func (p *Provider) removeSandbox(ctx context.Context, s sandbox) error {
+	for _, name := range []string{s.container, s.gateway} {
+		if name == "" {
+			continue
+		}
+		if err := p.remove(ctx, name); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // remove returns when the container is gone, which the engine or another caller may be seeing to already.

@@ -136,6 +136,8 @@ func (p *Provider) explain(ctx context.Context, doing string, err error) error {
 		return failure(contract.ErrQuotaExceeded, "Kill other sandboxes, give limits that fit, or raise the namespace's ResourceQuota.")
 	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), " cannot "):
 		return failure(contract.ErrAuthentication, grantRole)
+	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), "NET_ADMIN"):
+		return failure(contract.ErrFeatureNotSupported, "Egress rules, secrets and no network need a container with NET_ADMIN. Use a namespace whose Pod Security level is privileged.")
 	case apierrors.IsForbidden(err):
 		return failure(contract.ErrSandboxCreation, "Change the setting or the cluster's rule that the message names.")
 	}

@@ -20,8 +20,11 @@ import (
 
 // Create starts a sandbox and returns once it is ready. Its lifetime counts from then.
 func (p *Provider) Create(ctx context.Context, spec provider.Spec) (*provider.Handle, error) {
-	spec, err := p.complete(spec)
+	from, err := p.fromSnapshot(ctx, &spec)
 	if err != nil {
+		return nil, err
+	}
+	if spec, err = p.complete(spec); err != nil {
 		return nil, err
 	}
 	data, err := p.secretData(spec)
@@ -41,7 +44,7 @@ func (p *Provider) Create(ctx context.Context, spec provider.Spec) (*provider.Ha
 		}
 	})
 
-	s, made, err := p.claim(ctx, p.pod(ids.New(spec.RetryKey), spec))
+	s, made, err := p.claim(ctx, p.pod(ids.New(spec.RetryKey), spec, from))
 	if err != nil {
 		return nil, err
 	}
@@ -49,7 +52,7 @@ func (p *Provider) Create(ctx context.Context, spec provider.Spec) (*provider.Ha
 		return p.handle(ctx, s)
 	}
 	// An earlier create with the same key may have died at any step, so each can be repeated.
-	handle, err := p.start(ctx, s, spec, data)
+	handle, err := p.start(ctx, s, spec, data, from)
 	if err != nil && (made || ctx.Err() == nil) {
 		_ = p.remove(context.WithoutCancel(ctx), s) // or a sweep does
 	}
@@ -85,7 +88,7 @@ func (p *Provider) claim(ctx context.Context, pod *corev1.Pod) (s sandbox, made 
 	return s, made, p.explain(ctx, "create a Pod", err)
 }
 
-func (p *Provider) start(ctx context.Context, s sandbox, spec provider.Spec, data map[string][]byte) (*provider.Handle, error) {
+func (p *Provider) start(ctx context.Context, s sandbox, spec provider.Spec, data map[string][]byte, from *snapshot) (*provider.Handle, error) {
 	err := p.api.on(p.api.Post(), corev1.ResourceSecrets).Body(s.secret(data)).Do(ctx).Error()
 	if err != nil && !apierrors.IsAlreadyExists(err) {
 		return nil, p.explain(ctx, "create a Secret", err)
@@ -101,6 +104,11 @@ func (p *Provider) start(ctx context.Context, s sandbox, spec provider.Spec, dat
 	case s = <-running:
 	case <-ctx.Done():
 		return nil, contract.AsError(context.Cause(ctx))
+	}
+	if from != nil {
+		if err := p.restore(ctx, s, from); err != nil {
+			return nil, err
+		}
 	}
 	handle, err := p.finish(ctx, s, spec.Lifetime)
 	if errors.Is(err, contract.ErrSandboxNotFound) {

@@ -60,16 +60,27 @@ func (p *Provider) startTimeout() time.Duration {
 
 // secretData returns what a sandbox's Secret holds.
 func (p *Provider) secretData(spec provider.Spec) (map[string][]byte, error) {
-	description, token, err := containers.Describe(spec, p.startTimeout())
-	if len(description) > maxLaunchBytes {
+	description, token, err := containers.Describe(spec, p.startTimeout(), p.needsGateway(spec))
+	data := map[string][]byte{launchKey: description, tokenKey: []byte(token)}
+	if err == nil && p.needsGateway(spec) {
+		data[gatewayKey], err = containers.DescribeGateway(spec, false)
+	}
+	if len(description)+len(data[gatewayKey]) > maxLaunchBytes {
 		return nil, contract.ErrInvalidArgument.Errorf("the variables and the policy are larger than the 1 MiB of a Secret").
 			Suggest("Put large values in files, not in the environment.")
 	}
-	return map[string][]byte{launchKey: description, tokenKey: []byte(token)}, err
+	return data, err
 }
 
-func (p *Provider) pod(id string, spec provider.Spec) *corev1.Pod {
-	server := container(serverContainer, spec.Image, spec.Resources, "serve")
+// pod describes a sandbox. from is the snapshot that it starts from, or nil.
+func (p *Provider) pod(id string, spec provider.Spec, from *snapshot) *corev1.Pod {
+	image, args := spec.Image, []string{"serve"}
+	if from != nil {
+		image, args = from.image(), []string{control.TrackArg, control.RestoreArg}
+	} else if p.registry != nil {
+		args = []string{control.TrackArg}
+	}
+	server := container(serverContainer, image, spec.Resources, args...)
 	server.Env = []corev1.EnvVar{{Name: control.LaunchEnv, Value: containers.InjectedSource}}
 	// The probe only tells us that the server listens. It is never to end the container.
 	server.StartupProbe = &corev1.Probe{
@@ -81,7 +92,7 @@ func (p *Provider) pod(id string, spec provider.Spec) *corev1.Pod {
 	}
 	if spec.User != "" || spec.Accounts {
 		// Only root can become another user. Otherwise the server is the image's user, whom we do not know.
-		server.SecurityContext.RunAsUser, server.SecurityContext.RunAsGroup = new(int64(0)), new(int64(0))
+		runAsRoot(&server)
 	}
 	install := container(initContainer, p.options.InitImage, spec.Resources, control.InstallArg, secretDir+"/"+launchKey)
 	install.Command = nil // its own entrypoint
@@ -100,7 +111,7 @@ func (p *Provider) pod(id string, spec provider.Spec) *corev1.Pod {
 			Volumes: []corev1.Volume{
 				{Name: serverVolume, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}},
 				// The Secret of an earlier Pod with this id may not have been collected yet.
-				{Name: secretVolume, VolumeSource: corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{SecretName: namePrefix + id + "-" + ids.New("")}}},
+				secretKeyVolume(secretVolume, namePrefix+id+"-"+ids.New(""), launchKey),
 			},
 			RestartPolicy: corev1.RestartPolicyNever, TerminationGracePeriodSeconds: new(int64(1)),
 			ActiveDeadlineSeconds:        new(int64(p.options.MaxLifetime.Seconds())),
@@ -111,7 +122,10 @@ func (p *Provider) pod(id string, spec provider.Spec) *corev1.Pod {
 	}
 	if spec.Accounts && spec.User == "" {
 		// The cluster tells nobody who the image's user is, but runs this container as that user.
-		pod.Spec.InitContainers = append(pod.Spec.InitContainers, container(userContainer, spec.Image, spec.Resources, control.NoteUserArg))
+		pod.Spec.InitContainers = append(pod.Spec.InitContainers, container(userContainer, image, spec.Resources, control.NoteUserArg))
+	}
+	if p.needsGateway(spec) {
+		p.addGateway(pod)
 	}
 	if p.options.RuntimeClass != "" {
 		pod.Spec.RuntimeClassName = &p.options.RuntimeClass
@@ -143,6 +157,11 @@ func container(name, image string, r provider.Resources, args ...string) corev1.
 			AllowPrivilegeEscalation: new(false), Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
 		},
 	}
+}
+
+func secretKeyVolume(name, secret, key string) corev1.Volume {
+	source := &corev1.SecretVolumeSource{SecretName: secret, Items: []corev1.KeyToPath{{Key: key, Path: key}}}
+	return corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{Secret: source}}
 }
 
 func (s sandbox) secretName() string {

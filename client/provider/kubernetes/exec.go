@@ -10,23 +10,25 @@ import (
 	"github.com/gorilla/websocket"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/remotecommand"
+	"k8s.io/client-go/rest"
 	clientwebsocket "k8s.io/client-go/transport/websocket"
-
-	"github.com/agent-sandbox-go/abx/contract/control"
 )
 
 // pingInterval keeps an idle connection open through load balancers.
 const pingInterval = 10 * time.Second
 
-// exec connects to the server through a relay that the kubelet starts in the container, and
+func (p *Provider) execRequest(s sandbox, container, server, stage string) *rest.Request {
+	return p.api.on(p.api.Get(), corev1.ResourcePods).Name(s.Name).SubResource("exec").
+		Param("container", container).Param("stdout", "true").Param("command", server).Param("command", stage)
+}
+
+// exec connects to a stage of the server that the kubelet starts in a container, and
 // so inside whichever kernel the container has.
 //
 // It speaks the WebSocket protocol itself. client-go's executor does not say when it has
 // connected, and cuts the connection of a caller who reads nothing for a minute.
-func (p *Provider) exec(ctx context.Context, s sandbox) (net.Conn, error) {
-	address := p.api.on(p.api.Get(), corev1.ResourcePods).Name(s.Name).SubResource("exec").
-		Param("container", serverContainer).Param("stdin", "true").Param("stdout", "true").
-		Param("command", control.InjectedServer).Param("command", control.RelayArg).URL()
+func (p *Provider) exec(ctx context.Context, s sandbox, container, server, stage string) (net.Conn, error) {
+	address := p.execRequest(s, container, server, stage).Param("stdin", "true").URL()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address.String(), nil)
 	if err != nil {
 		return nil, err

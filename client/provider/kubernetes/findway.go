@@ -77,7 +77,7 @@ func (p *Provider) findWay(ctx context.Context, s sandbox) error {
 // listens reports whether the kubelet's startup probe has connected to the server.
 func (s sandbox) listens() bool {
 	return slices.ContainsFunc(s.Status.ContainerStatuses, func(status corev1.ContainerStatus) bool {
-		return status.Started != nil && *status.Started
+		return status.Name == serverContainer && status.Started != nil && *status.Started
 	})
 }
 

@@ -26,7 +26,7 @@ const Name = "kubernetes"
 
 func init() {
 	config.DeclareProviderKeys(Name, "init_image", "context", "namespace", "reach", "runtime_class", "pull_secrets", "node_selector",
-		"cpus", "memory_mib", "disk_mib", "max_lifetime", "schedule_timeout")
+		"cpus", "memory_mib", "disk_mib", "max_lifetime", "schedule_timeout", "gateway", "snapshot_repository")
 	provider.Register(Name, func(settings provider.Settings) (provider.Provider, error) {
 		options, err := readSettings(settings)
 		if err != nil {
@@ -43,7 +43,16 @@ type Provider struct {
 	// mayExec says that the user has left the way to a Pod open, so exec may stand in for a port-forward.
 	mayExec bool
 	endings endings
+	// registry is nil without a repository for snapshots.
+	registry *registry
 }
+
+var _ interface {
+	provider.Provider
+	provider.Snapshotter
+	provider.NetworkUpdater
+	provider.Meter
+} = (*Provider)(nil)
 
 // New returns the provider. It does not reach the cluster yet.
 func New(options Options) (*Provider, error) {
@@ -55,16 +64,28 @@ func New(options Options) (*Provider, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Provider{options: options, api: api, mayExec: reachIsOpen && options.Reach == ReachPortForward}, nil
+	p := &Provider{options: options, api: api, mayExec: reachIsOpen && options.Reach == ReachPortForward}
+	if options.SnapshotRepository != "" {
+		if p.registry, err = newRegistry(options.SnapshotRepository); err != nil {
+			return nil, err
+		}
+	}
+	return p, nil
 }
 
 // Name returns [Name].
 func (p *Provider) Name() string { return Name }
 
-// Features lists images, policies and limits. Nothing tells whether a cluster enforces a
-// NetworkPolicy, so the provider promises nothing about the network.
+// Features lists what the provider can do. Snapshots need a repository.
 func (p *Provider) Features() []provider.Feature {
-	return []provider.Feature{provider.FeatureImage, provider.FeaturePolicy, provider.FeatureLimits, provider.FeatureAccounts}
+	features := []provider.Feature{
+		provider.FeatureImage, provider.FeaturePolicy, provider.FeatureLimits, provider.FeatureAccounts,
+		provider.FeatureNoNetwork, provider.FeatureEgress, provider.FeatureSecrets, provider.FeatureRequestRules,
+	}
+	if p.registry != nil {
+		features = append(features, provider.FeatureSnapshot)
+	}
+	return features
 }
 
 // Connect finds a sandbox.

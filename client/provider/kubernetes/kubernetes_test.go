@@ -25,8 +25,10 @@ func TestProviderSuite(t *testing.T) {
 	var isChild bool
 	if n.name, n.token, isChild = strings.Cut(os.Getenv(namespaceEnv), " "); !isChild {
 		n = newNamespace(t)
+		n.admitGateways()
 	}
-	providertest.Run(t, n.provider(kubernetes.Options{}), providertest.Options{Image: n.image, ChildEnv: []string{namespaceEnv + "=" + n.name + " " + n.token}})
+	providertest.Run(t, n.provider(kubernetes.Options{SnapshotRepository: newRepository(t)}),
+		providertest.Options{Image: n.image, Host: n.host(), ChildEnv: []string{namespaceEnv + "=" + n.name + " " + n.token}})
 }
 
 func TestPod(t *testing.T) {

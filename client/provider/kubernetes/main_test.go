@@ -3,6 +3,7 @@ package kubernetes_test
 import (
 	"context"
 	"encoding/json"
+	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -49,6 +50,21 @@ func newNamespace(t testing.TB) namespace {
 	return n
 }
 
+func (n namespace) admitGateways() {
+	n.kubectl("label", "--overwrite", "namespace", n.name, "pod-security.kubernetes.io/enforce=privileged")
+}
+
+// host returns the address at which Pods reach this machine, or "" if it is not their node.
+func (n namespace) host() string {
+	address := n.kubectl("get", "nodes", "-o", "jsonpath={.items[0].status.addresses[0].address}")
+	listener, err := net.Listen("tcp", net.JoinHostPort(address, "0"))
+	if err != nil {
+		return ""
+	}
+	listener.Close()
+	return address
+}
+
 func (n namespace) kubectl(args ...string) string {
 	n.t.Helper()
 	var stderr strings.Builder
@@ -73,7 +89,7 @@ func (n namespace) provider(options kubernetes.Options) *kubernetes.Provider {
 }
 
 func (n namespace) try(options kubernetes.Options, spec client.Spec) (*client.Sandbox, error) {
-	if spec.Image == "" {
+	if spec.Image+spec.Snapshot == "" {
 		spec.Image = n.image
 	}
 	sb, err := must(client.New(client.Options{Provider: n.provider(options)})).Create(n.t.Context(), spec)

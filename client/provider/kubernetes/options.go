@@ -58,6 +58,13 @@ type Options struct {
 	// ScheduleTimeout is how long a Pod may wait for room, as where nodes are added on
 	// demand. Zero means that a create fails as soon as the scheduler finds none.
 	ScheduleTimeout time.Duration
+
+	// Gateway gives every Pod the second container that otherwise only one with egress rules, secrets
+	// or no network gets. It then reaches no private address by default, and its rules can be changed.
+	Gateway bool
+	// SnapshotRepository is where snapshots are kept, such as registry.example.com/team/snapshots.
+	// Empty means that there are none.
+	SnapshotRepository string
 }
 
 func readSettings(settings provider.Settings) (Options, error) {
@@ -65,11 +72,13 @@ func readSettings(settings provider.Settings) (Options, error) {
 	o := Options{
 		InitImage: get("init_image"), Context: get("context"), Namespace: get("namespace"), Reach: Reach(strings.ToLower(get("reach"))),
 		RuntimeClass: get("runtime_class"), PullSecrets: strings.Fields(strings.ReplaceAll(get("pull_secrets"), ",", " ")),
+		SnapshotRepository: get("snapshot_repository"),
 	}
 	selector := func(text string) (map[string]string, error) { return labels.ConvertSelectorToLabelsMap(text) }
 	number := func(text string) (float64, error) { return strconv.ParseFloat(text, 64) }
 	count := func(text string) (int64, error) { return strconv.ParseInt(text, 10, 64) }
 	err := cmp.Or(
+		parse(&o.Gateway, get, "gateway", strconv.ParseBool, "true or false"),
 		parse(&o.NodeSelector, get, "node_selector", selector, "KEY=VALUE pairs, with commas between"),
 		parse(&o.Resources.CPUs, get, "cpus", number, "a number"),
 		parse(&o.Resources.MemoryMiB, get, "memory_mib", count, "a whole number"),

@@ -67,7 +67,7 @@ func (p *Provider) dialBy(ctx context.Context, s sandbox, way Reach) (net.Conn, 
 	case ReachAddress:
 		return new(net.Dialer).DialContext(ctx, "tcp", net.JoinHostPort(s.Status.PodIP, strconv.Itoa(control.InjectedPort)))
 	case ReachExec:
-		conn, err := p.exec(ctx, s)
+		conn, err := p.exec(ctx, s, serverContainer, control.InjectedServer, control.RelayArg)
 		return conn, upgradeError("run a process in the Pod", err)
 	}
 	conn, err := p.forward(ctx, s)

@@ -12,7 +12,8 @@
 //
 // So connect() succeeds only if the real connection has, which tools that wait for a port
 // rely on. None of this is a security boundary: the namespace has no other way out, and a
-// program that got around the rules here would reach nothing.
+// program that got around the rules here would reach nothing. A container's namespace does have
+// a way out, and there [Seal] is the boundary.
 package capture
 
 import (
@@ -73,6 +74,8 @@ const (
 	LoopbackOnly Reach = iota
 	// OwnBridges leaves alone what goes to the networks that root has made inside, such as Docker's.
 	OwnBridges
+	// Sealed is for a container's namespace, which has a real device that [Seal] has closed.
+	Sealed
 )
 
 // Start sets the namespace up. An error means that the kernel lacks something; nothing is
@@ -104,7 +107,7 @@ func (c *Capture) setUp(routeSocket int, listenerFile *os.File, hostPorts []uint
 		return nil, fmt.Errorf("the kernel's modules nf_tables, nft_log and nft_tproxy do not all work: %w", err)
 	}
 	// The route comes last. Without it a connection fails at once, as it should if the rules could not be set.
-	if err := addDefaultRoute(routeSocket); err != nil {
+	if err := addRoutes(routeSocket, c.netfilter.reach); err != nil {
 		return nil, fmt.Errorf("the kernel refused a route: %w", err)
 	}
 	return net.FileListener(listenerFile)

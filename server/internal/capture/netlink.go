@@ -3,6 +3,7 @@ package capture
 import (
 	"encoding/binary"
 	"os"
+	"slices"
 	"syscall"
 
 	"github.com/mdlayher/netlink"
@@ -81,9 +82,9 @@ func exchange(socket int, messages []byte) error {
 	return first
 }
 
-// addDefaultRoute is `ip address add OWN/32 dev lo; ip route add default dev lo src OWN`.
+// addRoutes is `ip address add OWN/32 dev lo; ip route add default dev lo src OWN`.
 // Without an address other than 127.0.0.1, glibc would take IPv4 for unconfigured.
-func addDefaultRoute(socket int) error {
+func addRoutes(socket int, reach Reach) error {
 	const loopbackIndex = 1 // in every namespace
 	device := binary.NativeEndian.AppendUint32(nil, loopbackIndex)
 	own := layout.OwnAddr.AsSlice()
@@ -91,7 +92,11 @@ func addDefaultRoute(socket int) error {
 	ifaddrmsg := append([]byte{unix.AF_INET, 32, 0, unix.RT_SCOPE_UNIVERSE}, device...)
 	address := request(unix.RTM_NEWADDR, unix.NLM_F_CREATE, ifaddrmsg, bytesAttr(unix.IFA_LOCAL, own), bytesAttr(unix.IFA_ADDRESS, own))
 
-	rtmsg := []byte{unix.AF_INET, 0, 0, 0, unix.RT_TABLE_MAIN, unix.RTPROT_BOOT, unix.RT_SCOPE_LINK, unix.RTN_UNICAST, 0, 0, 0, 0}
+	table, policy := byte(unix.RT_TABLE_MAIN), []byte(nil)
+	if reach == Sealed {
+		table, policy = sealedTable, sealedPolicy()
+	}
+	rtmsg := []byte{unix.AF_INET, 0, 0, 0, table, unix.RTPROT_BOOT, unix.RT_SCOPE_LINK, unix.RTN_UNICAST, 0, 0, 0, 0}
 	route := request(unix.RTM_NEWROUTE, unix.NLM_F_CREATE, rtmsg, bytesAttr(unix.RTA_OIF, device), bytesAttr(unix.RTA_PREFSRC, own))
-	return exchange(socket, append(address, route...))
+	return exchange(socket, slices.Concat(address, route, policy))
 }

@@ -44,7 +44,7 @@ func rules(hostPorts []uint16, reach Reach) []rule {
 	for _, port := range hostPorts {
 		all = append(all, slices.Concat(tcp, isToPort(port), isTo(layout.Localhost), catch))
 	}
-	if reach == OwnBridges {
+	if reach != LoopbackOnly {
 		all = append(all, slices.Concat(leavesByAnotherDevice(), accept), slices.Concat(isToAnotherOwnAddress(), accept))
 	}
 	return append(all,

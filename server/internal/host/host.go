@@ -1,6 +1,6 @@
 // Package host is the part of abx-server that runs outside a sandbox, with the rights of
 // the sandbox's creator. Importing it gives a binary the stages that the local and microvm
-// providers run.
+// providers run, and those of a container's gateway.
 //
 // Its packages import nothing of the server proper, and nothing that runs inside a sandbox
 // imports them.
@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agent-sandbox-go/abx/contract/control"
+	"github.com/agent-sandbox-go/abx/server/internal/host/gateway"
 	"github.com/agent-sandbox-go/abx/server/internal/host/machine"
 	"github.com/agent-sandbox-go/abx/server/internal/host/microvm"
 	"github.com/agent-sandbox-go/abx/server/internal/host/namespaces"
@@ -35,6 +36,9 @@ func init() {
 	stage.Enter(control.SweepArg, func(dirs []string) error {
 		return supervisor.Sweep(drivers{}, dirs...)
 	})
+	stage.Enter(control.SealArg, gateway.Seal)
+	stage.Enter(control.GatewayArg, gateway.Run)
+	stage.Enter(control.SetNetworkArg, gateway.SetNetwork)
 }
 
 // drivers starts the kind of machine that a description asks for. What removes a local

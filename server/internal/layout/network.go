@@ -30,3 +30,15 @@ const (
 	ServerSocket   = "@abx-server"
 	TerminalSocket = "@abx-terminal"
 )
+
+// GatewaySocket is where a container's gateway waits for the server. It takes one connection,
+// sends a [Greeting], and is closed before any command runs. Each side exits when that connection ends.
+const GatewaySocket = "@abx-gateway"
+
+// Greeting is what a sandbox needs to know of its gateway, in JSON.
+type Greeting struct {
+	// Defaults are variables that the sandbox's own may replace, and Placeholders are those that they may not.
+	Defaults, Placeholders map[string]string
+	// Files go into [RuntimeDir].
+	Files map[string][]byte
+}

@@ -16,6 +16,17 @@ import (
 // Check refuses a description that this server cannot obey. whole is the message that
 // holds launch, or launch itself.
 func Check(launch *controlv1.Launch, whole proto.Message) error {
+	if err := CheckKnown(launch, whole); err != nil {
+		return err
+	}
+	if launch.GetToken() == "" {
+		return contract.ErrConfig.Errorf("the launch description has no token")
+	}
+	return nil
+}
+
+// CheckKnown is [Check] for a description that has no token.
+func CheckKnown(launch *controlv1.Launch, whole proto.Message) error {
 	refuse := func(cause string) error {
 		return contract.ErrConfig.Errorf("abx-server %s cannot start a sandbox for a client of release %s: %s",
 			contract.Version, cmp.Or(launch.GetRelease(), "unknown"), cause).Suggest("Use an abx-server of the same release as the client.")
@@ -26,9 +37,6 @@ func Check(launch *controlv1.Launch, whole proto.Message) error {
 	// A setting that went unread could be a restriction.
 	if hasUnknownFields(whole) {
 		return refuse("it asks for a setting that this server does not know")
-	}
-	if launch.GetToken() == "" {
-		return contract.ErrConfig.Errorf("the launch description has no token")
 	}
 	return nil
 }

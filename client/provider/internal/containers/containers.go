@@ -3,6 +3,8 @@
 package containers
 
 import (
+	"cmp"
+	"strconv"
 	"time"
 
 	"github.com/agent-sandbox-go/abx/client/internal/controlclient"
@@ -20,7 +22,10 @@ const (
 	// RecordLabel holds a [Record]. On a Pod it is an annotation.
 	RecordLabel = "dev.abx.sandbox"
 	// SnapshotLabel holds the [Record] of a Docker snapshot, in base64 since a commit parses it as a Dockerfile.
+	// In a registry it is the annotation that describes a Kubernetes snapshot.
 	SnapshotLabel = "dev.abx.snapshot"
+	// GatewayLabel holds the name of the container that is a Docker sandbox's gateway.
+	GatewayLabel = "dev.abx.gateway"
 	// DeadlineAnnotation is set on a Pod once its sandbox is ready.
 	DeadlineAnnotation = "dev.abx.deadline"
 	// StartByAnnotation is a Pod's deadline until then.
@@ -58,7 +63,7 @@ func ImageOf(spec provider.Spec) (string, error) {
 // Describe returns the encoded launch description of a container's sandbox, and its token.
 // The deadline in it is startWithin from now. The provider sets spec.Lifetime later, once the
 // server is ready.
-func Describe(spec provider.Spec, startWithin time.Duration) (encoded []byte, token string, err error) {
+func Describe(spec provider.Spec, startWithin time.Duration, hasGateway bool) (encoded []byte, token string, err error) {
 	if spec.Lifetime < 0 {
 		return nil, "", controlclient.CheckLifetime(spec.Lifetime)
 	}
@@ -67,6 +72,7 @@ func Describe(spec provider.Spec, startWithin time.Duration) (encoded []byte, to
 	if err != nil {
 		return nil, "", err
 	}
+	description.Gateway = hasGateway
 	encoded, err = launch.Marshal(description)
 	return encoded, description.GetToken(), err
 }
@@ -79,4 +85,13 @@ const InjectedSource = control.FromFile + control.InjectedLaunch
 // needs to change the owner of files, to end processes and to become another user, as a package manager does.
 func Capabilities() []string {
 	return []string{"CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "NET_BIND_SERVICE", "SETGID", "SETUID"}
+}
+
+// Switch reads a setting that is true or false, and false if it is not set.
+func Switch(settings provider.Settings, key string) (bool, error) {
+	on, err := strconv.ParseBool(cmp.Or(settings(key), "false"))
+	if err != nil {
+		return false, contract.ErrConfig.Errorf("the setting %s is neither true nor false", key)
+	}
+	return on, nil
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 
 	"github.com/agent-sandbox-go/abx/contract"
+	"github.com/agent-sandbox-go/abx/contract/control"
 )
 
 // MaxLogBytes is how much of a server's log an error quotes.
@@ -18,9 +19,13 @@ func (l *LogTail) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
+func (l *LogTail) String() string { return string(bytes.ToValidUTF8(bytes.TrimSpace(l.last), nil)) }
+
 // StartError is the error for a server that ended before it was ready.
 func (l *LogTail) StartError() error {
-	log := bytes.ToValidUTF8(bytes.TrimSpace(l.last), nil)
-	return contract.ErrSandboxCreation.Errorf("the server ended before it was ready: %s", log).
+	if err := control.OutcomeError(l.Outcome()); err != nil {
+		return err
+	}
+	return contract.ErrSandboxCreation.Errorf("the server ended before it was ready: %s", l).
 		Suggest("Mend what it names. If it names nothing, check the memory limit, and that it is an abx-server of release " + contract.Version + ".")
 }

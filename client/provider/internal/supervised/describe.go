@@ -51,7 +51,7 @@ func (p *Provider) draw(ctx context.Context, b *blueprint, spec provider.Spec) (
 		HostUid: uint32(uid), HostGid: uint32(gid), Nested: spec.Nested, Hidden: p.hidden(), Lifecycle: toLifecycle(spec),
 		Labels: &controlv1.Labels{Template: spec.Template, Image: spec.Image, Metadata: spec.Metadata},
 	}
-	if b.Network, err = toNetwork(spec.Network); err != nil {
+	if b.Network, err = launch.Network(spec.Network); err != nil {
 		return err
 	}
 	if b.Mounts, err = p.toMounts(spec.Mounts); err != nil {
@@ -60,7 +60,7 @@ func (p *Provider) draw(ctx context.Context, b *blueprint, spec provider.Spec) (
 	if err := p.mountVolumes(ctx, b, spec.Volumes); err != nil {
 		return err
 	}
-	if b.Secrets, err = toSecrets(spec.Secrets); err != nil {
+	if b.Secrets, err = launch.Secrets(spec.Secrets); err != nil {
 		return err
 	}
 	if err := p.chooseBase(ctx, b, &spec); err != nil {
@@ -195,20 +195,6 @@ func (p *Provider) actualRoot() string {
 	return cmp.Or(actual, string(p.root))
 }
 
-func toNetwork(network provider.Network) (*controlv1.Network, error) {
-	rules := &controlv1.Network{Off: network.Off, Allow: network.Allow, Deny: network.Deny}
-	for _, port := range network.HostPorts {
-		if port < 1 || port > math.MaxUint16 {
-			return nil, contract.ErrInvalidArgument.Errorf("the host port %d is not from 1 to 65535", port)
-		}
-		rules.HostPorts = append(rules.HostPorts, uint32(port))
-	}
-	for _, rule := range network.RequestRules {
-		rules.RequestRules = append(rules.RequestRules, &controlv1.RequestRule{Host: rule.Host, Headers: rule.Headers})
-	}
-	return rules, nil
-}
-
 func toLimits(r provider.Resources) (*controlv1.Limits, error) {
 	outside := func(value, least, most float64) bool {
 		return value != 0 && (value < least || value > most || math.IsNaN(value))
@@ -267,18 +253,4 @@ func isReserved(name string) bool {
 
 func within(name, dir string) bool {
 	return strings.HasPrefix(name+"/", strings.TrimSuffix(dir, "/")+"/")
-}
-
-func toSecrets(secrets []provider.Secret) ([]*controlv1.Secret, error) {
-	var all []*controlv1.Secret
-	named := map[string]bool{}
-	for i, s := range secrets {
-		// The name is not repeated: it may be a value in the wrong field.
-		if !isName(s.Name, "") || named[s.Name] {
-			return nil, contract.ErrEnvInvalid.Errorf("the name of secret number %d is not a variable's, or is used twice", i+1)
-		}
-		named[s.Name] = true
-		all = append(all, &controlv1.Secret{Name: s.Name, Value: s.Value, Hosts: s.Hosts})
-	}
-	return all, nil
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/agent-sandbox-go/abx/client/internal/controlclient"
 	"github.com/agent-sandbox-go/abx/client/internal/localstate"
 	"github.com/agent-sandbox-go/abx/client/provider"
+	"github.com/agent-sandbox-go/abx/client/provider/internal/launch"
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/control"
 	"github.com/agent-sandbox-go/abx/contract/controlv1"
@@ -93,7 +94,7 @@ func (p *Provider) Resume(ctx context.Context, id string) error {
 
 // SetNetwork replaces the sandbox's rules, and ends the connections that the new ones refuse.
 func (p *Provider) SetNetwork(ctx context.Context, id string, network provider.Network) error {
-	rules, err := toNetwork(network)
+	rules, err := launch.Network(network)
 	if err != nil {
 		return err
 	}

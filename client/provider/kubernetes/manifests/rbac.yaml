@@ -19,8 +19,8 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create, get]
-  # Not needed by a program that runs in the cluster. Only Pods that a port-forward
-  # cannot reach, as with gVisor or Kata, need pods/exec.
+  # A program in the cluster needs no pods/portforward. pods/exec is for snapshots, for changing
+  # egress rules, and for Pods that a port-forward cannot reach, as with gVisor or Kata.
   - apiGroups: [""]
     resources: [pods/portforward, pods/exec]
     verbs: [create, get]

@@ -34,6 +34,9 @@ func New(serving context.Context, token string, end *deadline.Deadline, journal 
 
 // Face is an http.Handler.
 type Face struct {
+	// Measure, if it is set before the first request, serves control.UsagePath.
+	Measure func() (*controlv1.MeasureResponse, error)
+
 	serving context.Context
 	token   atomic.Pointer[string]
 	end     *deadline.Deadline
@@ -54,6 +57,12 @@ func (f *Face) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		tunnel(w, r, port)
 	case r.URL.Path == control.JournalPath:
 		f.serveJournal(w, r)
+	case r.URL.Path == control.UsagePath && f.Measure != nil:
+		if usage, err := f.Measure(); err != nil {
+			refuse(w, err)
+		} else {
+			reply(w, usage)
+		}
 	default:
 		// Built for each of these rare calls, so that starting the server costs nothing.
 		_, service := controlv1connect.NewControlServiceHandler(f, connect.WithReadMaxBytes(1<<10))

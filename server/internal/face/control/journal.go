@@ -24,7 +24,11 @@ func (f *Face) serveJournal(w http.ResponseWriter, r *http.Request) {
 	defer cancel()
 	// A reader that waits must not hold up the server's exit.
 	defer context.AfterFunc(f.serving, cancel)()
-	body, err := proto.Marshal(f.journal.Read(ctx, after))
+	reply(w, f.journal.Read(ctx, after))
+}
+
+func reply(w http.ResponseWriter, message proto.Message) {
+	body, err := proto.Marshal(message)
 	if err != nil {
 		refuse(w, err)
 		return

@@ -17,6 +17,9 @@ func init() {
 	stage.Enter(control.InstallArg, install)
 	stage.Enter(control.RelayArg, relay)
 	stage.Enter(control.NoteUserArg, noteUser)
+	stage.Enter(control.TrackArg, track)
+	stage.Enter(control.SaveArg, save)
+	stage.Enter(control.RestoreArg, restore)
 }
 
 const userNote = control.InjectedDir + "/user"

@@ -121,11 +121,11 @@ func (s *supervisor) configure() (machine.Config, error) {
 	}
 	config.HitLimit = func(what string) { s.events.Add(controlv1.EventKind_EVENT_KIND_LIMIT, what) }
 	config.Launch.Deadline = nil // the supervisor keeps it
-	env := proxyEnv(s.description.GetId())
+	env := egress.ProxyEnv(s.description.GetId())
 	config.RuntimeFiles = func() map[string][]byte { return nil }
 	if secrets != nil {
-		config.RuntimeFiles = func() map[string][]byte { return trustFiles(secrets.Certificate()) }
-		maps.Copy(env, trustEnv())
+		config.RuntimeFiles = func() map[string][]byte { return egress.TrustFiles(secrets.Certificate(), egress.HostRoots()) }
+		maps.Copy(env, egress.TrustEnv())
 	}
 	maps.Copy(env, config.Launch.GetEnv())
 	for _, secret := range s.description.GetSecrets() {

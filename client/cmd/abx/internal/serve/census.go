@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/agent-sandbox-go/abx/client/cmd/abx/internal/serve/builder"
 	"github.com/agent-sandbox-go/abx/client/cmd/abx/internal/serve/store"
 	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
@@ -70,7 +71,7 @@ func (s *Service) ensureCensus(ctx context.Context, since time.Time) error {
 	if err != nil {
 		return err
 	}
-	if err := s.compareListing(ctx, began); err != nil {
+	if err := s.compareListing(ctx, began, abandoned); err != nil {
 		return err
 	}
 	for _, id := range abandoned {
@@ -83,7 +84,7 @@ func (s *Service) ensureCensus(ctx context.Context, since time.Time) error {
 }
 
 func (s *Service) noteSnapshotNames(ctx context.Context) error {
-	snapshotter, ok := s.Provider.(provider.Snapshotter)
+	snapshotter, ok := builder.Snapshotter(s.Provider)
 	if !ok {
 		return nil
 	}
@@ -98,7 +99,7 @@ func (s *Service) noteSnapshotNames(ctx context.Context) error {
 	return nil
 }
 
-func (s *Service) compareListing(ctx context.Context, began time.Time) error {
+func (s *Service) compareListing(ctx context.Context, began time.Time, abandoned []string) error {
 	rows, err := s.Store.LiveSandboxes(ctx)
 	if err != nil {
 		return err
@@ -111,7 +112,9 @@ func (s *Service) compareListing(ctx context.Context, began time.Time) error {
 		if err != nil {
 			return err
 		}
-		if row, known := unlisted[info.ID]; known {
+		if info.State == provider.StateCreating && slices.Contains(abandoned, info.Metadata[roomMetadata]) {
+			s.killUnfinished(ctx, info.ID)
+		} else if row, known := unlisted[info.ID]; known {
 			delete(unlisted, info.ID)
 			if err = s.correct(ctx, row, info); err == nil && s.runsWithoutEnd(info) {
 				s.logFailure("limit a lifetime", s.limitLifetime(ctx, info.ID))
@@ -124,6 +127,16 @@ func (s *Service) compareListing(ctx context.Context, began time.Time) error {
 		}
 	}
 	return s.recheck(ctx, slices.Collect(maps.Values(unlisted))...)
+}
+
+// killUnfinished ends a sandbox whose copy died before it was ready. Nobody has its id, and it
+// would keep a place in the quota until the provider gave up on it.
+func (s *Service) killUnfinished(ctx context.Context, id string) {
+	ctx, cancel := context.WithTimeout(ctx, censusInterval) // the end goes on without us, and creates may be waiting
+	defer cancel()
+	if err := s.Provider.Kill(ctx, id); ctx.Err() == nil && !errors.Is(err, contract.ErrSandboxNotFound) {
+		s.logFailure("end an unfinished sandbox", err)
+	}
 }
 
 // correct brings a row in line with what the provider has said since it was read.

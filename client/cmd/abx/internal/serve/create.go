@@ -158,6 +158,7 @@ func (s *Service) fill(r *request, room *room, asked provider.Spec) (handle *pro
 	if pool := s.poolFor(from, asked); pool != nil {
 		handle, err = s.takePooled(r.Context(), pool, s.combine(from, asked))
 	} else {
+		asked.Metadata[roomMetadata] = room.id
 		handle, err = s.start(r.Context(), s.combine(from, asked))
 	}
 	if err != nil {

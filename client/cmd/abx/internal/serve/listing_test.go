@@ -25,7 +25,7 @@ type unlistable struct {
 }
 
 func (unlistable) Name() string                 { return "unlistable" }
-func (unlistable) Features() []provider.Feature { return nil }
+func (unlistable) Features() []provider.Feature { return []provider.Feature{provider.FeatureSnapshot} }
 
 func (u unlistable) List(context.Context) iter.Seq2[provider.Info, error] {
 	return only[provider.Info](u.sandboxesErr)

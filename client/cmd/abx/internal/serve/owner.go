@@ -27,6 +27,7 @@ const (
 	maskMetadata     = e2bapi.ReservedPrefix + "v1.mask"
 	volumesMetadata  = e2bapi.ReservedPrefix + "v1.volumes"
 	originMetadata   = e2bapi.ReservedPrefix + "v1.origin"
+	roomMetadata     = e2bapi.ReservedPrefix + "v1.room" // the reservation under which it was created
 )
 
 // sandboxes yields the provider's listing, in which those from a pool have their owners.

@@ -144,9 +144,15 @@ func (b *Builder) work(life context.Context, build store.Build) {
 	b.Sweep()
 }
 
+// Snapshotter returns a provider's snapshots, if it has any as it is set up.
+func Snapshotter(p provider.Provider) (provider.Snapshotter, bool) {
+	snapshotter, ok := p.(provider.Snapshotter)
+	return snapshotter, ok && slices.Contains(p.Features(), provider.FeatureSnapshot)
+}
+
 func (b *Builder) layerSnapshots(ctx context.Context) (map[string]provider.Snapshot, error) {
 	found := map[string]provider.Snapshot{}
-	if snapshotter, ok := b.Provider.(provider.Snapshotter); ok {
+	if snapshotter, ok := Snapshotter(b.Provider); ok {
 		for snapshot, err := range snapshotter.Snapshots(ctx) {
 			if err != nil {
 				return nil, err

@@ -137,7 +137,7 @@ func (j *job) cachedOrRun(ctx context.Context, label string, step store.Step, fo
 }
 
 func (j *job) apply(ctx context.Context, stage store.Stage, step store.Step) (store.Stage, error) {
-	_, canSave := j.Provider.(provider.Snapshotter)
+	_, canSave := Snapshotter(j.Provider)
 	// A base with memory is saved again, without its running start command.
 	if step.Type == fromType && stage.Snapshot != "" && !j.savesMemory() {
 		return stage, nil

@@ -16,7 +16,6 @@ import (
 
 	"github.com/agent-sandbox-go/abx/client"
 	"github.com/agent-sandbox-go/abx/client/cmd/abx/internal/serve/store"
-	"github.com/agent-sandbox-go/abx/client/provider"
 	"github.com/agent-sandbox-go/abx/contract"
 )
 
@@ -154,7 +153,7 @@ func (b *shortBuffer) Write(p []byte) (int, error) {
 // It also sees to the template's user, whom a container's image may lack.
 func (w *workbench) from(ctx context.Context, _ store.Step) error {
 	instead, err := w.answer(ctx, w.sandbox.Command(ctx, "/bin/sh", "-c", `id -u -- "$0" >/dev/null 2>&1 || id -un || id -u`, w.stage.User))
-	if _, canSave := w.Provider.(provider.Snapshotter); err == nil && instead != "" && canSave {
+	if _, canSave := Snapshotter(w.Provider); err == nil && instead != "" && canSave {
 		err = w.setUser(ctx, store.Step{Args: []string{w.stage.User}})
 	} else if instead != "" {
 		w.stage.User = strings.TrimSpace(instead)

@@ -1,4 +1,4 @@
-package supervisor
+package egress
 
 import (
 	"encoding/pem"
@@ -9,7 +9,8 @@ import (
 	"github.com/agent-sandbox-go/abx/server/internal/layout"
 )
 
-func proxyEnv(hostname string) map[string]string {
+// ProxyEnv returns the variables that lead programs to the proxy.
+func ProxyEnv(hostname string) map[string]string {
 	proxy := "http://127.0.0.1:" + strconv.Itoa(layout.ProxyPort)
 	// These all mean the sandbox itself, which the proxy outside would take for the host.
 	own := strings.Join([]string{"localhost", "127.0.0.1", "::1", "0.0.0.0", ".localhost", hostname, layout.HostnameAddr.String(), layout.OwnAddr.String()}, ",")
@@ -22,13 +23,13 @@ func proxyEnv(hostname string) map[string]string {
 
 const authorityFile, bundleFile = "authority.pem", "ca-bundle.pem"
 
-// trustFiles hold the sandbox's authority, alone and with the roots that the host trusts.
-func trustFiles(authority []byte) map[string][]byte {
-	return map[string][]byte{authorityFile: authority, bundleFile: append(certificatesIn(hostRoots()), authority...)}
+// TrustFiles hold the sandbox's authority, alone and with the roots that the host trusts.
+func TrustFiles(authority, roots []byte) map[string][]byte {
+	return map[string][]byte{authorityFile: authority, bundleFile: append(certificatesIn(roots), authority...)}
 }
 
-// trustEnv makes programs read those files.
-func trustEnv() map[string]string {
+// TrustEnv makes programs read those files.
+func TrustEnv() map[string]string {
 	env := map[string]string{"NODE_EXTRA_CA_CERTS": layout.RuntimeDir + "/" + authorityFile}
 	for name := range strings.FieldsSeq("SSL_CERT_FILE CURL_CA_BUNDLE REQUESTS_CA_BUNDLE PIP_CERT GIT_SSL_CAINFO AWS_CA_BUNDLE CARGO_HTTP_CAINFO GRPC_DEFAULT_SSL_ROOTS_FILE_PATH") {
 		env[name] = layout.RuntimeDir + "/" + bundleFile
@@ -46,7 +47,8 @@ func certificatesIn(bundle []byte) (kept []byte) {
 	return kept
 }
 
-func hostRoots() []byte {
+// HostRoots returns this machine's file of trusted authorities, or nil.
+func HostRoots() []byte {
 	for _, path := range []string{
 		os.Getenv("SSL_CERT_FILE"), "/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem",
 	} {
