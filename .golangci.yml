@@ -83,6 +83,7 @@ linters:
             - "**/client/internal/**"
             - "!**/client/internal/bench/**"
             - "!**/client/internal/testbed/pressure/**"
+            - "!**/client/internal/containertest/**"
             - "!$test"
           deny:
             - {pkg: "github.com/agent-sandbox-go/abx/client$", desc: client imports this package}

@@ -52,6 +52,7 @@ bench:
 soak:
 	$(STATIC) test -C client/internal/soak -v -timeout 30m -full $(TESTFLAGS)
 	$(if $(TESTFLAGS),,$(MAKE) race acceptance) # CI runs only a part of these two
+	$(if $(TESTFLAGS),,$(if $(wildcard $(or $(ABX_TESTENV),../shared/testenv)/with-vm),.ci/systemd))
 
 # Model vendors' SDKs and real coding agents, against a scripted model. It needs npm, and Linux with namespaces.
 interop: scripts/agents/node_modules
@@ -139,5 +140,5 @@ scripts/js/node_modules: scripts/js/package-lock.json
 	cd scripts/js && npm ci --no-audit --no-fund
 
 lint-shell:
-	shellcheck $$(git ls-files '*.sh') $$(git grep -lE '^#!.*(/| )(ba)?sh$$' -- scripts .ci .githooks)
+	shellcheck $$(git ls-files '*.sh') $$(git grep -lE '^#!.*(/| )(ba)?sh$$' -- scripts .ci .githooks deploy)
 	actionlint

@@ -1,4 +1,7 @@
-# Two copies of `abx serve` in front of the namespace's sandboxes. docs/serve.md has the steps.
+# Two copies of `abx serve` in front of the namespace's sandboxes. deploy/chart does more.
+#
+# Apply the provider's manifests, make the Secret abx-serve with ABX_SERVE_API_KEYS and
+# ABX_KUBERNETES_INIT_IMAGE, and replace the image below with that of deploy/build-image.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
