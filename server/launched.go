@@ -57,6 +57,17 @@ func (s *Server) obeyLaunch(config *app.Config) (err error) {
 			return err
 		}
 	}
+	base, groups := config.BaseDir, config.PolicyOptions.Groups
+	config.Refit = func(changed *app.Config, switched map[contract.Group]bool) error {
+		maps.Copy(switched, groups)
+		changed.BaseDir, changed.PolicyOptions.Groups = base, switched
+		return s.fitToPolicy(changed)
+	}
+	return s.fitToPolicy(config)
+}
+
+// fitToPolicy sets what depends on a sandbox's policy and group switches.
+func (s *Server) fitToPolicy(config *app.Config) error {
 	switch {
 	case config.BaseDir != "":
 	case config.Policy == nil && config.PolicyOptions.Preset == "":

@@ -100,12 +100,16 @@ func TestBadPythonStopsTheStart(t *testing.T) {
 	s := newSite(t)
 	const imports = "from agent_sandbox.server import *\n"
 	for source, want := range map[string]string{
-		"from agent_sandbox.server import SandboxServer": "does not offer agent_sandbox.server.SandboxServer",
-		"import agent_sandbox.client":                    "agent_sandbox.client",
-		imports + "default_table().add()":                "does not offer default_table().add",
-		imports + "start(policy={})":                     "policy=",
-		imports + "@command\ndef f(a, /): pass":          "command f: a cannot",
-		imports + "@command\n@command\ndef f(): pass":    "registered twice",
+		"from agent_sandbox.server import PtySession":                                 "does not offer agent_sandbox.server.PtySession",
+		imports + "SandboxServer(route_table=RouteTable())":                           "default_table()",
+		imports + "default_table().register('GET', '/process/{n}', id, group='core')": "process_detail",
+		imports + "default_table().register('GET', '/a*', id, group='core')":          "needs a path",
+		imports + "start(policy=ServerPolicy.only('shell', limits={'max_bites': 1}))": "max_bites",
+		"import agent_sandbox.client":                                                 "agent_sandbox.client",
+		imports + "default_table().add()":                                             "does not offer default_table().add",
+		imports + "start(policy={'presett': 'locked'})":                               "presett",
+		imports + "@command\ndef f(a, /): pass":                                       "command f: a cannot",
+		imports + "@command\n@command\ndef f(): pass":                                 "registered twice",
 		"def (":                  "SyntaxError",
 		"import os; os._exit(3)": "exit status 3",
 	} {
@@ -114,4 +118,73 @@ func TestBadPythonStopsTheStart(t *testing.T) {
 			t.Errorf("%q gave %d:\n%s", source, status, output)
 		}
 	}
+}
+
+const pythonServer = `
+import os
+from agent_sandbox.server import (
+    CapabilityGroup, CommandArg, CommandRegistry, PolicyDenied, SandboxServer, ServerPolicy, ServerResponse, SSEResponse, default_table)
+from agent_sandbox.server.endpoints import ENDPOINTS
+
+table, registry, closed = default_table(), CommandRegistry(), []
+table.disable_group(CapabilityGroup.SYSTEM)
+for name, endpoint in ENDPOINTS.items():
+    if name.startswith("git_"):
+        table.enable_group(endpoint.group)
+
+registry.register("add", lambda a, b: a + b, args=[CommandArg("a", "integer", required=True), CommandArg("b", "integer", default="2")])
+
+@registry.command(hidden=True)
+def state():
+    return [os.environ.get("READER"), closed, ENDPOINTS["shell"].spec.scopes]
+
+@table.route("POST", "/echo/{word}", group=CapabilityGroup.COMMANDS, scopes=["echo:use"])
+def echo(request):
+    if request.path_params["word"] == "no":
+        raise PolicyDenied("rude", "not that word")
+    return ServerResponse(201, {"got": [request.path_params["word"], request.query, request.body, "X-Access-Token" in request.headers]})
+
+table.register("GET", "/open", lambda _: ServerResponse.ok({"open": True}), group=CapabilityGroup.COMMANDS, auth_required=False)
+table.register("GET", "/off", lambda _: ServerResponse.ok({}), group=CapabilityGroup.SYSTEM)
+table.register("GET", "/broken", lambda _: {}["k"], group=CapabilityGroup.COMMANDS)
+
+@table.route("GET", "/stream", group=CapabilityGroup.COMMANDS, streaming=True)
+def stream(request):
+    def events():
+        yield from ('{"n":', "", b"1}")
+        closed.append(True)
+    return SSEResponse(event_iterator=events())
+
+registry.freeze()
+if __name__ == "__main__":
+    tokens = [{"id": "reader", "scopes": ["commands:*"], "token_env": "READER"}]
+    policy = ServerPolicy.from_dict({"auth": {"tokens": tokens, "legacy_scopes": ["*"]}}).with_endpoint("shell", enabled=False)
+    SandboxServer(registry=registry, policy=policy).serve(port=9000)
+    closed.append("serve returned")
+`
+
+func TestPythonFileBuildsItsServer(t *testing.T) {
+	testbed.Need(t, "python3")
+	s := newSite(t)
+	s.write("commands.py", pythonServer)
+	if output, status := s.run("--port", "0", "--commands", "commands.py", "--preset", "locked"); status != 1 || !strings.Contains(output, "keep one of the two") {
+		t.Errorf("two policies gave %d:\n%s", status, output)
+	}
+	cmd := s.serving("--commands", "commands.py")
+	cmd.Env = append(cmd.Env, "ABX_SERVER_TOKEN=t", "READER=r")
+	s.launch(cmd)
+	s.want("GET /open", "", 200, `{"open":true}`)
+	s.want("POST /echo/hi", "", 401, `{}`)
+	s.with("X-Access-Token", "r").want("POST /echo/hi", "", 403, `{"code":"missing_scope"}`)
+	s = s.with("X-Access-Token", "t")
+	s.want("GET /capabilities", "", 200, `{"groups":{"dev_tools":true,"system":false}}`)
+	s.want("POST /shell", `{"command":"true"}`, 404, `{"code":"endpoint_disabled"}`)
+	s.want("GET /off", "", 404, `{"code":"endpoint_disabled"}`)
+	s.want("POST /commands/add", `{"a":"3"}`, 200, `{"result":5}`)
+	s.want("POST /echo/h%C3%A9?q=1", `{"k":[1]}`, 201, `{"got":["hé",{"q":["1"]},{"k":[1]},false]}`)
+	s.want("POST /echo/hi", `[]`, 400, `{}`)
+	s.want("POST /echo/no", "", 403, `{"code":"rude"}`)
+	s.want("GET /broken", "", 500, `{"type":"KeyError"}`)
+	s.want("GET /stream", "", 200, `{"n":1}`)
+	s.want("POST /commands/state", "", 200, `{"result":[null,[true],["process:run"]]}`)
 }

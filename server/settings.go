@@ -122,7 +122,7 @@ func (s *Server) config(from settings) (config app.Config, err error) {
 	if err == nil && s.launch != nil {
 		err = s.obeyLaunch(&config)
 	}
-	if err == nil && config.Policy != nil {
+	if err == nil && (config.Policy != nil || config.PythonCommands != "") {
 		config.PolicyOptions.Homes = homes(config)
 	}
 	return config, err

@@ -56,6 +56,7 @@ type auth struct {
 	Tokens          []tokenEntry `json:"tokens,omitzero"`
 	AllowAnonymous  bool         `json:"allow_anonymous,omitzero"`
 	AnonymousScopes []string     `json:"anonymous_scopes,omitzero"`
+	LegacyScopes    []string     `json:"legacy_scopes,omitzero"`
 }
 
 type tokenEntry struct {
@@ -205,6 +206,7 @@ func (v value) auth() *auth {
 	v.fields(map[string]func(value){
 		"allow_anonymous":  func(v value) { a.AllowAnonymous = v.boolean() },
 		"anonymous_scopes": func(v value) { a.AnonymousScopes = list(v, value.scope) },
+		"legacy_scopes":    func(v value) { a.LegacyScopes = list(v, value.scope) },
 		"tokens": func(v value) {
 			a.Tokens = list(v, func(v value) tokenEntry {
 				token := v.token()
@@ -216,6 +218,9 @@ func (v value) auth() *auth {
 			})
 		},
 	})
+	if a.LegacyScopes != nil && ids[legacyID] {
+		v.fail("with legacy_scopes, the id %q is that of ABX_SERVER_TOKEN; give the token another", legacyID)
+	}
 	return a
 }
 

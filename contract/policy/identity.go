@@ -45,6 +45,7 @@ const (
 	anonymousID = "anonymous"
 	ownerID     = "sandbox"
 	serverID    = "server"
+	legacyID    = "legacy"
 )
 
 func digestOf(secret string) []byte {
@@ -85,10 +86,16 @@ func (p *Policy) setTokens(b *body, options Options) error {
 		}
 		p.tokens = append(p.tokens, t)
 	}
-	if secret := strings.TrimSpace(options.Token); secret != "" && len(a.Tokens) == 0 {
+	if secret := strings.TrimSpace(options.Token); secret != "" && a.LegacyScopes != nil {
+		p.tokens = append(p.tokens, token{newIdentity(legacyID, a.LegacyScopes), digestOf(secret), secret})
+	} else if secret != "" && len(a.Tokens) == 0 {
 		p.tokens = append(p.tokens, token{newIdentity(serverID, everything), digestOf(secret), secret})
 		a.Tokens = []tokenEntry{{ID: serverID, Scopes: everything}}
 		b.Auth = &a
+	}
+	if a.LegacyScopes != nil && len(p.tokens) == 0 && a.AnonymousScopes == nil {
+		// A server without tokens admits everyone, who must not get more than the token would have.
+		p.anonymous = newIdentity(anonymousID, a.LegacyScopes)
 	}
 	return nil
 }

@@ -21,7 +21,8 @@ type Options struct {
 	Groups map[contract.Group]bool
 	// EnabledGroups are turned on from the environment, over the document's groups.
 	EnabledGroups []string
-	// Token has every scope, but counts only if the document has no tokens.
+	// Token has every scope, but counts only if the document has no tokens. If the document has
+	// auth.legacy_scopes, it has those instead, and counts beside any tokens.
 	Token string
 	// OwnerToken has every scope, whatever the document says. With one, a
 	// token_env that is empty is skipped instead of being an error.
@@ -128,3 +129,7 @@ func Compile(document *Document, options Options) (*Policy, error) {
 
 // Rule returns an endpoint's rule, or nil if there is no such endpoint.
 func (p *Policy) Rule(id contract.EndpointID) *Rule { return p.rules[id] }
+
+// RuleFor returns the rule of an endpoint that is not in the table, such as a template's own route.
+// The defaults, its group and the globs that match its id apply to it.
+func (p *Policy) RuleFor(endpoint contract.Endpoint) *Rule { return ruleFor(&endpoint, p.layers) }

@@ -43,9 +43,16 @@ type Gate struct {
 	// RestoreWorkdir, if set before the first call, makes the work directory again if it has been removed.
 	RestoreWorkdir func()
 
-	config Config
-	usage  usage
-	audit  auditLog
+	config   Config
+	usage    usage
+	audit    auditLog
+	declared map[contract.EndpointID]declaration
+}
+
+// declaration is an endpoint and its rule.
+type declaration struct {
+	endpoint contract.Endpoint
+	rule     *policy.Rule
 }
 
 // New returns a gate.
@@ -59,7 +66,20 @@ func New(config Config) *Gate {
 			return net.DefaultResolver.LookupNetIP(ctx, "ip", host)
 		}
 	}
-	return &Gate{config: config, audit: auditLog{out: config.Audit}}
+	return &Gate{config: config, audit: auditLog{out: config.Audit}, declared: map[contract.EndpointID]declaration{}}
+}
+
+// Declare adds an endpoint of a template's own. It must come before the first call.
+func (g *Gate) Declare(endpoint contract.Endpoint) {
+	g.declared[endpoint.ID] = declaration{endpoint, g.config.Policy.RuleFor(endpoint)}
+}
+
+func (g *Gate) lookup(id contract.EndpointID) (_ declaration, known bool) {
+	if endpoint, builtIn := contract.LookupEndpoint(id); builtIn {
+		return declaration{endpoint, g.config.Policy.Rule(id)}, true
+	}
+	own, known := g.declared[id]
+	return own, known
 }
 
 // Policy returns the policy that the gate enforces.
@@ -92,7 +112,7 @@ func (g *Gate) Authenticate(header http.Header) (policy.Identity, error) {
 // method is for the audit line.
 func (g *Gate) Enter(header http.Header, id contract.EndpointID, method string) (*Call, error) {
 	var identity policy.Identity
-	if endpoint, _ := contract.LookupEndpoint(id); !endpoint.Public {
+	if found, _ := g.lookup(id); !found.endpoint.Public {
 		var err error
 		if identity, err = g.Authenticate(header); err != nil {
 			g.Refuse(id, method, err)
@@ -104,8 +124,8 @@ func (g *Gate) Enter(header http.Header, id contract.EndpointID, method string) 
 
 // Refuse writes the audit line of a request whose sender could not be authenticated.
 func (g *Gate) Refuse(id contract.EndpointID, method string, err error) {
-	endpoint, _ := contract.LookupEndpoint(id)
-	g.audit.write(g.config.Policy.Audit, &Call{Endpoint: endpoint, method: method}, err)
+	found, _ := g.lookup(id)
+	g.audit.write(g.config.Policy.Audit, &Call{Endpoint: found.endpoint, method: method}, err)
 }
 
 // Admit lets a call in if its endpoint is on, the caller has the scopes, and
@@ -137,8 +157,8 @@ func (g *Gate) Check(identity policy.Identity, id contract.EndpointID, op Op, pa
 
 // call returns a Call even with an error, for the audit line.
 func (g *Gate) call(identity policy.Identity, id contract.EndpointID) (*Call, error) {
-	endpoint, known := contract.LookupEndpoint(id)
-	call := &Call{Identity: identity, Endpoint: endpoint, Rule: g.config.Policy.Rule(id), gate: g}
+	found, known := g.lookup(id)
+	call := &Call{Identity: identity, Endpoint: found.endpoint, Rule: found.rule, gate: g}
 	if !known {
 		return call, contract.ErrRouteNotFound.Errorf("there is no endpoint %q", id)
 	}

@@ -4,7 +4,6 @@ package app
 import (
 	"cmp"
 	"io"
-	"maps"
 	"net/http"
 	"os"
 	"slices"
@@ -65,6 +64,9 @@ type Config struct {
 	Commands *commands.Table
 	// PythonCommands is a file of named commands written in Python.
 	PythonCommands string
+	// Refit, unless nil, is called once that file, which may have set Policy, is loaded. It applies the
+	// file's group switches, and works out again the settings that depend on them.
+	Refit func(config *Config, switched map[contract.Group]bool) error
 	// Browser is the path of Chromium. Empty means that it is found on PATH.
 	Browser string
 }
@@ -104,29 +106,17 @@ func New(config Config) (*App, error) {
 		a.Memory = memory.Shared()
 	}
 	a.budget = a.Memory.Replies()
-	var err error
-	if a.Gate, err = NewGate(config); err != nil {
+	if err := a.prepare(config); err != nil {
 		return nil, err
 	}
-	if config.User != "" {
-		if a.Account, err = account.Lookup(config.User); err != nil {
-			return nil, err
-		}
-	}
-	if a.Gate.Policy().ForbidsRoot && cmp.Or(a.Account, account.Own()).UID == 0 {
-		return nil, contract.ErrPolicyInvalid.Errorf("the policy has allow_root: false, but commands would run as root").
-			Suggest("Name another user for the sandbox, or run the server as one.")
-	}
-	a.Processes = process.New(process.Options{
-		Env: config.Env, Secret: a.Gate.IsSecret, Dir: a.Gate.Workdir(), DirOwner: a.Account, Spawn: config.Spawn, Budget: a.Memory.Output(),
-		Journal: config.Journal,
-	})
-	a.Processes.Env().Set(config.ExtraEnv)
 	table := cmp.Or(config.Commands, &commands.Table{})
+	var ownRoutes []route.Route
 	if config.PythonCommands != "" {
-		if err := a.loadPython(config, table); err != nil {
+		var err error
+		if ownRoutes, err = a.loadPython(&config, table); err != nil {
 			a.Processes.Close()
-			return nil, err
+			return nil, contract.ErrConfig.Errorf("cannot load the commands of %s: %w", config.PythonCommands, err).
+				Suggest("Check that python3 is installed, and correct the file.")
 		}
 	}
 
@@ -142,9 +132,31 @@ func New(config Config) (*App, error) {
 	a.Mount(a.Interpreter.Handles, a.Interpreter)
 	a.onClose(a.Envd.Close)
 	a.routes = sync.OnceValue(func() []route.Route { return route.Bind(a.service) })
-	a.rest = sync.OnceValue(func() http.Handler { return rest.New(a.Gate, a.routes()) })
+	a.rest = sync.OnceValue(func() http.Handler { return rest.New(a.Gate, slices.Concat(a.routes(), ownRoutes)) })
 	a.rpc = sync.OnceValue(func() http.Handler { return rpc.New(a.Gate, a.routes()) })
 	return a, nil
+}
+
+// prepare makes the gate, and the engine that starts processes under its policy.
+func (a *App) prepare(config Config) (err error) {
+	if a.Gate, err = NewGate(config); err != nil {
+		return err
+	}
+	if config.User != "" {
+		if a.Account, err = account.Lookup(config.User); err != nil {
+			return err
+		}
+	}
+	if a.Gate.Policy().ForbidsRoot && cmp.Or(a.Account, account.Own()).UID == 0 {
+		return contract.ErrPolicyInvalid.Errorf("the policy has allow_root: false, but commands would run as root").
+			Suggest("Name another user for the sandbox, or run the server as one.")
+	}
+	a.Processes = process.New(process.Options{
+		Env: config.Env, Secret: a.Gate.IsSecret, Dir: a.Gate.Workdir(), DirOwner: a.Account, Spawn: config.Spawn, Budget: a.Memory.Output(),
+		Journal: config.Journal,
+	})
+	a.Processes.Env().Set(config.ExtraEnv)
+	return nil
 }
 
 // NewGate returns the gate that a server of this configuration has.
@@ -175,18 +187,6 @@ func NewGate(config Config) (*admission.Gate, error) {
 // searchPath returns the PATH that commands will have.
 func (c Config) searchPath() string {
 	return cmp.Or(c.ExtraEnv["PATH"], process.New(process.Options{Env: c.Env}).Env().Get("PATH"))
-}
-
-// loadPython adds the file's commands to table, and applies its group switches.
-func (a *App) loadPython(config Config, table *commands.Table) error {
-	groups, err := commands.LoadPython(table, config.PythonCommands, a.Processes, a.Account, os.Stderr)
-	if err != nil || len(groups) == 0 {
-		return err
-	}
-	maps.Insert(groups, maps.All(config.PolicyOptions.Groups))
-	config.PolicyOptions.Groups = groups
-	a.Gate, err = NewGate(config)
-	return err
 }
 
 // Mount gives handler the requests that serves accepts, ahead of the REST routes.

@@ -10,6 +10,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -21,6 +22,9 @@ import (
 
 //go:embed worker.py
 var workerSource string
+
+//go:embed abx_packages.py
+var packagesSource string
 
 // maxWorkerLine is above the worker's own limit on a result.
 const maxWorkerLine = 128 << 20
@@ -36,9 +40,20 @@ type python struct {
 	worker *worker
 }
 
+// operation is what a request asks of the worker.
+type operation string
+
+const (
+	opCommand operation = "command"
+	opRoute   operation = "route"
+	opNext    operation = "next"  // the next event of a route's stream, or null
+	opClose   operation = "close" // forgets a stream
+)
+
 // workerRequest and workerReply are the lines of the protocol with worker.py.
 type workerRequest struct {
 	ID   uint64         `json:"id"`
+	Op   operation      `json:"op"`
 	Name string         `json:"name"`
 	Args map[string]any `json:"args"`
 	// Env has the variables that were set since the last request.
@@ -51,31 +66,54 @@ type workerReply struct {
 	Error  string
 	Type   string // the exception's class, if there was one
 	// The first line has these instead.
-	Commands []*Command
-	Groups   map[contract.Group]bool
+	File
 }
 
-// LoadPython runs a file, adds the commands that it registers to table, and
-// returns the groups that it switches. What the file prints goes to log.
-func LoadPython(table *Table, path string, processes *process.Engine, who *account.Account, log io.Writer) (map[contract.Group]bool, error) {
+// File is what a Python file asks of the server.
+type File struct {
+	Commands []*Command
+	Routes   []Route
+	// Groups are those that it switches.
+	Groups map[contract.Group]bool
+	// Policy is a policy document, or empty.
+	Policy string
+}
+
+// LoadPython runs a file, and returns what it registers. What the file prints goes to log.
+func LoadPython(path string, processes *process.Engine, who *account.Account, log io.Writer) (File, error) {
 	path, err := filepath.Abs(path)
 	if err != nil {
-		return nil, err
+		return File{}, err
 	}
 	p := &python{path: path, processes: processes, account: who, log: log}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	loaded, err := p.start()
-	for i := 0; err == nil && i < len(loaded.Commands); i++ {
-		command := loaded.Commands[i]
-		command.Run = func(ctx context.Context, args map[string]any) ([]byte, error) { return p.call(ctx, command.Name, args) }
-		err = table.Add(command)
-	}
 	if err != nil {
-		return nil, contract.ErrConfig.Errorf("cannot load the commands of %s: %w", path, err).
-			Suggest("Check that python3 is installed, and correct the file.")
+		return File{}, err
 	}
-	return loaded.Groups, nil
+	for _, command := range loaded.Commands {
+		command.Run = func(ctx context.Context, args map[string]any) ([]byte, error) {
+			return p.call(ctx, opCommand, command.Name, args)
+		}
+	}
+	for i := range loaded.Routes {
+		loaded.Routes[i].python = p
+	}
+	return loaded.File, checkRoutes(loaded.Routes)
+}
+
+// serverFacts returns what abx_packages.py tells a file about the server.
+func serverFacts() string {
+	facts, _ := json.Marshal(struct { // Strings and numbers always encode.
+		Version             string
+		Groups, OptInGroups []contract.Group
+		Endpoints           []contract.Endpoint
+	}{
+		contract.Version, contract.Groups(),
+		slices.DeleteFunc(contract.Groups(), func(group contract.Group) bool { return !group.OptIn() }), contract.Endpoints(),
+	})
+	return string(facts)
 }
 
 // start starts a worker and waits until it has loaded the file. The caller holds p.mu.
@@ -91,9 +129,8 @@ func (p *python) start() (loaded workerReply, err error) {
 		return loaded, err
 	}
 	w := &worker{requests: requests, env: p.processes.Env().All(), pending: map[uint64]chan workerReply{}, gone: make(chan struct{})}
-	groups, _ := json.Marshal(contract.Groups()) // Strings always encode.
 	w.process, err = p.processes.Start(process.Spec{
-		Kind: tool.Helper, Argv: []string{"python3", "-u", "-c", workerSource, p.path, string(groups)}, Account: p.account,
+		Kind: tool.Helper, Argv: []string{"python3", "-u", "-c", workerSource, p.path, serverFacts(), packagesSource}, Account: p.account,
 		Owned: true, MergeOutput: true, ExtraFiles: []*os.File{workerIn, workerOut},
 	})
 	workerOut.Close()
@@ -132,13 +169,13 @@ func (p *python) live() (*worker, error) {
 	return p.worker, nil
 }
 
-func (p *python) call(ctx context.Context, name string, args map[string]any) ([]byte, error) {
+func (p *python) call(ctx context.Context, op operation, name string, args map[string]any) ([]byte, error) {
 	var reply workerReply
 	w, err := p.live()
 	if err == nil {
 		answer, id := w.expect()
 		defer w.take(id)
-		w.send(workerRequest{ID: id, Name: name, Args: args}, p.processes.Env())
+		w.send(workerRequest{ID: id, Op: op, Name: name, Args: args}, p.processes.Env())
 		reply, err = w.await(ctx, answer)
 	}
 	if err != nil {

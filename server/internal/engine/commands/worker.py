@@ -1,7 +1,8 @@
 """Runs a template's commands.py for abx-server.
 
-It stands in for the agent_sandbox packages, loads the file, and then reads calls
-from descriptor 3 and writes replies to descriptor 4, as one line of JSON each.
+It loads the file, and then reads calls from descriptor 3 and writes replies to
+descriptor 4, as one line of JSON each. Its arguments are the file's path, the
+server's facts as JSON, and the source of abx_packages.py.
 """
 
 # ruff: noqa: E402
@@ -12,153 +13,69 @@ import sys
 # Files in the working directory must not stand in for the standard library.
 sys.path[:] = [entry for entry in sys.path if entry]
 
-import enum
+import ast
+import base64
 import inspect
 import json
 import os
-import re
 import threading
 import traceback
 import types
-from typing import Any, Callable, NoReturn
+from typing import Any, Callable, Iterator
 
-Function = Callable[..., Any]
+sys.modules["abx_packages"] = types.ModuleType("abx_packages")
+exec(compile(sys.argv[3], "abx_packages.py", "exec"), vars(sys.modules["abx_packages"]))
+
+import abx_packages as packages
 
 MAX_RESULT_BYTES = 64 << 20
-SCALAR_TYPES = {"int": "integer", "float": "float", "bool": "boolean"}
-ARRAY_TYPES = {"list[str]", "List[str]", "Sequence[str]"}
+GROUPS_VARIABLES = ("ABX_SERVER_ENABLED_GROUPS", "EBX_SERVER_ENABLED_GROUPS")
+FROM_TEXT: dict[str, Callable[[str], object]] = {
+    "string": str,
+    "integer": int,
+    "float": float,
+    "boolean": lambda text: text.lower() in ("true", "yes", "1"),
+    "string_array": json.loads,
+}
 
-path, group_names = sys.argv[1], json.loads(sys.argv[2])
-functions: dict[str, Function] = {}
-listing: list[dict[str, Any]] = []
-groups: dict[str, bool] = {}
+path = sys.argv[1]
+inherited = dict(os.environ)
+streams: dict[str, Iterator[str | bytes]] = {}
 
 for descriptor in (3, 4):
     os.set_inheritable(descriptor, False)
 requests, replies = os.fdopen(3, "rb"), os.fdopen(4, "wb")
-replying = threading.Lock()
+replying, serving = threading.Lock(), threading.Lock()
 
 
-def argument_type(parameter: inspect.Parameter) -> str:
-    """Reads the annotation as text, which it is under `from __future__ import annotations`."""
-    annotation = parameter.annotation
-    plain_class = type(annotation) is type and not hasattr(annotation, "__origin__")
-    text = annotation.__name__ if plain_class else str(annotation)
-    text = re.sub(r"""[\s'"]|typing\.|collections\.abc\.""", "", text)
-    text = re.sub(r"^Optional\[(.*)\]$|^Union\[(.*),None(?:Type)?\]$", r"\1\2", text)
-    text = re.sub(r"^None\||\|None$", "", text)
-    return "string_array" if text in ARRAY_TYPES else SCALAR_TYPES.get(text, "string")
-
-
-def describe_argument(name: str, parameter: inspect.Parameter) -> dict[str, Any]:
-    kind = argument_type(parameter)
-    if parameter.kind is parameter.POSITIONAL_ONLY:
-        raise TypeError(f"command {name}: {parameter.name} cannot be passed by name")
-    required = parameter.default is parameter.empty
-    default = None
-    if not required and parameter.default is not None:
-        default = (
-            json.dumps(list(parameter.default))
-            if kind == "string_array"
-            else str(parameter.default)
-        )
-    return {"name": parameter.name, "type": kind, "required": required, "default": default}
-
-
-def command(
-    name: str | Function | None = None,
-    description: str | None = None,
-    *,
-    hidden: bool = False,
-    scopes: tuple[str, ...] = (),
-) -> Function:
-    """Registers a function, as @command or as @command("name", description="...")."""
-    if callable(name):
-        registered: Function = command()(name)
-        return registered
-    given_name = name
-
-    def register(function: Function) -> Function:
-        chosen = given_name or function.__name__
-        summary = (inspect.getdoc(function) or "").partition("\n")[0]
-        parameters = [
-            parameter
-            for parameter in inspect.signature(function).parameters.values()
-            if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
-        ]
-        functions[chosen] = function
-        listing.append(
-            {
-                "name": chosen,
-                "description": summary if description is None else description,
-                "hidden": hidden,
-                "scopes": [scopes] if isinstance(scopes, str) else list(scopes),
-                "args": [describe_argument(chosen, parameter) for parameter in parameters],
-            }
-        )
-        return function
-
-    return register
-
-
-def start(port: int | None = None, host: str | None = None, **options: object) -> None:
-    """Does nothing, since abx-server is the one that listens."""
-    for option in options:
-        raise TypeError(
-            f"abx-server does not take {option}= from Python: use its flags or a policy file"
-        )
-
-
-def unsupported(name: str) -> NoReturn:
-    # Unlike an AttributeError, this keeps its message through `from ... import`.
-    raise ImportError(f"abx-server does not offer {name}")
-
-
-class Offer(types.ModuleType):
-    """A module or object that has only the given names, and refuses any other by name."""
-
-    def __init__(self, name: str, **members: object) -> None:
-        super().__init__(name)
-        self.__dict__.update(members, __path__=[], __all__=list(members))
-
-    def __getattr__(self, name: str) -> object:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        unsupported(f"{self.__name__}.{name}")
-
-
-def install_packages() -> None:
-    group = enum.Enum("group", {name.upper(): name for name in group_names})  # type: ignore[misc]
-    group.__name__ = group.__qualname__ = "CapabilityGroup"
-
-    def enable_group(chosen: object) -> None:
-        groups[group(chosen).value] = True
-
-    table = Offer("default_table()", enable_group=enable_group)
-    server = Offer(
-        "agent_sandbox.server",
-        command=command,
-        start=start,
-        serve=start,
-        default_table=lambda: table,
-        CapabilityGroup=group,
-    )
-    declarative = Offer("agent_sandbox.declarative", sandbox=Offer("sandbox", register=command))
-    package = Offer("agent_sandbox", server=server, declarative=declarative)
-    sys.modules.update({module.__name__: module for module in (package, server, declarative)})
+def builds_a_server(tree: ast.Module) -> bool:
+    """Such a file may say only under `if __name__ == "__main__"` what it serves, and to whom."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.alias) and node.name == "SandboxServer":
+            return True
+        if isinstance(node, ast.Call):
+            called = getattr(node.func, "id", None) or getattr(node.func, "attr", None)
+            keywords = {keyword.arg for keyword in node.keywords}
+            configures = len(node.args) > 2 or keywords & {"policy", "registry"}
+            if called == "SandboxServer" or (called in ("start", "serve") and configures):
+                return True
+    return False
 
 
 def load() -> None:
-    install_packages()
+    packages.install()
     sys.argv[:] = [path]
     sys.path.insert(0, os.path.dirname(path))
-    name = os.path.splitext(os.path.basename(path))[0]
-    module = types.ModuleType("commands" if name in sys.modules else name)
-    module.__file__ = path
-    sys.modules[module.__name__] = module
     with open(path, "rb") as source:
-        code = compile(source.read(), path, "exec", dont_inherit=True)
-    exec(code, module.__dict__)
+        tree = ast.parse(source.read(), path)
+    name = os.path.splitext(os.path.basename(path))[0]
+    name = "commands" if name in sys.modules else name
+    module = types.ModuleType("__main__" if builds_a_server(tree) else name)
+    module.__file__ = path
+    # A module that loses its last reference may have its variables cleared.
+    sys.modules["abx_worker"] = sys.modules["__main__"]
+    sys.modules[name] = sys.modules[module.__name__] = module
+    exec(compile(tree, path, "exec", dont_inherit=True), module.__dict__)
 
 
 def encode(message: dict[str, Any]) -> bytes:
@@ -168,53 +85,114 @@ def encode(message: dict[str, Any]) -> bytes:
     return line
 
 
-def reply(identifier: int, work: Callable[[], dict[str, Any]]) -> bool:
-    succeeded = False
-    try:
-        line = encode({"id": identifier, **work()})
-        succeeded = True
-    except BaseException as error:  # A command's sys.exit() fails only that call.
-        traceback.print_exc()
-        kind = type(error).__name__
-        line = encode({"id": identifier, "type": kind, "error": (str(error) or kind)[: 1 << 20]})
+def send(line: bytes) -> None:
     with replying:
         replies.write(line + b"\n")
         replies.flush()
-    return succeeded
 
 
-def describe() -> dict[str, Any]:
-    load()
-    return {"commands": listing, "groups": groups}
+def send_failure(identifier: int, error: BaseException) -> None:
+    traceback.print_exc()
+    kind = type(error).__name__
+    send(encode({"id": identifier, "type": kind, "error": (str(error) or kind)[: 1 << 20]}))
 
 
-def answer(request: dict[str, Any]) -> None:
-    def run() -> dict[str, Any]:
-        function = functions[request["name"]]
-        parameters = inspect.signature(function).parameters
-        # JSON does not tell 2.0 from 2.
-        arguments = {
-            name: float(value) if argument_type(parameters[name]) == "float" else value
-            for name, value in request["args"].items()
-        }
-        result = function(**arguments)
-        if inspect.iscoroutine(result):
-            import asyncio
+def awaited(result: Any) -> Any:
+    if inspect.iscoroutine(result):
+        import asyncio
 
-            result = asyncio.run(result)
-        return {"result": result}
-
-    reply(request["id"], run)
+        return asyncio.run(result)
+    return result
 
 
-def main() -> None:
-    if reply(0, describe):
+def run_command(server: packages.SandboxServer, name: str, given: dict[str, Any]) -> object:
+    command = server.registry.list_all()[name]
+    for argument in command.args:
+        if argument.name in given:
+            if argument.type == "float":  # JSON does not tell 2.0 from 2.
+                given[argument.name] = float(given[argument.name])
+        elif argument.default is not None and not command.from_signature:
+            given[argument.name] = FROM_TEXT[argument.type](str(argument.default))
+    return awaited(command.fn(**given))
+
+
+def run_route(server: packages.SandboxServer, name: str, given: dict[str, Any]) -> object:
+    route = next(route for route in server.route_table.routes if route.name == name)
+    stream = given.pop("stream")
+    context = {"registry": server.registry, "route_table": server.route_table}
+    try:
+        response = awaited(route.handler(packages.ServerRequest(**given, context=context)))
+    except packages.PolicyDenied as denial:
+        response = packages.ServerResponse(denial.status, denial.to_body())
+    if not isinstance(response, (packages.ServerResponse, packages.SSEResponse)):
+        raise TypeError(f"the route {name} must return a ServerResponse or an SSEResponse")
+    headers = {header: str(value) for header, value in response.headers.items()}
+    if isinstance(response, packages.ServerResponse):
+        body = json.dumps(response.body, default=str)
+        return {"status": response.status, "headers": headers, "body": body}
+    streams[stream] = iter(response.event_iterator or ())
+    return {"status": response.status, "headers": headers, "streams": True}
+
+
+def next_event(server: packages.SandboxServer, stream: str, given: object) -> str | None:
+    event = next(streams[stream], None)
+    if event is None:
+        return None
+    return base64.b64encode(event.encode() if isinstance(event, str) else event).decode()
+
+
+def close_stream(server: packages.SandboxServer, stream: str, given: object) -> None:
+    # A generator that nothing refers to is closed, once the step that it is in has ended.
+    streams.pop(stream, None)
+
+
+OPERATIONS: dict[str, Callable[[packages.SandboxServer, str, Any], object]] = {
+    "command": run_command,
+    "route": run_route,
+    "next": next_event,
+    "close": close_stream,
+}
+
+
+def answer(server: packages.SandboxServer, request: dict[str, Any]) -> None:
+    try:
+        result = OPERATIONS[request["op"]](server, request["name"], request["args"])
+        line = encode({"id": request["id"], "result": result})
+    except BaseException as error:  # A command's sys.exit() fails only that call.
+        send_failure(request["id"], error)
+    else:
+        send(line)
+
+
+def take_calls() -> None:
+    """Says what the file offers, and answers calls until the server has gone."""
+    serving.acquire()  # for good: a file may also call serve() on a thread of its own
+    try:
+        server = packages.SandboxServer.chosen or packages.SandboxServer()
+        for variable in GROUPS_VARIABLES:
+            if os.environ.get(variable) != inherited.get(variable):
+                for group in os.environ.get(variable, "").replace(",", " ").split():
+                    server.route_table.enable_group(group)
+        send(encode({"id": 0, **packages.describe(server)}))
+    except Exception as error:
+        send_failure(0, error)
+    else:
         for line in requests:
             request = json.loads(line)
             os.environ.update(request["env"])
-            threading.Thread(target=answer, args=(request,), daemon=True).start()
+            threading.Thread(target=answer, args=(server, request), daemon=True).start()
     # Threads that the file started must not keep the worker alive.
     os._exit(0)
+
+
+def main() -> None:
+    packages.SandboxServer.take_calls = take_calls
+    try:
+        load()
+    except BaseException as error:
+        send_failure(0, error)
+        os._exit(0)
+    take_calls()
 
 
 main()
