@@ -35,6 +35,9 @@ type Code struct {
 	OnResult       func(CodeResult)
 	// OutputLimit is as [WithOutputLimit] for the Execution's streams. Zero means 256 MiB.
 	OutputLimit int
+	// OutputDir, if set, is a directory whose new and changed files become the Execution's OutputFiles.
+	// It is listed before and after the cell, and may have 10,000 entries. "." is the work directory.
+	OutputDir string
 }
 
 // Execution is how a cell went.
@@ -44,6 +47,8 @@ type Execution struct {
 	StdoutOmitted, StderrOmitted int64
 	// Results are what the cell displayed, figures included, and its last expression.
 	Results []CodeResult
+	// OutputFiles are sorted by path. There are none unless the Code has an OutputDir.
+	OutputFiles []OutputFile
 	// Error is what the cell raised, or nil.
 	Error *CodeError
 	// Count is the cell's number in its context.
@@ -100,6 +105,12 @@ func (s *Sandbox) RunCode(ctx context.Context, code Code) (_ Execution, err erro
 	if err != nil {
 		return Execution{}, err
 	}
+	var before fileStates
+	if code.OutputDir != "" {
+		if before, err = s.Files().statesBelow(ctx, code.OutputDir); err != nil {
+			return Execution{}, err
+		}
+	}
 	request := &envdv1.ExecuteRequest{Code: code.Source, ContextId: code.Context, EnvVars: env}
 	deadline, _ := ctx.Deadline()
 	request.TimeoutMs = transport.MillisecondsUntil(deadline)
@@ -120,6 +131,11 @@ func (s *Sandbox) RunCode(ctx context.Context, code Code) (_ Execution, err erro
 		run.execution.Error, err = nil, transport.ContextError(ctx)
 	}
 	execution := run.execution
+	if code.OutputDir != "" && err == nil {
+		var after fileStates
+		after, err = s.Files().statesBelow(ctx, code.OutputDir)
+		execution.OutputFiles = after.changedSince(before)
+	}
 	if execution.Error != nil {
 		observed.note(slog.Bool("raised", true))
 	}

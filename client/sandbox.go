@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/agent-sandbox-go/abx/client/internal/envd"
+	"github.com/agent-sandbox-go/abx/client/internal/fileurl"
 	"github.com/agent-sandbox-go/abx/client/internal/interpreter"
 	"github.com/agent-sandbox-go/abx/client/internal/transport"
 	"github.com/agent-sandbox-go/abx/client/provider"
@@ -32,6 +33,8 @@ type Sandbox struct {
 	interpreter *interpreter.Client
 	rest        *serverclient.Client
 
+	urlSigner func() (fileurl.Signer, error)
+
 	release  sync.Once
 	noBash   atomic.Bool
 	forwards sync.Map // from a port to the URL that leads to it
@@ -41,6 +44,7 @@ type Sandbox struct {
 func (c *Client) sandbox(p provider.Provider, handle *provider.Handle) (*Sandbox, error) {
 	s := &Sandbox{client: c, provider: p, handle: handle}
 	s.life, s.end = context.WithCancelCause(context.Background())
+	s.urlSigner = sync.OnceValues(s.newURLSigner)
 	link := func(route provider.Route) *transport.Link {
 		return transport.NewLink(s.life, route, handle.Token, c.settings, s.check)
 	}

@@ -58,7 +58,8 @@ const (
 	FeatureAccounts  Feature = "accounts"   // Spec.Accounts
 	FeatureNested    Feature = "nested"     // Spec.Nested
 	FeatureLifecycle Feature = "lifecycle"  // Spec.Lifecycle
-	FeatureVolumes   Feature = "volumes"    // Spec.Volumes, and VolumeKeeper
+	FeatureVolumes   Feature = "volumes"    // Spec.Volumes, and VolumeKeeper unless they are made elsewhere
+	FeatureGPU       Feature = "gpu"        // Spec.GPU
 
 	FeatureRequestRules   Feature = "request-rules"   // Network.RequestRules
 	FeatureMemorySnapshot Feature = "memory-snapshot" // snapshots and forks keep the running processes

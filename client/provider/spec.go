@@ -44,6 +44,10 @@ type Spec struct {
 	// sandbox and rootless Podman do. That opens more of the kernel to it.
 	Nested bool
 
+	// GPU asks for GPUs, in the provider's own terms: a number or "all" on docker, a number or
+	// RESOURCE=NUMBER on kubernetes, and for a cloud or a plugin the vendor's name of a model.
+	GPU string
+
 	Resources Resources
 	Mounts    []Mount
 	Volumes   []VolumeMount
@@ -138,6 +142,7 @@ func (s Spec) Check(p Provider) error {
 		{FeatureSnapshot, s.Snapshot != ""},
 		{FeaturePolicy, len(s.Policy) > 0},
 		{FeatureLimits, s.Resources != Resources{}},
+		{FeatureGPU, s.GPU != ""},
 		{FeatureMounts, len(s.Mounts) > 0},
 		{FeatureVolumes, len(s.Volumes) > 0},
 		{FeatureNoNetwork, s.Network.Off},

@@ -47,6 +47,7 @@ func (s *suite) featureChecks() (checks []namedCheck) {
 		{provider.FeatureImage, s.image, creating(client.Spec{Image: "localhost/none:1"})},
 		{provider.FeaturePolicy, s.policy, creating(client.Spec{Policy: []byte(noShellPolicy)})},
 		{provider.FeatureLimits, s.limits, creating(client.Spec{Resources: client.Resources{MemoryMiB: 128}})},
+		{provider.FeatureGPU, nil, creating(client.Spec{GPU: "1"})},
 		{provider.FeatureMounts, s.mounts, creating(client.Spec{Mounts: []client.Mount{{Source: ".", Target: "/mnt/in"}}})},
 		{provider.FeatureVolumes, s.volumes, creating(client.Spec{Volumes: []client.VolumeMount{{Name: "none", Target: "/mnt/in"}}})},
 		{provider.FeatureNoNetwork, s.noNetwork, creating(client.Spec{Network: client.Network{Off: true}})},
@@ -60,7 +61,9 @@ func (s *suite) featureChecks() (checks []namedCheck) {
 		{provider.FeatureLifecycle, s.restsBetweenUses, creating(client.Spec{Lifecycle: client.Lifecycle{PauseAtDeadline: true}})},
 	} {
 		if s.has(f.feature) {
-			checks = append(checks, namedCheck{string(f.feature), f.works})
+			if f.works != nil { // the suite cannot count on hardware
+				checks = append(checks, namedCheck{string(f.feature), f.works})
+			}
 			continue
 		}
 		checks = append(checks, namedCheck{string(f.feature) + "-refused", func(t *testing.T) {
@@ -130,6 +133,9 @@ func (s *suite) mounts(t *testing.T) {
 }
 
 func (s *suite) volumes(t *testing.T) {
+	if _, keeps := s.provider.(provider.VolumeKeeper); !keeps {
+		t.Skip("the provider mounts only volumes that are made elsewhere")
+	}
 	ctx, name := t.Context(), "test-"+rand.Text()
 	_, err := s.client.CreateVolume(ctx, name)
 	check(t, err)

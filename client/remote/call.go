@@ -29,6 +29,7 @@ type Option func(*options)
 
 type options struct {
 	binary         string
+	packages       []string
 	stdout, stderr io.Writer
 }
 
@@ -53,6 +54,9 @@ func (f Func[In, Out]) Call(ctx context.Context, sb *client.Sandbox, in In, opts
 	for _, option := range opts {
 		option(&o)
 	}
+	if err := checkPackages(o.packages); err != nil {
+		return out, err
+	}
 	input, err := json.Marshal(in)
 	if err != nil {
 		return out, contract.ErrInvalidArgument.Errorf("the argument of %s: %w", f.name, err)
@@ -62,6 +66,9 @@ func (f Func[In, Out]) Call(ctx context.Context, sb *client.Sandbox, in In, opts
 			return out, err
 		}
 		defer sb.Kill(ctx)
+	}
+	if err := install(ctx, sb, o.packages); err != nil {
+		return out, err
 	}
 	result, err := call(ctx, sb, f.name, input, o)
 	if err != nil {

@@ -38,6 +38,7 @@ func addSpecFlags(command *cobra.Command, lifetimeUsage string) *specFlags {
 	flags.Var((*size)(&spec.Resources.MemoryMiB), "memory", "limit the memory"+sizeUsage)
 	flags.Var((*size)(&spec.Resources.DiskMiB), "disk-size", "limit the disk"+sizeUsage)
 	flags.Int64Var(&spec.Resources.Processes, "processes", 0, "limit the number of processes")
+	flags.StringVar(&spec.GPU, "gpu", "", "ask for GPUs: a number, or a cloud's name of a model")
 	f.confinement.addTo(command, spec)
 	command.MarkFlagsMutuallyExclusive("template", "image", "snapshot")
 	return f

@@ -239,3 +239,36 @@ func TestAlibabasPortsGetTheToken(t *testing.T) {
 		}
 	})
 }
+
+func TestAlibabaIsAskedForVolumesAndAGPU(t *testing.T) {
+	eachCloud(t, func(t *cloud, c *client.Client) {
+		spec := provider.Spec{GPU: "A10", Volumes: []provider.VolumeMount{{Name: "data", Target: "/mnt/data"}}}
+		handle, err := t.provider("key").Create(t.Context(), spec)
+		if t.vendor != alibaba {
+			expectError(t, err, client.ErrFeatureNotSupported, "gpu")
+			return
+		}
+		check(t, err)
+		t.with(func() {
+			if got := t.boxes[0].extras; got != "A10[{data /mnt/data}]" || len(handle.Info.Warnings) != 1 {
+				t.Errorf("the cloud got %s, and the user %q", got, handle.Info.Warnings)
+			}
+		})
+		_, err = c.CreateVolume(t.Context(), "data")
+		expectError(t, err, client.ErrFeatureNotSupported)
+	})
+}
+
+func TestSignedURLsLeadToTheCloudWhereItTakesThem(t *testing.T) {
+	eachCloud(t, func(t *cloud, c *client.Client) {
+		sb := must(c.Create(t.Context(), client.Spec{}))
+		defer sb.Close()
+		want := "https://49983-box1.cloud.test/files?path=a"
+		if t.vendor == alibaba {
+			want = "http://127.0.0.1:"
+		}
+		if got := must(sb.Files().DownloadURL(t.Context(), "a", time.Minute)); !strings.HasPrefix(got, want) {
+			t.Errorf("got %s", got)
+		}
+	})
+}

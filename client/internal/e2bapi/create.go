@@ -70,6 +70,7 @@ func (c *creation) prepare(spec provider.Spec) error {
 		Timeout:    Seconds(cmp.Or(spec.Lifetime, provider.DefaultLifetime)),
 		Metadata:   Visible(spec.Metadata),
 		EnvVars:    map[string]string{},
+		GPU:        spec.GPU,
 		AutoPause:  spec.Lifecycle.PauseAtDeadline,
 	}
 	if spec.Lifecycle.KeepPaused != 0 {

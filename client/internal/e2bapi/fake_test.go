@@ -65,6 +65,8 @@ type box struct {
 	started, end time.Time
 	hidden, busy bool
 	secured      bool
+	// extras are the GPU and the volumes that it was asked to have.
+	extras string
 }
 
 // cloud is a fake control plane, which fails the test on a request that its vendor does not document.
@@ -253,12 +255,14 @@ func (c *cloud) create(header http.Header, r *http.Request, versioned bool) (int
 		Metadata, EnvVars map[string]string
 		Internet          *bool `json:"allow_internet_access"`
 		Network           *struct{ AllowOut, DenyOut []string }
+		GPU               string
+		VolumeMounts      []struct{ Name, Path string }
 	}
 	decoder := json.NewDecoder(r.Body)
 	decoder.DisallowUnknownFields()
 	err := decoder.Decode(&body)
 	onlyE2Bs := body.Secure || body.Internet != nil || body.Network != nil
-	if err != nil || body.Metadata == nil || body.EnvVars == nil || onlyE2Bs && c.vendor == alibaba {
+	if err != nil || body.Metadata == nil || body.EnvVars == nil || onlyE2Bs && c.vendor == alibaba || body.GPU != "" && c.vendor != alibaba {
 		c.Errorf("create sent %+v: %v", body, err)
 		return 0, refusal(400, "undocumented")
 	}
@@ -282,7 +286,7 @@ func (c *cloud) create(header http.Header, r *http.Request, versioned bool) (int
 	b := &box{
 		id: fmt.Sprint("box", c.serial), state: "running", metadata: body.Metadata, hidden: outcome.late,
 		started: time.Now(), end: time.Now().Add(time.Duration(body.Timeout) * time.Second),
-		secured: versioned || body.Secure || c.vendor == alibaba,
+		secured: versioned || body.Secure || c.vendor == alibaba, extras: fmt.Sprint(body.GPU, body.VolumeMounts),
 	}
 	if c.vendor == alibaba {
 		b.id = fmt.Sprintf("sbx-5a830a48-0b3a-44f9-9a74-%012x", c.serial)

@@ -47,6 +47,8 @@ type NewSandbox struct {
 	AllowInternetAccess *bool             `json:"allow_internet_access,omitempty"`
 	Network             *Network          `json:"network,omitempty"`
 	VolumeMounts        []VolumeMount     `json:"volumeMounts,omitempty"`
+	// GPU is Alibaba Cloud's addition.
+	GPU string `json:"gpu,omitempty"`
 }
 
 // Volume describes a volume. A listing has no tokens, and only `abx serve` has CreatedAt.

@@ -24,6 +24,9 @@ import (
 	"github.com/agent-sandbox-go/abx/contract/wire"
 )
 
+// SignedURLPath is what a provider is asked to admit before a file's URL is signed. No request has it.
+const SignedURLPath = "signed-url"
+
 // TerminalPath is what a link is asked to admit before a terminal starts. No request has it.
 const TerminalPath = "/terminal"
 

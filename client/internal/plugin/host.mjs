@@ -90,7 +90,7 @@ class SandboxProtocol {
 
   /** @param {Json} config */
   async create(config) {
-    const json = { templateID: config.template, timeout: config.timeout, metadata: config.metadata, envVars: config.envs, secure: true };
+    const json = { templateID: config.template, timeout: config.timeout, metadata: config.metadata, envVars: config.envs, gpu: config.gpu, secure: true };
     const response = await this.http.platformRequest("POST", "/sandboxes", { json }).catch((error) => {
       throw hasStatus(error, 404) ? new errors.TemplateNotFoundError(error.message) : error;
     });

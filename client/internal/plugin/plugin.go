@@ -67,6 +67,8 @@ func (d declared) Admit(port int, path string) error {
 		return d.need(manifest.Ports)
 	case port == provider.InterpreterPort:
 		return d.need(manifest.Code)
+	case path == envd.SignedURLPath:
+		return d.need(manifest.Transfer)
 	case path == envd.TerminalPath:
 		return d.need(manifest.Terminal)
 	case has("/process.Process/List"):

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/agent-sandbox-go/abx/client"
 	"github.com/agent-sandbox-go/abx/client/internal/plugin"
@@ -112,9 +113,14 @@ func TestPluginGetsOnlyWhatItDeclares(t *testing.T) {
 	check(t, err)
 	c, err := client.New(client.Options{Provider: p})
 	check(t, err)
-	sb, err := c.Create(t.Context(), client.Spec{})
+	sb, err := c.Create(t.Context(), client.Spec{GPU: "T4"})
 	check(t, err)
 	defer sb.Close()
+	if calls := read(t, installed, "calls"); !strings.Contains(calls, `"gpu":"T4"`) {
+		t.Errorf("the plugin got %s", calls)
+	}
+	_, err = sb.Files().UploadURL(t.Context(), "a", time.Minute)
+	testbed.ExpectError(t, err, contract.ErrFeatureNotSupported, "files.transfer")
 	var told struct {
 		Params struct{ Config, Core json.RawMessage }
 	}

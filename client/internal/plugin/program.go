@@ -102,6 +102,11 @@ type about struct {
 	SandboxID string `json:"sandbox_id"`
 }
 
+// Features has the GPU, which the protocol passes to every plugin. One that has none refuses the create.
+func (p *program) Features() []provider.Feature {
+	return append(p.declared.Features(), provider.FeatureGPU)
+}
+
 // IsID keeps a plugin's ids exactly as it gives them.
 func (p *program) IsID(text string) bool { return new(e2bapi.Plane).IsID(text) }
 
@@ -140,7 +145,8 @@ func (p *program) Create(ctx context.Context, spec provider.Spec) (*provider.Han
 		Metadata map[string]string          `json:"metadata"`
 		Envs     map[string]string          `json:"envs"`
 		Options  map[string]json.RawMessage `json:"options"`
-	}{cmp.Or(spec.Template, "base"), e2bapi.Seconds(cmp.Or(spec.Lifetime, provider.DefaultLifetime)), metadata, envs, p.options}})
+		GPU      string                     `json:"gpu,omitempty"`
+	}{cmp.Or(spec.Template, "base"), e2bapi.Seconds(cmp.Or(spec.Lifetime, provider.DefaultLifetime)), metadata, envs, p.options, spec.GPU}})
 	if err != nil {
 		return nil, err
 	}

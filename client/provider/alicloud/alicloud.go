@@ -128,11 +128,17 @@ func (c cloud) page(ctx context.Context, query url.Values, token string) ([]e2ba
 func (cloud) Name() string { return name }
 
 // Features leaves out limits and network rules, since nothing shows that the cloud enforces them.
-func (cloud) Features() []provider.Feature { return []provider.Feature{provider.FeaturePause} }
+func (cloud) Features() []provider.Feature {
+	return []provider.Feature{provider.FeaturePause, provider.FeatureVolumes, provider.FeatureGPU}
+}
 
 func (c cloud) Create(ctx context.Context, spec provider.Spec) (*provider.Handle, error) {
 	if err := spec.Check(c); err != nil {
 		return nil, err
 	}
-	return c.Plane.Create(ctx, spec)
+	handle, err := c.Plane.Create(ctx, spec)
+	if err == nil && spec.GPU != "" {
+		handle.Info.Warnings = append(handle.Info.Warnings, "the cloud does not say whether it has granted the GPU; check with nvidia-smi in the sandbox")
+	}
+	return handle, err
 }

@@ -41,6 +41,10 @@ func (p *Provider) draw(ctx context.Context, id string, spec provider.Spec) (b b
 	if err != nil {
 		return b, err
 	}
+	gpus, err := gpuRequests(spec.GPU)
+	if err != nil {
+		return b, err
+	}
 	asked := spec.Resources
 	from, err := p.source(ctx, &spec)
 	if err == nil && spec.Resources != asked { // the image's template has limits
@@ -49,6 +53,7 @@ func (p *Provider) draw(ctx context.Context, id string, spec provider.Spec) (b b
 	if err != nil {
 		return b, err
 	}
+	host.DeviceRequests = gpus
 	if b.server, err = serverbin.FindFor(p.options.ServerBinary, p.options.Home, from.Architecture); err != nil {
 		return b, err
 	}

@@ -109,7 +109,7 @@ func (p *Provider) Features() []provider.Feature {
 	return []provider.Feature{
 		provider.FeatureImage, provider.FeaturePolicy, provider.FeatureLimits, provider.FeatureMounts,
 		provider.FeatureNoNetwork, provider.FeaturePause, provider.FeatureSnapshot, provider.FeatureAccounts,
-		provider.FeatureEgress, provider.FeatureSecrets, provider.FeatureRequestRules,
+		provider.FeatureEgress, provider.FeatureSecrets, provider.FeatureRequestRules, provider.FeatureGPU,
 	}
 }
 

@@ -2,6 +2,7 @@ package kubernetes
 
 import (
 	"cmp"
+	"maps"
 	"math"
 	"time"
 
@@ -50,6 +51,9 @@ func (p *Provider) complete(spec provider.Spec) (_ provider.Spec, err error) {
 		return spec, contract.ErrInvalidArgument.Errorf("the lifetime %v is above the maximum of %v", spec.Lifetime, p.options.MaxLifetime).
 			Suggest("Ask for less, or raise " + Name + ".max_lifetime.")
 	}
+	if _, err := gpuLimits(spec.GPU); err != nil {
+		return spec, err
+	}
 	spec.Image, err = containers.ImageOf(spec)
 	return spec, cmp.Or(err, resources.Check(*r))
 }
@@ -81,6 +85,8 @@ func (p *Provider) pod(id string, spec provider.Spec, from *snapshot) *corev1.Po
 		args = []string{control.TrackArg}
 	}
 	server := container(serverContainer, image, spec.Resources, args...)
+	gpus, _ := gpuLimits(spec.GPU) // complete has checked it
+	maps.Copy(server.Resources.Limits, gpus)
 	server.Env = []corev1.EnvVar{{Name: control.LaunchEnv, Value: containers.InjectedSource}}
 	// The probe only tells us that the server listens. It is never to end the container.
 	server.StartupProbe = &corev1.Probe{

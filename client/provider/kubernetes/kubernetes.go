@@ -80,7 +80,7 @@ func (p *Provider) Name() string { return Name }
 func (p *Provider) Features() []provider.Feature {
 	features := []provider.Feature{
 		provider.FeatureImage, provider.FeaturePolicy, provider.FeatureLimits, provider.FeatureAccounts,
-		provider.FeatureNoNetwork, provider.FeatureEgress, provider.FeatureSecrets, provider.FeatureRequestRules,
+		provider.FeatureNoNetwork, provider.FeatureEgress, provider.FeatureSecrets, provider.FeatureRequestRules, provider.FeatureGPU,
 	}
 	if p.registry != nil {
 		features = append(features, provider.FeatureSnapshot)
