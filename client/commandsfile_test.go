@@ -12,11 +12,16 @@ import (
 
 func TestCommandsFileRestrictsItsSandbox(t *testing.T) {
 	testbed.Need(t, "python3")
-	for _, restrict := range []string{"SandboxServer(policy={'groups': {'process': False}}).serve()", "default_table().disable_group('process')"} {
+	for restrict, policy := range map[string]string{
+		"SandboxServer(policy={'groups': {'process': False}}).serve()": "",
+		"start(policy={'groups': {'process': False}})":                 "groups: {process: false}",
+		"default_table().disable_group('process')":                     "",
+	} {
 		dir, ctx := t.TempDir(), t.Context()
 		source := "from agent_sandbox.server import *\n@command\ndef ping(): return 'pong'\n" + restrict
 		check(t, os.WriteFile(filepath.Join(dir, "commands.py"), []byte(source), 0o644))
 		sb := create(t, client.Spec{
+			Policy: []byte(policy),
 			Mounts: []client.Mount{{Source: dir, Target: "/mnt/app"}}, Env: map[string]string{control.CommandsEnv: "/mnt/app/commands.py"},
 		})
 		var reply string

@@ -102,7 +102,7 @@ func answers(ctx context.Context, server *serverclient.Client) bool {
 
 // launchServer returns when server answers. If it fails, no process is left.
 func (s *Sandbox) launchServer(ctx context.Context, server *serverclient.Client, options ServerOptions, env []string) error {
-	program, err := s.serverProgram(ctx)
+	program, err := s.serverProgram(ctx, options.Env)
 	if err != nil {
 		return err
 	}
@@ -134,8 +134,10 @@ func (s *Sandbox) launchServer(ctx context.Context, server *serverclient.Client,
 }
 
 // serverProgram returns the path of a server in the sandbox, and first copies one there if need be.
-func (s *Sandbox) serverProgram(ctx context.Context) (string, error) {
-	output, err := s.Command(ctx, "sh", "-c", "command -v abx-server || command -v agent-sandbox-server || uname -m").Output()
+func (s *Sandbox) serverProgram(ctx context.Context, env []string) (string, error) {
+	search := s.Command(ctx, "sh", "-c", "command -v abx-server || command -v agent-sandbox-server || uname -m")
+	search.Env = env
+	output, err := search.Output()
 	if err != nil {
 		return "", err
 	}

@@ -12,8 +12,7 @@ import (
 
 func TestStartServer(t *testing.T) {
 	testbed.Need(t, "python3")
-	// With this PATH the image has no server, and one is copied in.
-	ctx, direct := t.Context(), create(t, client.Spec{Env: map[string]string{"PATH": "/usr/bin:/bin"}})
+	ctx, direct := t.Context(), create(t, client.Spec{})
 	must(must(direct.StartServer(ctx, client.ServerOptions{})).SystemInfo(ctx, nil))
 	_, err := direct.StartServer(ctx, client.ServerOptions{Policy: []byte("preset: locked")})
 	expectError(t, err, contract.ErrConflict, "9000")
@@ -25,6 +24,8 @@ func TestStartServer(t *testing.T) {
 
 	const source = "import os\nfrom agent_sandbox.server import command\n@command\ndef ping(): return os.environ['WORD']"
 	check(t, sb.Files().Write(ctx, "commands.py", strings.NewReader(source)))
+	// With this PATH the image has no server, and one is copied in.
+	options.Env = append(options.Env, "PATH=/usr/bin:/bin")
 	must(sb.StartServer(ctx, options))
 	check(t, sb.Close())
 

@@ -1,9 +1,12 @@
 package app
 
 import (
+	"cmp"
+	"encoding/json"
 	"errors"
 	"maps"
 	"os"
+	"reflect"
 
 	"github.com/agent-sandbox-go/abx/contract/policy"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/commands"
@@ -19,10 +22,11 @@ func (a *App) loadPython(config *Config, table *commands.Table) ([]route.Route, 
 	if err != nil {
 		return nil, err
 	}
+	given := config.Policy
 	if err := config.obey(file); err != nil {
 		return nil, err
 	}
-	if file.Policy == "" {
+	if config.Policy == given {
 		a.Gate, err = NewGate(*config)
 	} else {
 		// A policy decides how every process starts, the file's own too.
@@ -48,15 +52,17 @@ func (a *App) loadPython(config *Config, table *commands.Table) ([]route.Route, 
 }
 
 // obey takes a file's policy and group switches into c.
-func (c *Config) obey(file commands.File) (err error) {
+func (c *Config) obey(file commands.File) error {
 	if file.Policy != "" {
-		// Either one may hold a restriction that somebody relies on, so neither gives way.
-		if c.Policy != nil || c.PolicyOptions.Preset != "" {
-			return errors.New("it has a policy, and so has the server; keep one of the two")
-		}
-		if c.Policy, err = policy.Parse([]byte(file.Policy)); err != nil {
+		own, err := policy.Parse([]byte(file.Policy))
+		if err != nil {
 			return err
 		}
+		// Either one may hold a restriction that somebody relies on, so neither gives way.
+		if c.PolicyOptions.Preset != "" || c.Policy != nil && !reflect.DeepEqual(unordered(c.Policy), unordered(own)) {
+			return errors.New("it has a policy, and the server has another; keep one of the two")
+		}
+		c.Policy = cmp.Or(c.Policy, own)
 	}
 	if c.Refit != nil {
 		return c.Refit(c, file.Groups)
@@ -64,4 +70,12 @@ func (c *Config) obey(file commands.File) (err error) {
 	maps.Copy(file.Groups, c.PolicyOptions.Groups)
 	c.PolicyOptions.Groups = file.Groups
 	return nil
+}
+
+// unordered returns a document in a form that is the same however its keys were sorted on the way.
+func unordered(document *policy.Document) (keys map[string]any) {
+	normal, _ := document.MarshalJSON() // It was parsed, so it encodes and decodes.
+	_ = json.Unmarshal(normal, &keys)
+	delete(keys, "description")
+	return keys
 }
