@@ -14,7 +14,7 @@ func TestCommandsFileRestrictsItsSandbox(t *testing.T) {
 	testbed.Need(t, "python3")
 	for restrict, policy := range map[string]string{
 		"SandboxServer(policy={'groups': {'process': False}}).serve()": "",
-		"start(policy={'groups': {'process': False}})":                 "groups: {process: false}",
+		"start(policy={'groups': {'process': False}})":                 "endpoints: {group:process: {enabled: false}}",
 		"default_table().disable_group('process')":                     "",
 	} {
 		dir, ctx := t.TempDir(), t.Context()

@@ -8,6 +8,7 @@ import (
 	"os"
 	"reflect"
 
+	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/policy"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/commands"
 	"github.com/agent-sandbox-go/abx/server/internal/route"
@@ -59,7 +60,7 @@ func (c *Config) obey(file commands.File) error {
 			return err
 		}
 		// Either one may hold a restriction that somebody relies on, so neither gives way.
-		if c.PolicyOptions.Preset != "" || c.Policy != nil && !reflect.DeepEqual(unordered(c.Policy), unordered(own)) {
+		if c.PolicyOptions.Preset != "" || c.Policy != nil && !reflect.DeepEqual(meaning(c.Policy), meaning(own)) {
 			return errors.New("it has a policy, and the server has another; keep one of the two")
 		}
 		c.Policy = cmp.Or(c.Policy, own)
@@ -72,10 +73,25 @@ func (c *Config) obey(file commands.File) error {
 	return nil
 }
 
-// unordered returns a document in a form that is the same however its keys were sorted on the way.
-func unordered(document *policy.Document) (keys map[string]any) {
-	normal, _ := document.MarshalJSON() // It was parsed, so it encodes and decodes.
-	_ = json.Unmarshal(normal, &keys)
-	delete(keys, "description")
-	return keys
+// decisions are all that a policy decides.
+type decisions struct {
+	Auth      json.RawMessage
+	BaseDir   string `json:"base_dir"`
+	AllowRoot *bool  `json:"allow_root"`
+	rules     []policy.Rule
+}
+
+// meaning returns what a document decides, however it is written. Templates often have their policy
+// both in template.yaml and in commands.py.
+func meaning(document *policy.Document) (decided decisions) {
+	// It was parsed, so none of these fails.
+	normal, _ := document.MarshalJSON()
+	_ = json.Unmarshal(normal, &decided)
+	compiled, _ := policy.Compile(document, policy.Options{})
+	for _, endpoint := range contract.Endpoints() {
+		rule := *compiled.Rule(endpoint.ID)
+		rule.DisabledBy = ""
+		decided.rules = append(decided.rules, rule)
+	}
+	return decided
 }
