@@ -1,4 +1,5 @@
 // Package cloudtemplate registers an image as a template of a cloud, and waits until the cloud has built it.
+// It also manages Alibaba Cloud's volumes, which have the same API.
 package cloudtemplate
 
 import (
