@@ -125,11 +125,14 @@ func (p *Provider) verify(ctx context.Context, s sandbox, spec provider.Spec) er
 			return cmp.Or(err, errTaken)
 		}
 	}
-	if p.options.Runtime == "" {
+	if p.options.Runtime == "" && spec.GPU == "" {
 		return nil
 	}
 	inspected, err := p.inspect(ctx, s)
-	if err == nil && inspected.HostConfig.Runtime != p.options.Runtime {
+	if err == nil && spec.GPU != "" && len(inspected.HostConfig.DeviceRequests) == 0 {
+		return contract.ErrFeatureNotSupported.Errorf("the engine ignored the request for GPUs").Suggest("Use Docker, with the vendor's container toolkit.")
+	}
+	if err == nil && p.options.Runtime != "" && inspected.HostConfig.Runtime != p.options.Runtime {
 		return contract.ErrFeatureNotSupported.Errorf("the engine ignored the runtime %q", p.options.Runtime).
 			Suggest("Podman takes its runtime from containers.conf: set it there, and leave this setting out.")
 	}
