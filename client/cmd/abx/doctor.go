@@ -2,190 +2,155 @@ package main
 
 import (
 	"context"
-	"fmt"
-	"slices"
+	"errors"
+	"os/exec"
+	"runtime"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/agent-sandbox-go/abx/client"
+	"github.com/agent-sandbox-go/abx/client/internal/vmhost"
 	"github.com/agent-sandbox-go/abx/client/provider"
-	"github.com/agent-sandbox-go/abx/client/template"
 	"github.com/agent-sandbox-go/abx/contract"
 )
 
-// providerFacts is what can be said of a provider without asking its service.
-type providerFacts struct {
-	Name     string             `json:"name"`
-	Default  bool               `json:"default"`
-	Features []provider.Feature `json:"features"`
-	Profile  template.Profile   `json:"image_profile"`
-	// Problem is why its settings do not let it open.
-	Problem string `json:"problem,omitempty"`
-	// Plugin is nil for a provider that is built in.
-	Plugin *pluginFacts `json:"plugin,omitempty"`
+// hostCheck is one thing that this machine may have or lack.
+type hostCheck struct {
+	name, neededFor string
+	// try returns an error whose suggestion is the cure.
+	try func(context.Context) error
 }
 
-func (a *app) factsOf(name string) (providerFacts, error) {
-	facts := providerFacts{
-		Name: name, Default: name == a.config.Get(contract.ConfigProvider), Features: []provider.Feature{}, Profile: template.ProfileOf(name, a.config.Get),
+// hostFinding is the outcome of a hostCheck.
+type hostFinding struct {
+	Check     string `json:"check"`
+	NeededFor string `json:"needed_for"`
+	OK        bool   `json:"ok"`
+	Problem   string `json:"problem,omitempty"`
+	Remedy    string `json:"remedy,omitempty"`
+}
+
+func (check hostCheck) run(ctx context.Context, timeout duration) hostFinding {
+	ctx, cancel := timeout.limit(ctx)
+	defer cancel()
+	found := hostFinding{Check: check.name, NeededFor: check.neededFor, OK: true}
+	if err := check.try(ctx); err != nil {
+		coded := contract.AsError(err)
+		found.OK, found.Problem, found.Remedy = false, coded.Message, coded.Suggestion
 	}
-	if installed, err := a.plugins().Find(name); err == nil {
-		facts.Plugin = factsOfPlugin(installed)
-	}
-	p, err := provider.Open(name, a.config.Get)
-	if err != nil {
-		facts.Problem = contract.AsError(err).Message
-	} else {
-		facts.Features = append(facts.Features, p.Features()...)
-	}
-	return facts, err
+	return found
 }
 
-func (f providerFacts) summary() string {
-	if f.Problem != "" {
-		return "(not set up: " + f.Problem + ")"
-	}
-	if f.Plugin != nil {
-		return "(plugin) " + strings.Trim(fmt.Sprint(f.Plugin.Consented.Features), "[]")
-	}
-	return strings.Trim(fmt.Sprint(f.Features), "[]")
-}
-
-func (a *app) providerListCommand() *cobra.Command {
-	return a.configured(&cobra.Command{Use: "list", Short: "List the providers", Args: cobra.NoArgs}, func(*cobra.Command, []string) error {
-		var all []providerFacts
-		rows := [][]string{row("NAME", "DEFAULT", "FEATURES")}
-		for _, name := range provider.Names() {
-			facts, _ := a.factsOf(name) // its problem is in the table
-			all, rows = append(all, facts), append(rows, row(name, map[bool]string{true: "yes"}[facts.Default], facts.summary()))
-		}
-		return a.show(all, rows...)
-	})
-}
-
-func (a *app) providerInfoCommand() *cobra.Command {
-	command := &cobra.Command{Use: "info [NAME]", Short: "Describe a provider", Args: cobra.MaximumNArgs(1), ValidArgs: provider.Names()}
-	return a.configured(command, func(_ *cobra.Command, args []string) error {
-		name := append(args, a.config.Get(contract.ConfigProvider))[0]
-		facts, err := a.factsOf(name)
-		if !slices.Contains(provider.Names(), name) {
-			return err
-		}
-		rows := [][]string{row("name", name), row("default", facts.Default), row("features", facts.summary()), row("template workdir", facts.Profile.Workdir)}
-		if facts.Profile.Base != "" {
-			rows = append(rows, row("template base", facts.Profile.Base))
-		}
-		if facts.Plugin != nil {
-			rows = append(rows, facts.Plugin.rows()...)
-		}
-		return a.show(facts, rows...)
-	})
-}
-
-// finding is the outcome of one of the doctor's checks.
-type finding struct {
-	Provider string `json:"provider"`
-	Check    string `json:"check"`
-	OK       bool   `json:"ok"`
-	Problem  string `json:"problem,omitempty"`
-	Remedy   string `json:"remedy,omitempty"`
-}
-
-func (a *app) doctorCommand() *cobra.Command {
-	timeout := duration(2 * time.Minute)
+func (a *app) hostDoctorCommand() *cobra.Command {
+	timeout := duration(time.Minute)
 	command := &cobra.Command{
-		Use: "doctor [NAME...]", Short: "Say what works on this machine, and how to mend what does not", ValidArgs: provider.Names(),
-		Long: `Say what works on this machine, and how to mend what does not.
+		Use: "doctor", Short: "Check this machine, and print the cure for each thing that it lacks", Args: cobra.NoArgs,
+		Long: `Check this machine, and print the cure for each thing that it lacks.
 
-The default provider, or each one that is named, is tried with a real sandbox, and a
-failure there makes the status 1. Of the others only the settings are read.`,
+It creates a few local sandboxes, each for a moment, and sends nothing over the network.
+The status is 1 only if no local sandbox can be created, or, on macOS and Windows, if
+there is no container engine. To try another provider, run "abx provider doctor NAME".`,
+		Example: "  abx doctor\n  abx doctor --json",
 	}
 	command.Flags().Var(&timeout, "timeout", "how long one check may take")
-	image := command.Flags().String("image", "", "try with this image, and not the provider's base")
-	return a.configured(command, func(command *cobra.Command, named []string) error {
-		tried, names := named, named
-		if len(named) == 0 {
-			tried, names = []string{a.config.Get(contract.ConfigProvider)}, provider.Names()
-			if !slices.Contains(names, tried[0]) {
-				names = append(names, tried[0])
-			}
-		}
-		var findings []finding
-		var failure error
-		for _, name := range names {
-			try := func(check string, do func(context.Context) error) bool {
-				ctx, cancel := timeout.limit(command.Context())
-				defer cancel()
-				found := finding{Provider: name, Check: check, OK: true}
-				if err := do(ctx); err != nil {
-					coded := contract.AsError(err)
-					found.OK, found.Problem, found.Remedy = false, coded.Message, coded.Suggestion
-				}
-				findings = append(findings, found)
-				return found.OK
-			}
-			if !a.examine(name, slices.Contains(tried, name), client.Spec{Image: *image}, try) && slices.Contains(tried, name) {
-				failure = exitStatus(exitFailure)
-			}
-		}
+	return a.configured(command, func(command *cobra.Command, _ []string) error {
+		findings := a.examineHost(command.Context(), timeout)
 		var rows [][]string
 		for _, found := range findings {
-			if found.OK && !slices.Contains(tried, found.Provider) {
-				rows = append(rows, row(found.Provider, found.Check, "ok, but not tried: run `abx provider doctor "+found.Provider+"`"))
-			} else if found.OK {
-				rows = append(rows, row(found.Provider, found.Check, "ok"))
+			if found.OK {
+				rows = append(rows, row("ok", found.Check+", for "+found.NeededFor))
 			} else {
-				rows = append(rows, row(found.Provider, found.Check, "fails: "+found.Problem), row("", "", found.Remedy))
+				rows = append(rows, row("missing", found.Check+", for "+found.NeededFor), row("", "Cause: "+found.Problem), row("", "Cure: "+found.Remedy))
 			}
 		}
-		if err := a.show(findings, rows...); err != nil {
+		if err := a.show(findings, rows...); err != nil || findings[0].OK {
 			return err
 		}
-		return failure
+		return exitStatus(exitFailure)
 	})
 }
 
-// examine reports whether a provider works. Its optional features do not count.
-func (a *app) examine(name string, create bool, spec client.Spec, try func(check string, do func(context.Context) error) bool) bool {
-	var p provider.Provider
-	opens := try("settings", func(context.Context) (err error) {
-		p, err = provider.Open(name, a.config.Get)
-		return err
-	})
-	if !opens || !create {
-		return opens
+// examineHost returns first the finding without which the default provider of this system cannot work.
+func (a *app) examineHost(ctx context.Context, timeout duration) []hostFinding {
+	engine := hostCheck{"Docker or Podman", "the docker provider", findEngine}
+	if runtime.GOOS != "linux" {
+		return []hostFinding{engine.run(ctx, timeout)}
 	}
-	var warnings []string
-	run := func(ctx context.Context) error {
-		c, err := client.New(client.Options{Provider: p, Settings: a.config.Get})
-		if err != nil {
+	sandboxWith := func(spec client.Spec) func(context.Context) error {
+		return func(ctx context.Context) error {
+			spec.Network.Off = true
+			_, err := a.tryLocal(ctx, spec)
 			return err
 		}
-		sb, err := c.Create(ctx, spec)
-		if err != nil {
-			return err
-		}
-		if info, err := sb.Info(ctx); err == nil && warnings == nil {
-			warnings = info.Warnings
-		}
-		if err := sb.Command(ctx, "true").Run(); err != nil {
-			_ = sb.Kill(ctx) // the command's error is the one to report
-			return err
-		}
-		return sb.Kill(ctx)
 	}
-	if !try("create, run, kill", run) {
-		return false
+	findings := []hostFinding{hostCheck{"user namespaces and Landlock", "any local sandbox", sandboxWith(client.Spec{})}.run(ctx, timeout)}
+	var checks []hostCheck
+	if findings[0].OK { // otherwise each of these would only repeat that failure
+		checks = []hostCheck{
+			{"netfilter modules", "DNS and connections without a proxy", a.tryDirectNetwork},
+			{"cgroups", "--cpu, --memory and --processes", sandboxWith(client.Spec{Resources: client.Resources{CPUs: 1, MemoryMiB: 256, Processes: 100}})},
+			{"subordinate ids", "--accounts", sandboxWith(client.Spec{Accounts: true})},
+		}
 	}
+	checks = append(checks,
+		hostCheck{"KVM", "the microvm provider", func(context.Context) error { return vmhost.CheckKVM() }},
+		hostCheck{"QEMU and mke2fs", "the microvm provider", func(context.Context) error { return vmhost.CheckPrograms() }},
+		engine)
+	for _, check := range checks {
+		findings = append(findings, check.run(ctx, timeout))
+	}
+	return findings
+}
+
+func (a *app) tryLocal(ctx context.Context, spec client.Spec) (warnings []string, err error) {
+	local, err := provider.Open("local", a.config.Get)
+	if err != nil {
+		return nil, err
+	}
+	return a.trySandbox(ctx, local, spec)
+}
+
+// tryDirectNetwork reads the warning that a sandbox gets where the kernel cannot catch its connections.
+func (a *app) tryDirectNetwork(ctx context.Context) error {
+	warnings, err := a.tryLocal(ctx, client.Spec{Network: client.Network{Allow: []string{"doctor.invalid"}}})
 	for _, warning := range warnings {
-		try("this host", func(context.Context) error {
-			return contract.ErrFeatureNotSupported.Errorf("%s", warning).Suggest("Sandboxes work all the same.")
-		})
+		if strings.Contains(warning, "HTTP_PROXY") {
+			cause, cure, _ := strings.Cut(warning, ". ")
+			return contract.ErrFeatureNotSupported.Errorf("%s", cause).Suggest(cure)
+		}
 	}
-	if spec.Resources = (client.Resources{CPUs: 1, MemoryMiB: 256}); spec.Check(p) == nil {
-		try("CPU and memory limits", run)
+	return err
+}
+
+// findEngine only looks for the programs. Asking an engine could start it, or reach another machine.
+func findEngine(context.Context) error {
+	for _, name := range []string{"docker", "podman"} {
+		if _, err := exec.LookPath(name); !errors.Is(err, exec.ErrNotFound) {
+			return err
+		}
 	}
-	return true
+	return contract.ErrConfig.Errorf("neither docker nor podman is on PATH").
+		Suggest("Install one of them, and then run `abx provider doctor docker`.")
+}
+
+// trySandbox creates a sandbox, runs a command in it and kills it. It returns the sandbox's warnings.
+func (a *app) trySandbox(ctx context.Context, p provider.Provider, spec client.Spec) (warnings []string, err error) {
+	c, err := client.New(client.Options{Provider: p, Settings: a.config.Get})
+	if err != nil {
+		return nil, err
+	}
+	sb, err := c.Create(ctx, spec)
+	if err != nil {
+		return nil, err
+	}
+	if info, err := sb.Info(ctx); err == nil {
+		warnings = info.Warnings
+	}
+	if err := sb.Command(ctx, "true").Run(); err != nil {
+		_ = sb.Kill(ctx) // the command's error is the one to report
+		return warnings, err
+	}
+	return warnings, sb.Kill(ctx)
 }

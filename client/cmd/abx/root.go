@@ -53,7 +53,8 @@ func (a *app) rootCommand() *cobra.Command {
 	_ = root.RegisterFlagCompletionFunc("provider", cobra.FixedCompletions(provider.Names(), cobra.ShellCompDirectiveNoFileComp))
 
 	root.AddCommand(a.sandboxCommands()...)
-	root.AddCommand(group("sandbox", "The commands on sandboxes, which also work without this word", a.sandboxCommands()...))
+	sandbox := group("sandbox", "The commands on sandboxes, which also work without this word", a.sandboxCommands()...)
+	root.AddCommand(sandbox, a.hostDoctorCommand())
 	root.AddCommand(a.imageCommand(), a.volumeCommand(), a.providerCommand(), a.templateCommand(), a.deployCommand(), a.conformanceCommand(), a.configCommand(), a.mcpCommand(), a.serveCommand())
 	root.AddCommand(&cobra.Command{
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
@@ -62,6 +63,10 @@ func (a *app) rootCommand() *cobra.Command {
 		},
 	})
 	addAliases(root)
+	addExamples(root)
+	groupCommands(root)
+	groupCommands(sandbox)
+	groupFlags(root)
 	return root
 }
 
