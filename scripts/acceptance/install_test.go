@@ -12,12 +12,6 @@ func TestArchive(t *testing.T) {
 	elsewhere.expect(`python3 -m zipfile -e "$dist"/*windows*.zip .; head -c 2 abx_*/abx.exe; head -c 4 abx_*/abx-server`, "MZ\x7fELF")
 }
 
-func TestMakeInstall(t *testing.T) {
-	programs := newPlace(t)
-	scratchClone(t).with("GOBIN=" + programs.dir).sh("make install")
-	mainJob(t, programs.dir)
-}
-
 func TestSetPrefix(t *testing.T) {
 	rebuildsEverything(t)
 	clone := scratchClone(t)

@@ -28,7 +28,7 @@ func (b *bench) runTrue() ([]row, error) {
 		return nil, err
 	}
 	var rows []row
-	for i, face := range []string{"envd face", "`/shell`"} {
+	for i, face := range []string{"envd protocol", "`/shell`"} {
 		at := func(name string, q, mark float64) row {
 			return row{
 				work: "Run `true`, " + face + ", " + name, unit: milliseconds, markRatio: mark,

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// nearFloor is the cost, as a multiple of the floor's, that meets any mark.
+// nearFloor is the cost, as a multiple of the floor's, below which a miss is said to be near the floor.
 const nearFloor = 1.2
 
 // unit is what a row's figures count. Of a rate, more is better.
@@ -59,7 +59,7 @@ func (r row) verdict() string {
 	case goal != 0 && r.reaches(r.abx, goal):
 		return "met"
 	case r.floor != 0 && r.reaches(r.abx, allowance):
-		return "met, by the floor"
+		return "**missed**, near the floor"
 	case goal == 0:
 		return "needs " + r.rivalName
 	}

@@ -21,7 +21,8 @@ import (
 
 const allowNamespaces = "Let this user create user namespaces. On Ubuntu 24.04 and later, give abx-server an AppArmor profile with " +
 	"\"userns,\" or run `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`. Elsewhere, check user.max_user_namespaces " +
-	"and kernel.unprivileged_userns_clone; in a container, its seccomp profile and its masked /proc. " +
+	"and kernel.unprivileged_userns_clone. In Docker, run the container with `--security-opt seccomp=unconfined " +
+	"--security-opt systempaths=unconfined`, which loosens its own confinement. " +
 	"Or use the docker provider (ABX_PROVIDER=docker)."
 
 // Start implements [machine.Driver].

@@ -196,7 +196,7 @@ func (r *running) explain(err error, said []byte) error {
 	}
 	remedy := "Mend what its output names."
 	if r.oneID {
-		remedy += " If it needs a second account, as su does, this user needs subordinate ids: see docs/local.md."
+		remedy += " If it needs a second account, as su does, this user needs subordinate ids: see docs/accounts.md."
 	}
 	return contract.ErrProvider.Errorf("%s failed with exit status %d%s", r.text, exit.Code, strings.TrimRight("\n"+string(said), "\n")).Suggest(remedy)
 }
