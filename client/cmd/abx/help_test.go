@@ -46,7 +46,7 @@ func checkCall(call string) error {
 }
 
 func TestEveryCommandHasAnExampleThatParses(t *testing.T) {
-	if checkCall("create --no-netwrok") == nil || checkCall("extend $id") == nil {
+	if checkCall("create --offline") == nil || checkCall("extend $id") == nil {
 		t.Fatal("a wrong example passes")
 	}
 	root := new(app).rootCommand()
