@@ -27,7 +27,7 @@ var flagSections = []helpSection{
 	{"What it starts with:", "image template snapshot env env-file user workdir upload mount volume"},
 	{"Network:", "no-network allow deny host-port secret"},
 	{"Permissions:", "policy accounts nested"},
-	{"Limits:", "cpu memory processes disk-size creates-per-minute max-sandboxes max-total-sandboxes max-timeout max-volumes max-volume-size"},
+	{"Limits:", "cpu gpu memory processes disk-size creates-per-minute max-sandboxes max-total-sandboxes max-timeout max-volumes max-volume-size"},
 	{"Time:", "timeout request-timeout pause-at-deadline resume-on-use keep-paused"},
 	{"Build:", "builder build-arg dockerfile no-cache platform target"},
 	{"Cloud:", "region team-id acr-namespace acr-registry acr-repo acree-instance-id envd-inject generation security-group-id send-login target-image vpc-id vswitch-id"},

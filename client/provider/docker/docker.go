@@ -5,7 +5,7 @@
 //
 // Any Linux image works as it is, with its own user and work directory. The provider
 // copies a static abx-server into the container, in place of the image's entrypoint.
-// docs/providers.md has the settings and the limits.
+// docs/containers.md has the settings and the limits.
 package docker
 
 import (

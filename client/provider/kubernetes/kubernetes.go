@@ -5,7 +5,7 @@
 //
 // Any Linux image works as it is: an init container brings abx-server, from an image that
 // `abx provider setup --init-image NAME` builds and pushes. The directory manifests has the
-// permissions that the provider needs and a NetworkPolicy. docs/providers.md has the
+// permissions that the provider needs and a NetworkPolicy. docs/containers.md has the
 // settings and the limits.
 package kubernetes
 
