@@ -6,6 +6,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/server/internal/testbed"
 )
 
@@ -187,4 +188,44 @@ func TestPythonFileBuildsItsServer(t *testing.T) {
 	s.want("GET /broken", "", 500, `{"type":"KeyError"}`)
 	s.want("GET /stream", "", 200, `{"n":1}`)
 	s.want("POST /commands/state", "", 200, `{"result":[null,[true],["process:run"]]}`)
+}
+
+func TestPythonFileIsAScriptOnlyIfItConfiguresTheServer(t *testing.T) {
+	testbed.Need(t, "python3")
+	s := newSite(t)
+	const asScript, imported = "ran as __main__", "ran as commands"
+	for source, want := range map[string]string{
+		"from agent_sandbox.server import start as run\ndef f(): run(policy={})":                  asScript,
+		"from agent_sandbox.server import *\ndef f(options): start(**options)":                    asScript,
+		"import agent_sandbox.server\ndef f(mine): agent_sandbox.server.serve(9000, None, mine)":  asScript,
+		"from agent_sandbox import server as s\ndef f(mine): s.start(registry=mine)":              asScript,
+		"def f(helper): helper.start(policy={})":                                                  asScript,
+		"from agent_sandbox.server import *\ndef f(websockets): websockets.serve(f, 'host', 80)":  imported,
+		"from agent_sandbox.server import start\ndef f(metrics): metrics.start(registry=start())": imported,
+	} {
+		s.write("commands.py", source+"\nraise SystemExit('ran as ' + __name__)")
+		if output, _ := s.run("--port", "0", "--pty-port", "-1", "--commands", "commands.py"); !strings.Contains(output, want) {
+			t.Errorf("%q gave:\n%s", source, output)
+		}
+	}
+}
+
+func TestPoliciesThatDifferOnlyForAFilesRouteConflict(t *testing.T) {
+	testbed.Need(t, "python3")
+	s := newSite(t)
+	document := "endpoints:\n"
+	for _, endpoint := range contract.Endpoints() {
+		if endpoint.Group == contract.GroupSystem {
+			document += fmt.Sprintf("  %s: {enabled: false}\n", endpoint.ID)
+		}
+	}
+	s.write("policy.yaml", document)
+	const imports, closes = "from agent_sandbox.server import *\n", "start(policy={'groups': {'system': False}})"
+	s.write("commands.py", imports+"default_table().register('GET', '/mine', id, group='system')\n"+closes)
+	if output, status := s.run("--port", "0", "--pty-port", "-1", "--commands", "commands.py", "--policy", "policy.yaml"); status != 1 || !strings.Contains(output, "keep one of the two") {
+		t.Errorf("got %d:\n%s", status, output)
+	}
+	s.write("commands.py", imports+closes)
+	s.launch(s.serving("--commands", "commands.py", "--policy", "policy.yaml"))
+	s.want("GET /capabilities", "", 200, `{"groups":{"system":false}}`)
 }

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"reflect"
+	"slices"
 
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/policy"
@@ -60,7 +61,7 @@ func (c *Config) obey(file commands.File) error {
 			return err
 		}
 		// Either one may hold a restriction that somebody relies on, so neither gives way.
-		if c.PolicyOptions.Preset != "" || c.Policy != nil && !reflect.DeepEqual(meaning(c.Policy), meaning(own)) {
+		if c.PolicyOptions.Preset != "" || c.Policy != nil && !reflect.DeepEqual(meaning(c.Policy, file.Routes), meaning(own, file.Routes)) {
 			return errors.New("it has a policy, and the server has another; keep one of the two")
 		}
 		c.Policy = cmp.Or(c.Policy, own)
@@ -83,13 +84,17 @@ type decisions struct {
 
 // meaning returns what a document decides, however it is written. Templates often have their policy
 // both in template.yaml and in commands.py.
-func meaning(document *policy.Document) (decided decisions) {
+func meaning(document *policy.Document, routes []commands.Route) (decided decisions) {
 	// It was parsed, so none of these fails.
 	normal, _ := document.MarshalJSON()
 	_ = json.Unmarshal(normal, &decided)
 	compiled, _ := policy.Compile(document, policy.Options{})
-	for _, endpoint := range contract.Endpoints() {
-		rule := *compiled.Rule(endpoint.ID)
+	endpoints := slices.Clone(contract.Endpoints())
+	for _, own := range routes {
+		endpoints = append(endpoints, own.Endpoint)
+	}
+	for _, endpoint := range endpoints {
+		rule := *compiled.RuleFor(endpoint)
 		rule.DisabledBy = ""
 		decided.rules = append(decided.rules, rule)
 	}

@@ -48,16 +48,48 @@ requests, replies = os.fdopen(3, "rb"), os.fdopen(4, "wb")
 replying, serving = threading.Lock(), threading.Lock()
 
 
+def imported_names(nodes: list[ast.AST]) -> dict[str, str]:
+    """Maps each name that a file takes from the server's packages to the name that it has there."""
+    names: dict[str, str] = {}
+    for node in nodes:
+        if not isinstance(node, (ast.Import, ast.ImportFrom)):
+            continue
+        for alias in node.names:
+            source = getattr(node, "module", None) or alias.name
+            if source.partition(".")[0] not in packages.PACKAGE_NAMES:
+                continue
+            if alias.name == "*":
+                names.update(start="start", serve="serve", server="server")
+            else:
+                names[alias.asname or alias.name.partition(".")[0]] = alias.name
+    return names
+
+
+def configures_start(call: ast.Call, ours: dict[str, str]) -> bool:
+    """Tells start(policy=...) from another library's call, such as websockets.serve(a, b, c)."""
+    root = call.func
+    while isinstance(root, ast.Attribute):
+        root = root.value
+    name = getattr(root, "id", "")
+    if (getattr(call.func, "attr", None) or ours.get(name, name)) not in ("start", "serve"):
+        return False
+    keywords = {keyword.arg for keyword in call.keywords}
+    if name not in ours:  # It may be ours all the same, by way of another module.
+        return "policy" in keywords
+    unpacks = None in keywords or any(isinstance(given, ast.Starred) for given in call.args)
+    return unpacks or len(call.args) > 2 or bool(keywords & {"policy", "registry"})
+
+
 def builds_a_server(tree: ast.Module) -> bool:
     """Such a file may say only under `if __name__ == "__main__"` what it serves, and to whom."""
-    for node in ast.walk(tree):
+    nodes = list(ast.walk(tree))
+    ours = imported_names(nodes)
+    for node in nodes:
         if isinstance(node, ast.alias) and node.name == "SandboxServer":
             return True
         if isinstance(node, ast.Call):
             called = getattr(node.func, "id", None) or getattr(node.func, "attr", None)
-            keywords = {keyword.arg for keyword in node.keywords}
-            configures = len(node.args) > 2 or keywords & {"policy", "registry"}
-            if called == "SandboxServer" or (called in ("start", "serve") and configures):
+            if called == "SandboxServer" or configures_start(node, ours):
                 return True
     return False
 
