@@ -86,6 +86,9 @@ func TestMCPDeployWritesAServerThatRuns(t *testing.T) {
 	}
 	refused(t, exitUsage, "needs a token", deploy()...)
 	refused(t, exitUsage, "offline", deploy("--generate-token", "--", "--offline")...)
+	refused(t, exitUsage, "--allow is empty", deploy("--generate-token", "--", "--allow", "")...)
+	refused(t, exitUsage, "--deny is empty", deploy("--generate-token", "--", "--allow", "a.example.test", "--deny=")...)
+	refused(t, exitUsage, "--secret cannot", deploy("--generate-token", "--", "--secret", "KEY=value")...)
 	refused(t, exitUsage, "not a static program", deploy("--generate-token", "--program", "main.go")...)
 	refused(t, exitFailure, "E8004", deploy("--generate-token", "--provider", "local")...)
 	printed := abx(t, deploy("--generate-token", "--", "-e", `FLAG=a "b"`)...)

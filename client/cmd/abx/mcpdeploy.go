@@ -18,6 +18,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/agent-sandbox-go/abx/client"
 	"github.com/agent-sandbox-go/abx/client/internal/catalog"
 	"github.com/agent-sandbox-go/abx/client/internal/config"
 	"github.com/agent-sandbox-go/abx/client/internal/wholefile"
@@ -90,12 +91,16 @@ func (a *app) checkMCPStartFlags(args []string) error {
 	if err := start.ParseFlags(args); err != nil {
 		return err
 	}
-	for _, name := range []string{"http", "host", "port", "background", "auth-token", "policy", "env-file", "mount"} {
+	for _, name := range []string{"http", "host", "port", "background", "auth-token", "policy", "env-file", "mount", "secret"} {
 		if start.Flags().Changed(name) {
 			return fmt.Errorf("--%s cannot be part of a deployment", name)
 		}
 	}
-	return cmp.Or(start.ValidateFlagGroups(), start.ValidateArgs(start.Flags().Args()))
+	// On the host, the warning about an empty rule would reach nobody.
+	var network client.Network
+	network.Allow, _ = start.Flags().GetStringSlice("allow") // both flags exist
+	network.Deny, _ = start.Flags().GetStringSlice("deny")
+	return cmp.Or(refuseEmptyRules(start, network), start.ValidateFlagGroups(), start.ValidateArgs(start.Flags().Args()))
 }
 
 func (a *app) writeMCPDeployment(f mcpDeployFlags, startFlags []string) error {
