@@ -55,7 +55,8 @@ func (s *Sandbox) StartServer(ctx context.Context, options ServerOptions) (_ *se
 	if err := cmp.Or(checkPort(options.Port), s.admit(options.Port, "")); err != nil {
 		return nil, err
 	}
-	token := cmp.Or(options.Token, s.handle.Token, rand.Text())
+	// The server trims its token, and would take a blank one for none.
+	token := cmp.Or(strings.TrimSpace(options.Token), s.handle.Token, rand.Text())
 	env, err := s.serverEnv(options, token)
 	if err != nil {
 		return nil, err

@@ -42,3 +42,10 @@ func TestStartServer(t *testing.T) {
 		t.Errorf("no server was copied: %q", copied)
 	}
 }
+
+func TestStartServerWithABlankTokenIsNotOpen(t *testing.T) {
+	ctx, sb := t.Context(), create(t, client.Spec{})
+	must(must(sb.StartServer(ctx, client.ServerOptions{Port: 9100, Token: " \n"})).SystemInfo(ctx, nil))
+	_, err := must(sb.StartServer(ctx, client.ServerOptions{Port: 9100, Token: "other"})).SystemInfo(ctx, nil)
+	expectError(t, err, client.ErrUnauthorized)
+}
