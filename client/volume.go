@@ -25,7 +25,7 @@ func (c *Client) volumeKeeper() (provider.VolumeKeeper, error) {
 }
 
 // CreateVolume makes an empty volume, which lasts until [Client.DeleteVolume]. Its name has up to
-// 64 letters, digits, hyphens and underscores. One that is taken is [ErrConflict].
+// 64 letters, digits, hyphens and underscores. One that is taken is [contract.ErrConflict].
 func (c *Client) CreateVolume(ctx context.Context, name string) (_ Volume, err error) {
 	ctx, observed := c.observe(ctx, "CreateVolume", slog.String("volume", name))
 	defer observed.end(&err)
@@ -51,7 +51,7 @@ func (c *Client) Volumes(ctx context.Context) iter.Seq2[Volume, error] {
 }
 
 // DeleteVolume deletes a volume and its files. An unknown one is [ErrResourceNotFound], and one
-// that a local sandbox has mounted is [ErrConflict].
+// that a local sandbox has mounted is [contract.ErrConflict].
 func (c *Client) DeleteVolume(ctx context.Context, name string) (err error) {
 	ctx, observed := c.observe(ctx, "DeleteVolume", slog.String("volume", name))
 	defer observed.end(&err)
