@@ -32,7 +32,7 @@ func (c *Client) applyTemplate(spec *Spec) error {
 	switch spec.Template = t.Name; {
 	case isCloud && isFile && !entry.Pushed:
 		return contract.ErrFeatureNotSupported.Errorf("the %s provider runs only templates that are registered with it, and not a file", c.name).
-			Suggest("Run `abx template deploy`, and name the template.")
+			Suggest("Run `abx template deploy --register`, and name the template.")
 	case isCloud:
 		return nil // it has its own copy, under this name
 	case entry.NeedsBuild():

@@ -105,7 +105,7 @@ func (a *app) buildCommand() *cobra.Command {
 type deployFlags struct {
 	registry registryFlags
 	cloud    cloudFlags
-	pushOnly bool
+	register bool
 }
 
 func (a *app) deployCommand() *cobra.Command {
@@ -114,13 +114,13 @@ func (a *app) deployCommand() *cobra.Command {
 		deploy deployFlags
 	)
 	command := &cobra.Command{
-		Use: "deploy [DIR]", Short: "Build a template, push its image, and register it with the provider if that is a cloud", Args: cobra.MaximumNArgs(1),
-		Example: "  abx template deploy greeter --registry registry.example.com/team --provider alicloud-express",
+		Use: "deploy [DIR]", Short: "Build a template, push its image, and with --register make it a cloud's template", Args: cobra.MaximumNArgs(1),
+		Example: "  abx template deploy greeter --registry registry.example.com/team --provider alicloud-express --register",
 	}
 	flags.addTo(command)
 	deploy.registry.addTo(command)
 	deploy.cloud.addTo(command)
-	command.Flags().BoolVar(&deploy.pushOnly, "push-only", false, "do not register it with the cloud")
+	command.Flags().BoolVar(&deploy.register, "register", false, "register it with the cloud, or update the template that has its name there")
 	return a.configured(command, func(command *cobra.Command, _ []string) error {
 		return a.buildTemplate(command.Context(), cmp.Or(command.Flags().Arg(0), "."), flags, &deploy)
 	})
@@ -223,7 +223,7 @@ func (a *app) noteNextStep(entry catalog.Entry) {
 	case !entry.Pushed:
 		a.note("Next: abx template deploy, since %s takes images from a registry", name)
 	default:
-		a.note("Next: abx template create %s --name %s, or deploy again with the cloud's credentials", entry.Image, entry.Template.Name)
+		a.note("Next: abx template create %s --name %s, or deploy again with --register", entry.Image, entry.Template.Name)
 	}
 }
 

@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path"
@@ -165,19 +164,15 @@ func (a *app) templateCreateCommand() *cobra.Command {
 
 // planDeployment returns nil where deploy ends with the push.
 func (a *app) planDeployment(f deployFlags, t *template.Template, file, image string) (*registration, error) {
+	// A script that only pushes must never replace a cloud's template. Any flag for the cloud says that more was meant.
+	if !f.register && f.cloud == (cloudFlags{acr: f.cloud.acr}) {
+		return nil, nil
+	}
 	hasCommands := false
 	for _, commands := range []string{catalog.PythonCommands, catalog.GoCommands} {
 		if _, err := os.Stat(filepath.Join(filepath.Dir(file), commands)); err == nil {
 			hasCommands = true
 		}
-	}
-	_, err := cloudtemplate.Open(a.config.Get)
-	// Pushing alone needs no account of a cloud. A flag for the cloud says that more was meant.
-	if f.pushOnly || err != nil && f.cloud == (cloudFlags{acr: f.cloud.acr}) {
-		if !f.pushOnly && errors.Is(err, contract.ErrAuthentication) {
-			a.note("warning: the template will not be registered: %s. %s", contract.AsError(err).Message, contract.AsError(err).Suggestion)
-		}
-		return nil, nil
 	}
 	return a.planRegistration(f.cloud, t, file, image, hasCommands)
 }

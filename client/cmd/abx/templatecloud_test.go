@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -157,14 +158,19 @@ func TestDeployRegistersWithTheCloud(t *testing.T) {
 	withoutEngine(t)
 	t.Setenv("DOCKER_CONFIG", t.TempDir())
 	dir, prefix := newProject(t, busyboxStage+"RUN echo built >/note\n"), startRegistry(t, "")
-	deploy := []string{"template", "deploy", dir, "--registry", prefix, "--no-network"}
+	push := []string{"template", "deploy", dir, "--registry", prefix, "--no-network"}
+	deploy := slices.Concat(push, []string{"--register"})
 
 	t.Run("abx serve", func(t *testing.T) {
 		service, _ := startServe(t, "--allow-image", prefix+"/*")
 		t.Setenv("ABX_E2B_BASE_URL", service)
 		t.Setenv("ABX_E2B_API_KEY", "ann")
 		t.Setenv("ABX_PROVIDER", "e2b")
-		refused(t, exitFailure, "E8004", append(deploy, "--disk-size", "1G")...)
+		refused(t, exitFailure, "E8004", append(push, "--disk-size", "1G")...)
+		refused(t, 0, "deploy again with --register", push...)
+		if listed := abx(t, "template", "list", "--official-api"); strings.Contains(listed, "made") {
+			t.Errorf("it was registered unasked: %s", listed)
+		}
 		contains(t, abx(t, append(deploy, "--json")...), `"template_id"`, prefix+"/made@sha256:")
 		contains(t, abx(t, "template", "create", prefix+"/made:1.0.0", "--name", "copy", "--json"), `"ready"`)
 		id := abx(t, "create", "--template", "copy")
@@ -191,6 +197,6 @@ func TestDeployRegistersWithTheCloud(t *testing.T) {
 		putFile(t, dir+"/template.yaml", "name: made\ngeneration: 1\n")
 		refused(t, exitUsage, "--generation 2", deploy...)
 		t.Setenv("ALICLOUD_ACCESS_KEY_ID", "")
-		refused(t, 0, "will not be registered", deploy...)
+		refused(t, exitAuth, "E100", deploy...)
 	})
 }
