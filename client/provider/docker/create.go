@@ -11,6 +11,7 @@ import (
 	"path"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/containerd/errdefs"
 	"github.com/moby/moby/api/pkg/stdcopy"
@@ -183,10 +184,18 @@ func (p *Provider) finish(ctx context.Context, s sandbox, spec provider.Spec) (*
 	if err == nil {
 		err = controlOf(handle).Await(ctx)
 	}
-	if err == nil {
-		err = p.setLifetime(ctx, s, handle, spec.Lifetime)
-	}
 	if err != nil {
+		return nil, p.explain(ctx, "start the server", err)
+	}
+	earliestEnd := time.Now().Add(spec.Lifetime)
+	err = p.setLifetime(ctx, s, handle, spec.Lifetime)
+	hasEnded := errors.Is(err, contract.ErrSandboxNotFound) || errors.Is(context.Cause(ctx), contract.ErrSandboxCreation)
+	switch {
+	case err == nil:
+	case hasEnded && time.Now().After(earliestEnd):
+		// On a slow engine a short lifetime can be over before its answer comes. The start did not fail.
+		handle.Info.State, handle.Info.Deadline = provider.StateRunning, earliestEnd.UTC()
+	default:
 		return nil, p.explain(ctx, "start the server", err)
 	}
 	return handle, nil

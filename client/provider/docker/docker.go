@@ -153,13 +153,14 @@ func (p *Provider) SetLifetime(ctx context.Context, id string, lifetime time.Dur
 
 // setLifetime tells the server, which keeps the deadline, and then the engine, which shows it.
 func (p *Provider) setLifetime(ctx context.Context, s sandbox, handle *provider.Handle, lifetime time.Duration) error {
+	earliestEnd := time.Now().Add(lifetime) // the server counts from some moment of the call
 	if err := controlOf(handle).SetLifetime(ctx, lifetime); err != nil {
 		return err
 	}
 	s.deadline = time.UnixMilli(time.Now().Add(lifetime).UnixMilli())
 	_, err := p.engine.ContainerRename(ctx, s.container, moby.ContainerRenameOptions{NewName: s.name()})
 	// Another caller may have given it that very name, or a short lifetime may be over.
-	if err != nil && time.Now().Before(s.deadline) {
+	if err != nil && time.Now().Before(earliestEnd) {
 		if now, findErr := p.find(ctx, s.id); findErr != nil || !now.deadline.Equal(s.deadline) {
 			return cmp.Or(findErr, p.explain(ctx, "record the deadline", err))
 		}

@@ -131,6 +131,13 @@ func TestExpiredContainersGo(t *testing.T) {
 	})
 }
 
+func TestALifetimeThatEndsDuringCreateIsNoFailure(t *testing.T) {
+	t.Parallel()
+	e := newEngine(t, docker.Options{Relay: true})
+	sb := e.create(client.Spec{Lifetime: time.Millisecond})
+	testbed.Eventually(t, "the container goes by itself", func() bool { return len(e.containers(sb.ID())) == 0 })
+}
+
 func TestSweepSparesOtherContainers(t *testing.T) {
 	t.Parallel()
 	e, id := newEngine(t, docker.Options{}), ids.New("")
