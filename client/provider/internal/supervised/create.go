@@ -34,8 +34,8 @@ func (p *Provider) Create(ctx context.Context, spec provider.Spec) (*provider.Ha
 		if err := errors.Join(withoutLifecycle.Check(p), vm.Check()); err != nil {
 			return nil, contract.AsError(err)
 		}
-	} else if spec.Lifecycle.DropMemory {
-		return nil, spec.Check(p)
+	} else if err := spec.Check(p); err != nil {
+		return nil, err
 	}
 	id := ids.New(spec.RetryKey)
 	if record, err := p.confirm(ctx, id); err == nil {

@@ -21,6 +21,9 @@ type sleepy struct {
 
 func (*sleepy) Pause(context.Context) error { return nil }
 func (*sleepy) WakeWarning() string         { return "" }
+func (*sleepy) DropMemory() error           { return nil }
+
+var _ machine.Sleeper = (*sleepy)(nil)
 
 func (m *sleepy) Sleep(context.Context) error {
 	m.isAsleep = true

@@ -272,6 +272,9 @@ func (m sleepless) Start(ctx context.Context, config machine.Config) (machine.Ma
 
 func (sleepless) Sleep(context.Context) error { return syscall.ENOSPC }
 func (sleepless) WakeWarning() string         { return "" }
+func (sleepless) DropMemory() error           { return nil }
+
+var _ machine.Sleeper = sleepless{}
 
 func TestAFullDiskAtTheDeadlineLosesNoSandbox(t *testing.T) {
 	lifecycle := &controlv1.Lifecycle{PauseAtDeadline: true, KeepPaused: durationpb.New(time.Hour), Lifetime: durationpb.New(time.Hour)}
