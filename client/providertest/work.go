@@ -1,6 +1,7 @@
 package providertest
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"errors"
@@ -77,10 +78,17 @@ func (s *suite) terminal(t *testing.T) {
 	term, err := s.shared.Terminal(ctx, client.TerminalOptions{Cols: 100, Rows: 30})
 	check(t, err)
 	defer term.Close()
-	check(t, term.Resize(120, 40))
-	_, err = io.WriteString(term, "stty size; exit\n")
+	// Before each prompt, bash reads the size and writes it back, which can undo a resize. So resize while a command runs.
+	_, err = io.WriteString(term, "echo $((6 * 7))waits; read line; stty size; exit\n")
 	check(t, err)
-	if shown, err := io.ReadAll(term); !bytes.Contains(shown, []byte("40 120")) {
+	screen := bufio.NewReader(term)
+	for line := ""; !strings.Contains(line, "42waits"); check(t, err) {
+		line, err = screen.ReadString('\n')
+	}
+	check(t, term.Resize(120, 40))
+	_, err = io.WriteString(term, "\n")
+	check(t, err)
+	if shown, err := io.ReadAll(screen); !bytes.Contains(shown, []byte("40 120")) {
 		t.Errorf("the terminal showed %q: %v", shown, err)
 	}
 }
