@@ -33,8 +33,9 @@ func TestTerminal(t *testing.T) {
 	}
 	run("locale charmap", "UTF-8")
 	run("stty size", "30 100")
+	run("echo $((6 * 7))waits; read line; stty size", "42waits") // At a prompt, bash can undo a resize.
 	check(t, term.Resize(120, 40))
-	run("stty size", "40 120")
+	run("", "40 120")
 	run(`head -c 4095 /dev/zero | tr '\0' a; printf '\342\234\223\n'`, strings.Repeat("a", 4095)+"✓")
 	expectError(t, term.Resize(0, 1), client.ErrInvalidArgument)
 

@@ -87,15 +87,15 @@ func TestTerminal(t *testing.T) {
 	if frame := a.next(); !covers(frame, object{"type": "event", "event": "started", "session_id": id}) {
 		t.Errorf("the first frame is %v", frame)
 	}
-	a.enter(`echo "<$(stty size) $TERM $LD_PRELOAD>"`)
+	a.enter(`echo "<$(stty size) $TERM $LD_PRELOAD>"; read line; stty size; read line; stty size`) // At a prompt, bash can undo a resize.
 	a.await("<30 100 xterm-256color >")
 	s.want("POST /pty/sessions/"+id+"/resize", `{"rows":40,"cols":120}`, 200, `{"id":"`+id+`","rows":40,"cols":120,"alive":true}`)
-	a.enter(`stty size`)
+	a.enter("")
 	a.await("40 120")
 	for _, frame := range []string{`junk`, `{"type":"dance"}`, `{"type":"resize","rows":0}`, `{"type":"signal","signal":"SIGWHAT"}`, `{"type":"resize","cols":90}`} {
 		a.send(frame)
 	}
-	a.enter(`stty size`)
+	a.enter("")
 	a.await("40 90")
 	a.enter(`printf '%04095d\342' 0; read line; printf '\234\223'`)
 	a.await(strings.Repeat("0", 4095))

@@ -46,9 +46,11 @@ var terminalCases = []testCase{
 	{"pty_resize/reaches-the-shell", Base, func(p *probe) {
 		id := p.terminal()
 		p.call("pty_resize", object{"id": id, "cols": 1001, "rows": 40}).invalid()
-		p.call("pty_resize", object{"id": id, "cols": 120, "rows": 40}).ok(session(id, 120, 40))
 		s := p.attach(id, "")
-		s.enter("stty size")
+		s.enter("echo $((6 * 7))waits; read line; stty size") // At a prompt, bash can undo a resize.
+		s.await("42waits")
+		p.call("pty_resize", object{"id": id, "cols": 120, "rows": 40}).ok(session(id, 120, 40))
+		s.enter("")
 		s.await("40 120")
 	}},
 	{"pty_delete_session/closes-a-terminal", Base, func(p *probe) {
@@ -61,8 +63,10 @@ var terminalCases = []testCase{
 		id := p.terminal()
 		s := p.attach(id, "")
 		s.write(object{"type": "later"})
+		s.enter(`echo $((6 * 7))waits; read line; echo "$GREETING $TERM $(stty size)"`)
+		s.await("42waits")
 		s.write(object{"type": "resize", "cols": 90})
-		s.enter(`echo "$GREETING $TERM $(stty size)"`)
+		s.enter("")
 		s.await("hello xterm-256color 30 90")
 		s.enter("exit")
 		frame := s.frame("the exit")
