@@ -29,7 +29,7 @@ type Option func(*options)
 
 type options struct {
 	binary         string
-	packages       []string
+	packages       *[]string // a pointer, so that the struct stays comparable
 	stdout, stderr io.Writer
 }
 
@@ -50,11 +50,11 @@ func (f Func[In, Out]) Call(ctx context.Context, sb *client.Sandbox, in In, opts
 		// The copy would run main, and so make this call again.
 		return out, contract.ErrInvalidArgument.Errorf("remote.Main was not called").Suggest("Call it first in main.")
 	}
-	o := options{stdout: os.Stdout, stderr: os.Stderr}
+	o := options{packages: new([]string), stdout: os.Stdout, stderr: os.Stderr}
 	for _, option := range opts {
 		option(&o)
 	}
-	if err := checkPackages(o.packages); err != nil {
+	if err := checkPackages(*o.packages); err != nil {
 		return out, err
 	}
 	input, err := json.Marshal(in)
@@ -67,7 +67,7 @@ func (f Func[In, Out]) Call(ctx context.Context, sb *client.Sandbox, in In, opts
 		}
 		defer sb.Kill(ctx)
 	}
-	if err := install(ctx, sb, o.packages); err != nil {
+	if err := install(ctx, sb, *o.packages); err != nil {
 		return out, err
 	}
 	result, err := call(ctx, sb, f.name, input, o)

@@ -15,7 +15,7 @@ const quotedBytes = 2000
 // programs that it starts. Each is a requirement such as "pandas>=2", or the path of a wheel in the
 // sandbox. Those that are there already are left alone. If one cannot be installed, the function does not run.
 func WithPackages(packages ...string) Option {
-	return func(o *options) { o.packages = append(o.packages, packages...) }
+	return func(o *options) { *o.packages = append(*o.packages, packages...) }
 }
 
 func checkPackages(packages []string) error {

@@ -15,7 +15,7 @@ import (
 
 // These match the help that cobra prints.
 var (
-	commandList = regexp.MustCompile(`(?m)^Available Commands:\n((?:  .*\n)+)`)
+	section     = regexp.MustCompile(`(?m)^(\S.*):\n((?:  .*\n)+)`)
 	commandLine = regexp.MustCompile(`(?m)^  (\S+)`)
 	flagLine    = regexp.MustCompile(`(?m)^ +(?:(-\w), )?(--[\w-]+)( \S+)?(?:  |$)`)
 )
@@ -46,7 +46,7 @@ func readHelp(program string, path []string, usages map[string]bool) error {
 		return err
 	}
 	command := strings.Join(slices.Concat([]string{filepath.Base(program)}, path), " ")
-	_, flags, _ := strings.Cut(help, "\nFlags:\n")
+	beforeFlags, flags, _ := strings.Cut(help, "\nFlags:\n")
 	if !flagLine.MatchString(flags) {
 		return fmt.Errorf("cannot read the help of `%s`: it does not even list --help", command)
 	}
@@ -61,10 +61,23 @@ func readHelp(program string, path []string, usages map[string]bool) error {
 			usages[command+" "+short+value] = true
 		}
 	}
-	for _, line := range commandLine.FindAllStringSubmatch(commandList.FindString(help), -1) {
-		if err := readHelp(program, slices.Concat(path, line[1:]), usages); err != nil {
+	for _, name := range listedCommands(beforeFlags) {
+		if err := readHelp(program, slices.Concat(path, []string{name}), usages); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// listedCommands finds commands under any heading after the usage, since a long list is split into groups.
+func listedCommands(help string) (names []string) {
+	_, afterUsage, _ := strings.Cut(help, "Usage:\n")
+	for _, found := range section.FindAllStringSubmatch(afterUsage, -1) {
+		if title, lines := found[1], found[2]; title != "Aliases" && title != "Examples" {
+			for _, line := range commandLine.FindAllStringSubmatch(lines, -1) {
+				names = append(names, line[1])
+			}
+		}
+	}
+	return names
 }
