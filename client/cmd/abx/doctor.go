@@ -27,20 +27,29 @@ type hostCheck struct {
 type hostFinding struct {
 	Check     string `json:"check"`
 	NeededFor string `json:"needed_for"`
-	OK        bool   `json:"ok"`
-	Problem   string `json:"problem,omitempty"`
-	Remedy    string `json:"remedy,omitempty"`
+	verdict
 }
 
 func (check hostCheck) run(ctx context.Context, timeout duration) hostFinding {
+	return hostFinding{check.name, check.neededFor, judge(ctx, timeout, check.try)}
+}
+
+// verdict is how a check went, for a host or for a provider.
+type verdict struct {
+	OK      bool   `json:"ok"`
+	Problem string `json:"problem,omitempty"`
+	Remedy  string `json:"remedy,omitempty"`
+}
+
+// judge runs a check under a time limit, and takes the remedy from its error's suggestion.
+func judge(ctx context.Context, timeout duration, try func(context.Context) error) verdict {
 	ctx, cancel := timeout.limit(ctx)
 	defer cancel()
-	found := hostFinding{Check: check.name, NeededFor: check.neededFor, OK: true}
-	if err := check.try(ctx); err != nil {
+	if err := try(ctx); err != nil {
 		coded := contract.AsError(err)
-		found.OK, found.Problem, found.Remedy = false, coded.Message, coded.Suggestion
+		return verdict{Problem: coded.Message, Remedy: coded.Suggestion}
 	}
-	return found
+	return verdict{OK: true}
 }
 
 func (a *app) hostDoctorCommand() *cobra.Command {

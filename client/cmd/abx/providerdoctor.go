@@ -88,9 +88,7 @@ func (a *app) providerInfoCommand() *cobra.Command {
 type finding struct {
 	Provider string `json:"provider"`
 	Check    string `json:"check"`
-	OK       bool   `json:"ok"`
-	Problem  string `json:"problem,omitempty"`
-	Remedy   string `json:"remedy,omitempty"`
+	verdict
 }
 
 func (a *app) doctorCommand() *cobra.Command {
@@ -116,13 +114,7 @@ failure there makes the status 1. Of the others only the settings are read.`,
 		var failure error
 		for _, name := range names {
 			try := func(check string, do func(context.Context) error) bool {
-				ctx, cancel := timeout.limit(command.Context())
-				defer cancel()
-				found := finding{Provider: name, Check: check, OK: true}
-				if err := do(ctx); err != nil {
-					coded := contract.AsError(err)
-					found.OK, found.Problem, found.Remedy = false, coded.Message, coded.Suggestion
-				}
+				found := finding{name, check, judge(command.Context(), timeout, do)}
 				findings = append(findings, found)
 				return found.OK
 			}
