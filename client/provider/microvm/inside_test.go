@@ -161,7 +161,11 @@ func TestDockerRunsInside(t *testing.T) {
 	sb := create(t, client.Spec{Image: image, User: "root", Network: client.Network{Allow: []string{outside}}})
 	sb.expect(`echo $FROM $PWD; stat -c '%u:%g %a' /owned /etc/shadow /tmp`, "image /app\n70000:33 4750\n0:42 640\n0:0 1777")
 
-	sb.run(`dockerd >/tmp/log 2>&1 &
+	// dockerd gives a containerd that it starts itself 15 seconds, which an emulated machine on a
+	// busy host can exceed. One that is already up has no such limit.
+	sb.run(`containerd >/tmp/log 2>&1 &
+		until ctr version >/dev/null 2>&1; do kill -0 $! || { cat /tmp/log; exit 1; }; sleep 1; done
+		dockerd --containerd /run/containerd/containerd.sock >/tmp/log 2>&1 &
 		until docker info >/dev/null 2>&1; do kill -0 $! || { cat /tmp/log; exit 1; }; sleep 1; done
 		tar -C /made -c . | docker import - made:here`)
 	sb.expect(`docker run --rm made:here /bin/busybox sh -c 'echo $$ from a container; /bin/busybox nc 192.0.2.1 80 2>&1 | /bin/busybox grep -o refused'
