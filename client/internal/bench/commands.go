@@ -7,11 +7,11 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
-	"sync"
 )
 
 const (
-	envd = "envd"
+	envd     = "envd"
+	theFloor = "the floor"
 
 	clients       = 16
 	runsPerClient = 16
@@ -37,22 +37,13 @@ func (b *bench) runTrue() ([]row, error) {
 		}
 		rows = append(rows, at("median", 0.5, 0.45), at("p99", 0.99, 0.5))
 	}
-	return rows, nil
+	return append(rows, row{
+		work: "Run `true`, envd protocol, over the floor", unit: milliseconds, markRatio: 1.3,
+		abx: t[0].median(), rivalName: theFloor, rival: t[3].median(),
+	}), nil
 }
 
-func crowd(work func() error) error {
-	errs := make([]error, clients)
-	var all sync.WaitGroup
-	for i := range errs {
-		all.Go(func() {
-			for n := 0; n < runsPerClient && errs[i] == nil; n++ {
-				errs[i] = work()
-			}
-		})
-	}
-	all.Wait()
-	return errors.Join(errs...)
-}
+func crowd(work func() error) error { return together(clients, runsPerClient, work) }
 
 func crowdTrue(d *daemon) error { return crowd(func() error { return runTrue(d) }) }
 
@@ -61,7 +52,11 @@ func (b *bench) runRate() ([]row, error) {
 	if err != nil {
 		return nil, err
 	}
-	return []row{rateRow("Run `true`, 16 clients", runs, clients*runsPerClient, 2.2, t)}, nil
+	const count = clients * runsPerClient
+	return []row{
+		rateRow("Run `true`, 16 clients", runs, count, 2.2, t),
+		{work: "The same, as time for each run, over the floor", unit: milliseconds, markRatio: 1.2, abx: t[0].median() / count, rivalName: theFloor, rival: t[2].median() / count},
+	}, nil
 }
 
 // rateRow takes the times of abx, of envd and of the floor.

@@ -3,8 +3,10 @@
 package main
 
 import (
+	"errors"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"time"
 )
 
@@ -86,6 +88,36 @@ func (b *bench) contest(repeats int, contestants ...contestant) ([]times, error)
 		slices.Sort(t)
 	}
 	return all, nil
+}
+
+// patient is for rounds that take seconds, of which a median needs several.
+func (b *bench) patient() *bench {
+	longer := *b
+	longer.span *= 3
+	return &longer
+}
+
+// sized chooses the small size for a run that only checks results.
+func sized[T any](b *bench, small, full T) T {
+	if b.span == 0 {
+		return small
+	}
+	return full
+}
+
+// together has each of some clients do the work several times, or until it fails.
+func together(clients, each int, work func() error) error {
+	errs := make([]error, clients)
+	var all sync.WaitGroup
+	for i := range errs {
+		all.Go(func() {
+			for n := 0; n < each && errs[i] == nil; n++ {
+				errs[i] = work()
+			}
+		})
+	}
+	all.Wait()
+	return errors.Join(errs...)
 }
 
 // on returns nil if there is no such daemon.

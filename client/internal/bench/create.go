@@ -24,6 +24,8 @@ import (
 	"github.com/agent-sandbox-go/abx/client/provider/local"
 )
 
+const plainCreate = "plain create"
+
 // firstCommand times the way to a new sandbox and the result of `true` there.
 func (b *bench) firstCommand(create func() (*client.Sandbox, error)) contestant {
 	return func() (time.Duration, error) {
@@ -47,14 +49,6 @@ func (b *bench) create() ([]row, error) {
 	if err != nil {
 		return nil, err
 	}
-	source, err := c.Create(b.ctx, client.Spec{})
-	if err != nil {
-		return nil, err
-	}
-	defer source.Kill(b.ctx)
-	if err := source.Command(b.ctx, "sh", "-c", "head -c 10485760 /dev/urandom >changed").Run(); err != nil {
-		return nil, err
-	}
 	var docker contestant
 	if b.dockerImage != "" {
 		docker = b.dockerRun
@@ -66,26 +60,47 @@ func (b *bench) create() ([]row, error) {
 	t, err := b.contest(4,
 		b.firstCommand(func() (*client.Sandbox, error) { return c.Create(b.ctx, client.Spec{}) }),
 		b.firstCommand(func() (*client.Sandbox, error) { return c.Create(b.ctx, client.Spec{Image: image}) }),
-		b.firstCommand(func() (*client.Sandbox, error) {
-			forks, err := source.Fork(b.ctx, 1)
-			if err != nil {
-				return nil, err
-			}
-			return forks[0], nil
-		}),
-		docker, earlier)
+		b.crun(1), bubblewrap(), docker, earlier)
 	if err != nil {
 		return nil, err
 	}
-	const work, plainName = "Local create to first result", "plain create"
 	plain := t[0].median()
-	return []row{
-		{work: work, unit: milliseconds, markFigure: 50, abx: plain},
-		{work: "The same, beside an earlier server", unit: milliseconds, markRatio: 1.15, abx: plain, rivalName: "`-earlier-server`", rival: t[4].median()},
-		{work: "The same, beside Docker", unit: milliseconds, markRatio: 0.1, abx: plain, rivalName: "`docker run`", rival: t[3].median()},
-		{work: "The same, from a cached image", unit: milliseconds, markRatio: 1.5, abx: t[1].median(), rivalName: plainName, rival: plain},
-		{work: "The same, as a fork with 10 MiB changed", unit: milliseconds, markRatio: 4, abx: t[2].median(), rivalName: plainName, rival: plain},
-	}, nil
+	rows := []row{
+		{work: "Local create to first result", unit: milliseconds, markRatio: 1.5, abx: plain, rivalName: crunName, rival: t[2].median()},
+		{work: "The same, beside bubblewrap", unit: milliseconds, abx: plain, rivalName: bubblewrapName, rival: t[3].median()},
+		{work: "The same, beside Docker", unit: milliseconds, markRatio: 0.1, abx: plain, rivalName: "`docker run`", rival: t[4].median()},
+	}
+	if earlier != nil {
+		rows = append(rows, row{work: "The same, beside an earlier server", unit: milliseconds, markRatio: 1.15, abx: plain, rivalName: "`-earlier-server`", rival: t[5].median()})
+	}
+	return append(rows, row{work: "The same, from a cached image", unit: milliseconds, markRatio: 1.5, abx: t[1].median(), rivalName: plainCreate, rival: plain}), nil
+}
+
+// cycles counts the kills too, as crun's time has its container's removal.
+func (b *bench) cycles() ([]row, error) {
+	const clients = 8
+	each := sized(b, 1, 16)
+	c, err := client.New(client.Options{})
+	if err != nil {
+		return nil, err
+	}
+	fromAll := func(cycle contestant) contestant {
+		if cycle == nil {
+			return nil
+		}
+		return timed(func() error {
+			return together(clients, each, func() error {
+				_, err := cycle()
+				return err
+			})
+		})
+	}
+	t, err := b.patient().contest(1, fromAll(b.firstCommand(b.creating(c))), fromAll(b.crun(clients)))
+	if err != nil {
+		return nil, err
+	}
+	count := float64(clients * each)
+	return []row{{work: "Create, run and kill, 8 clients", unit: cycleRate, markRatio: 0.5, abx: t[0].rate(count), rivalName: crunName, rival: t[1].rate(count)}}, nil
 }
 
 // earlierCreate returns nil unless another server was named.

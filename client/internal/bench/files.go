@@ -72,13 +72,11 @@ func (b *bench) transfer() (rows []row, err error) {
 	download := func(d *daemon) (time.Duration, error) {
 		return timed(func() error { return d.download(source, want) })()
 	}
-	patient := *b
-	patient.span *= 3 // a round takes seconds, and a median needs several
 	for _, c := range []struct {
 		name string
 		work func(*daemon) (time.Duration, error)
 	}{{"Upload 256 MiB, new file", upload}, {"Upload 256 MiB, over an old one", replace}, {"Download 256 MiB", download}} {
-		t, err := patient.contest(1, b.each(c.work)...)
+		t, err := b.patient().contest(1, b.each(c.work)...)
 		if err != nil {
 			return nil, err
 		}

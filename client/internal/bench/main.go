@@ -41,9 +41,11 @@ var measurements = []measurement{
 	{"true", (*bench).runTrue}, {"rate", (*bench).runRate}, {"stdout", (*bench).stdout},
 	{"transfer", (*bench).transfer}, {"small", (*bench).smallFile}, {"echo", (*bench).echo},
 	{"start", (*bench).start}, {"memory", (*bench).memory},
-	{"create", (*bench).create}, {"client", (*bench).roundTrip}, {"gateway", (*bench).gateway},
+	{"create", (*bench).create}, {"cycles", (*bench).cycles}, {"fork", (*bench).fork}, {"idle", (*bench).idleMemory},
+	{"client", (*bench).roundTrip}, {"root", (*bench).asRoot}, {"limits", (*bench).withLimits}, {"gateway", (*bench).gateway},
 	{"pool", (*bench).pool}, {"crowd", (*bench).crowd}, {"microvm", (*bench).microVM},
 	{"cell", (*bench).cell}, {"record", (*bench).record}, {"gibibyte", (*bench).gibibyte}, {"network", (*bench).network}, {"rename", (*bench).rename},
+	{"thousands", (*bench).thousands}, // last, since the kernel takes a while to clear so many away
 }
 
 func main() {

@@ -32,6 +32,57 @@ func (b *bench) roundTrip() ([]row, error) {
 	return []row{{work: "Run `true` in a local sandbox", unit: milliseconds, markRatio: 2.5, abx: t[0].median(), rivalName: "`os/exec`", rival: t[1].median()}}, nil
 }
 
+func (b *bench) asRoot() ([]row, error) {
+	sb, err := client.Create(b.ctx, client.Spec{})
+	if err != nil {
+		return nil, err
+	}
+	defer sb.Kill(b.ctx)
+	var contestants []contestant
+	for _, user := range []string{"root", "user"} {
+		command := func(program string, args ...string) *client.Cmd {
+			cmd := sb.Command(b.ctx, program, args...)
+			cmd.User = user
+			return cmd
+		}
+		said, err := command("id", "-un").Output()
+		if err != nil {
+			return nil, err
+		}
+		if string(said) != user+"\n" {
+			return nil, fmt.Errorf("a command for %s ran as %q", user, said)
+		}
+		contestants = append(contestants, timed(func() error { return command("true").Run() }))
+	}
+	t, err := b.contest(10, contestants...)
+	if err != nil {
+		return nil, err
+	}
+	return []row{{work: "Run `true` as root", unit: milliseconds, markRatio: 1.3, abx: t[0].median(), rivalName: "as `user`", rival: t[1].median()}}, nil
+}
+
+func (b *bench) withLimits() ([]row, error) {
+	const work = "Run `true` with limits on memory and processes"
+	limited, err := client.Create(b.ctx, client.Spec{Resources: client.Resources{MemoryMiB: 512, Processes: 512}})
+	if errors.Is(err, client.ErrFeatureNotSupported) {
+		return []row{{work: work, needs: "cgroups"}}, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	defer limited.Kill(b.ctx)
+	plain, err := client.Create(b.ctx, client.Spec{})
+	if err != nil {
+		return nil, err
+	}
+	defer plain.Kill(b.ctx)
+	t, err := b.contest(10, b.trueIn(limited), b.trueIn(plain))
+	if err != nil {
+		return nil, err
+	}
+	return []row{{work: work, unit: milliseconds, abx: t[0].median(), rivalName: "without", rival: t[1].median()}}, nil
+}
+
 func (b *bench) gateway() ([]row, error) {
 	c, stop, err := b.startService(b.path("home"))
 	if err != nil {
@@ -84,7 +135,7 @@ func (b *bench) cell() ([]row, error) {
 	}
 	defer sb.Kill(b.ctx)
 	if cell == nil {
-		return []row{{work: "Warm Python cell", unit: milliseconds, markRatio: 1, rivalName: "python3"}}, nil
+		return []row{{work: "Warm Python cell", needs: "python3"}}, nil
 	}
 	t, err := b.contest(10, cell)
 	if err != nil {
@@ -113,6 +164,9 @@ func (b *bench) record() ([]row, error) {
 	var rows []row
 	for i, work := range []string{"Run `true` with the event record", "Warm cell with the event record"} {
 		rows = append(rows, row{work: work, unit: milliseconds, markRatio: 1.1, abx: t[i].median(), rivalName: "without", rival: t[i+2].median()})
+	}
+	if len(t[1]) == 0 {
+		rows[1].needs = "python3"
 	}
 	return rows, nil
 }

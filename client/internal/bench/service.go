@@ -134,10 +134,7 @@ func (b *bench) ownPool() (row, error) {
 
 // crowd compares a service that has 1,000 live sandboxes with one that has none. A run that only checks results has 10.
 func (b *bench) crowd() ([]row, error) {
-	count, label := 1000, "1,000"
-	if b.span == 0 {
-		count, label = 10, "10"
-	}
+	count, label := sized(b, 10, 1000), sized(b, "10", "1,000")
 	crowded, stop, err := b.startService(b.path("crowded"))
 	if err != nil {
 		return nil, err

@@ -14,9 +14,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// nearFloor is the cost, as a multiple of the floor's, below which a miss is said to be near the floor.
-const nearFloor = 1.2
-
 // unit is what a row's figures count. Of a rate, more is better.
 type unit string
 
@@ -25,6 +22,7 @@ const (
 	mebibytes    unit = "MiB"
 	bandwidth    unit = "MiB/s"
 	runs         unit = "runs/s"
+	cycleRate    unit = "cycles/s"
 )
 
 func (u unit) isRate() bool { return strings.HasSuffix(string(u), "/s") }
@@ -37,6 +35,8 @@ type row struct {
 	rivalName         string
 	// The mark is a ratio to the rival, or a figure, or absent.
 	markRatio, markFigure float64
+	// needs is what this machine lacks for the row, if that is not just the rival.
+	needs string
 }
 
 // reaches reports whether a figure is as good as the goal.
@@ -48,20 +48,15 @@ func (r row) reaches(figure, goal float64) bool {
 }
 
 func (r row) verdict() string {
-	allowance := r.floor * nearFloor
-	if r.unit.isRate() {
-		allowance = r.floor / nearFloor
-	}
-	goal := r.markFigure + r.markRatio*r.rival
 	switch {
+	case r.needs != "":
+		return "needs " + r.needs
+	case r.markFigure == 0 && r.rivalName != "" && r.rival == 0:
+		return "needs " + r.rivalName
 	case r.markFigure == 0 && r.markRatio == 0:
 		return ""
-	case goal != 0 && r.reaches(r.abx, goal):
+	case r.reaches(r.abx, r.markFigure+r.markRatio*r.rival):
 		return "met"
-	case r.floor != 0 && r.reaches(r.abx, allowance):
-		return "**missed**, near the floor"
-	case goal == 0:
-		return "needs " + r.rivalName
 	}
 	return "**missed**"
 }
