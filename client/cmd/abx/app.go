@@ -116,18 +116,3 @@ func (a *app) inSandbox(ctx context.Context, id string, do func(context.Context,
 	defer sb.Close()
 	return do(ctx, sb)
 }
-
-func (a *app) completeID(command *cobra.Command, args []string, prefix string) ([]cobra.Completion, cobra.ShellCompDirective) {
-	if len(args) > 0 {
-		return nil, cobra.ShellCompDirectiveDefault
-	}
-	var ids []cobra.Completion
-	if c, err := a.client(); err == nil {
-		for info, err := range c.List(command.Context(), client.Filter{}) {
-			if err == nil && strings.HasPrefix(info.ID, prefix) {
-				ids = append(ids, info.ID)
-			}
-		}
-	}
-	return ids, cobra.ShellCompDirectiveNoFileComp
-}

@@ -1,15 +1,21 @@
 package main
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"net/http"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
+
+	"github.com/spf13/cobra"
 
 	"github.com/agent-sandbox-go/abx/client"
 	"github.com/agent-sandbox-go/abx/client/internal/testbed"
@@ -92,7 +98,6 @@ func TestLifecycle(t *testing.T) {
 	contains(t, abx(t, "sandbox", "list"), id, other, "team=x")
 	contains(t, abx(t, "info", id), "running", "team=x")
 	contains(t, abx(t, "extend", id, "7200"), "(in ")
-	contains(t, abx(t, "__complete", "exec", ""), id)
 	if infos := decode[[]client.Info](t, abx(t, "list", "--json", "-m", "team=x")); len(infos) != 1 || infos[0].Deadline.Sub(infos[0].CreatedAt).Hours() < 2 {
 		t.Errorf("listed %+v", infos)
 	}
@@ -210,6 +215,55 @@ func TestSystemAndForward(t *testing.T) {
 	response.Body.Close()
 	if interrupt(); <-status != 0 {
 		t.Error("an interrupt is no failure")
+	}
+}
+
+func TestEveryCommandThatTakesASandboxCompletesItsID(t *testing.T) {
+	t.Parallel()
+	id, other := newSandbox(t), newSandbox(t)
+	complete := func(words ...string) string { return abx(t, append([]string{"__complete"}, words...)...) }
+	eachCommand(new(app).rootCommand(), func(command *cobra.Command) {
+		// The ids under provider and serve are those of plugins and keys.
+		path := strings.Fields(command.CommandPath())[1:]
+		if strings.Contains(command.Use, "ID") && path[0] != "provider" && path[0] != "serve" {
+			if got := complete(append(path, "")...); !strings.Contains(got, id) {
+				t.Errorf("%s completes to %q", command.CommandPath(), got)
+			}
+		}
+	})
+	if got := complete("kill", id, ""); !strings.Contains(got, other) || strings.Contains(got, id) {
+		t.Errorf("a second id completes to %q", got)
+	}
+	contains(t, complete("cp", "./file", ""), id+":\n")
+	for _, words := range [][]string{{"cp", "./"}, {"cp", id + ":file", ""}} {
+		if got := complete(words...); got != ":0" {
+			t.Errorf("%q completes to %q, not to local files", words, got)
+		}
+	}
+}
+
+func TestForwardPrintsAnAddressThatSuitsAnyProtocol(t *testing.T) {
+	t.Parallel()
+	id := newSandbox(t)
+	ctx, interrupt := context.WithCancel(t.Context())
+	output, printer := io.Pipe()
+	var forwarding sync.WaitGroup
+	defer forwarding.Wait()
+	defer interrupt()
+	forwarding.Go(func() { run(ctx, []string{"forward", id, "5432", "--listen", "127.0.0.1:0"}, nil, printer, printer) })
+	line, err := bufio.NewReader(output).ReadString('\n')
+	testbed.Check(t, errors.Join(err, output.Close()))
+	if address, err := netip.ParseAddrPort(strings.TrimSpace(line)); err != nil || address.Port() == 0 {
+		t.Errorf("it printed %q", line)
+	}
+}
+
+func TestAnUnsetSecretIsNamedUnlessItMayBeTheValue(t *testing.T) {
+	refused(t, exitUsage, "NO_SUCH_TOKEN is not exported", "create", "--secret", "NO_SUCH_TOKEN=a.test")
+	for _, value := range []string{"hunter2", "QWERTYUIOPASDFGHJKL2"} {
+		if got := abxWithInput(t, "", "create", "--secret", value+"=a.test"); got.status != exitUsage || strings.Contains(got.stderr, value) {
+			t.Errorf("got %+v", got)
+		}
 	}
 }
 

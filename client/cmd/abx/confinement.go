@@ -5,12 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/agent-sandbox-go/abx/client"
 )
+
+// plainVariableName matches short words in capitals, such as GITHUB_TOKEN, and not a token's long run of characters.
+var plainVariableName = regexp.MustCompile(`^[A-Z][A-Z0-9]{0,14}(_[A-Z0-9]{1,15})*$`)
 
 // confinementFlags are those of create that say what a sandbox may reach.
 type confinementFlags struct{ mounts, volumes, secrets []string }
@@ -51,8 +55,11 @@ func (f *confinementFlags) apply(spec *client.Spec) error {
 		spec.Volumes = append(spec.Volumes, mount)
 	}
 	for _, text := range f.secrets {
-		// The text is never repeated: someone will put the value there.
+		// Someone will put the value there, so an error repeats only what is plainly a variable's name.
 		name, hosts, _ := strings.Cut(text, "=")
+		if hosts != "" && os.Getenv(name) == "" && plainVariableName.MatchString(name) {
+			return fmt.Errorf("--secret: the variable %s is not exported in your environment, or is empty", name)
+		}
 		if hosts == "" || os.Getenv(name) == "" {
 			return errors.New("--secret takes NAME=HOST, where NAME is a variable that is set in your environment")
 		}

@@ -62,6 +62,7 @@ func (a *app) conformanceCommand() *cobra.Command {
 			return r.run(command.Context(), strings.TrimSpace(command.Flags().Arg(0)))
 		},
 	}
+	command.ValidArgsFunction = a.completeID
 	flags := command.Flags()
 	flags.StringVar(&r.spec.Image, "image", "", "check a new sandbox of this image")
 	flags.StringVarP(&r.spec.Template, "template", "T", "", "check a new sandbox of this template")

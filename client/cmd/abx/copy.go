@@ -22,6 +22,7 @@ func (a *app) copyCommand() *cobra.Command {
 		Long:  "Copy a file or directory into or out of a sandbox, as upload and download do. Start a local path that has a colon with ./",
 		Args:  cobra.ExactArgs(2),
 	}
+	command.ValidArgsFunction = a.completeLocation
 	excludes := command.Flags().StringArray("exclude", nil, excludeUsage)
 	command.RunE = func(command *cobra.Command, args []string) error {
 		sourceID, source := splitLocation(args[0])

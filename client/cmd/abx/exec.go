@@ -23,8 +23,9 @@ func (a *app) execCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "exec ID -- CMD...",
 		Short: "Run a command, and exit with its status",
-		Long:  "Run a command, and exit with its status. Several arguments run as they are, and a single one is a shell line.",
-		Args:  cobra.MinimumNArgs(2),
+		Long: "Run a command, and exit with its status. Several arguments run as they are, and a single one is a shell line.\n" +
+			"A line of plain words is tried without a shell first. If its first word is no program, abx logs shows both tries.",
+		Args: cobra.MinimumNArgs(2),
 	}
 	flags := command.Flags()
 	flags.StringVar(&dir, "cwd", "", "the directory to run in")

@@ -160,7 +160,7 @@ func (a *app) killCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:               "kill ID... | --all",
 		Short:             "End sandboxes and everything in them",
-		ValidArgsFunction: a.completeID,
+		ValidArgsFunction: a.completeIDs,
 		RunE: func(command *cobra.Command, ids []string) error {
 			if all == (len(ids) > 0) {
 				return usageError(command, errors.New("name the sandboxes, or give --all"))
