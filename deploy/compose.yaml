@@ -1,4 +1,4 @@
-# `abx serve` on one Docker host, with sandboxes as containers beside it. docs/deploying.md has the steps.
+# `abx serve` on one Docker host, with sandboxes as containers beside it. docs/serve.md has the steps.
 name: abx
 services:
   serve:

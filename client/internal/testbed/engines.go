@@ -11,7 +11,7 @@ func Image(t testing.TB, variable string) string {
 	t.Helper()
 	image := os.Getenv(variable)
 	if image == "" {
-		t.Skipf("set %s to a BusyBox image, such as busybox:1.37, to run this test: see docs/containers.md", variable)
+		t.Skipf("set %s to a BusyBox image, such as busybox:1.37, to run this test: see docs/contributing.md", variable)
 	}
 	return image
 }

@@ -83,7 +83,7 @@ func (s *Service) mount() {
 	s.mux.HandleFunc("PUT "+uploadPath, s.upload)
 	s.mountVolumeContent()
 	unknown := s.authenticated(func(r *request) error {
-		return contract.ErrFeatureNotSupported.Errorf("abx serve has no route %s %s", r.Method, r.URL.Path).Suggest("docs/serve.md lists what it has.")
+		return contract.ErrFeatureNotSupported.Errorf("abx serve has no route %s %s", r.Method, r.URL.Path).Suggest("docs/from-e2b.md says which parts of E2B's API it has.")
 	})
 	dashboard.Mount(s.mux, unknown)
 	s.mux.Handle("/", unknown)
