@@ -161,6 +161,20 @@ func echo(ctx context.Context, sb *client.Sandbox, n int) error {
 	return err
 }
 
+// bash runs a script in which every line must succeed. `refused WORDS COMMAND...` succeeds if
+// the command fails and says those words, so that a typing mistake cannot pass.
+func bash(ctx context.Context, sb *client.Sandbox, user, script string) error {
+	const prelude = `set -e; trap 'echo "failed: $BASH_COMMAND"' ERR
+		refused() { ! said=$("${@:2}" 2>&1) && [[ $said == *"$1"* ]] || { echo "${*:2}: $said"; false; }; }
+		`
+	cmd := sb.Command(ctx, "bash", "-c", prelude+script)
+	cmd.User = user
+	if said, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%w: %s", err, said)
+	}
+	return nil
+}
+
 func none[T any](left []T) error {
 	if len(left) > 0 {
 		return fmt.Errorf("%v is left", left)

@@ -40,23 +40,33 @@ func TestMain(m *testing.M) {
 	case "init":
 		os.Exit(beInit())
 	case "tests":
-		testbed.Main(m)
+		os.Exit(m.Run())
 	case "client":
 		fmt.Println(beClient(os.Args[1]))
 		os.Exit(1)
+	case "pool":
+		fmt.Println(bePool())
+		os.Exit(1)
 	}
+	testbed.Main(apart{m}) // builds the server out here, where modules can be downloaded
+}
+
+// apart runs the tests in namespaces of their own.
+type apart struct{ m *testing.M }
+
+func (a apart) Run() int {
 	first := self("init", os.Args[1:]...)
-	first.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNS | syscall.CLONE_NEWPID, Pdeathsig: syscall.SIGKILL}
+	first.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNS | syscall.CLONE_NEWPID | syscall.CLONE_NEWNET, Pdeathsig: syscall.SIGKILL}
 	if attr, uid, gid := first.SysProcAttr, os.Geteuid(), os.Getegid(); uid != 0 {
 		attr.Cloneflags |= syscall.CLONE_NEWUSER
 		attr.UidMappings = []syscall.SysProcIDMap{{ContainerID: uid, HostID: uid, Size: 1}}
 		attr.GidMappings = []syscall.SysProcIDMap{{ContainerID: gid, HostID: gid, Size: 1}}
-		attr.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_SYS_PTRACE}
+		attr.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_SYS_PTRACE, unix.CAP_NET_ADMIN, unix.CAP_NET_BIND_SERVICE}
 	}
 	if notApart = first.Run(); first.ProcessState != nil && first.ProcessState.ExitCode() != refused {
-		os.Exit(first.ProcessState.ExitCode())
+		return first.ProcessState.ExitCode()
 	}
-	os.Exit(m.Run())
+	return a.m.Run()
 }
 
 func self(role string, args ...string) *exec.Cmd {
@@ -75,6 +85,9 @@ func beInit() (status int) {
 	if err == nil {
 		err = unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "")
 	}
+	if err == nil {
+		err = raiseLoopback()
+	}
 	if err != nil {
 		return refused
 	}
@@ -90,10 +103,21 @@ func beInit() (status int) {
 	return 1
 }
 
+func raiseLoopback() error {
+	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(socket)
+	request := must(unix.NewIfreq("lo"))
+	request.SetUint16(unix.IFF_UP)
+	return unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, request)
+}
+
 func needNamespaces(t *testing.T) {
 	t.Helper()
 	if notApart != nil {
-		testbed.Missing(t, "this test needs mount and PID namespaces of its own: %v", notApart)
+		testbed.Missing(t, "this test needs mount, PID and network namespaces of its own: %v", notApart)
 	}
 }
 

@@ -10,7 +10,6 @@ import (
 	"io/fs"
 	"math"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -22,53 +21,78 @@ import (
 	"github.com/agent-sandbox-go/abx/contract/abxv1"
 )
 
-// relative times work against a fixed job that is done beside it, which takes out how busy the machine is.
-func relative(t *testing.T, times int, work func()) float64 {
-	var ratios []float64
-	for range times {
+// createAndKill adds the times of some creates, each to its first result, and of their kills.
+func (h *host) createAndKill(times *[2][]time.Duration) {
+	for n := range size(2, 100) {
 		began := time.Now()
-		work()
-		middle := time.Now()
-		check(t, exec.Command(os.Getenv("ABX_SERVER_BINARY"), "version").Run())
-		ratios = append(ratios, float64(middle.Sub(began))/float64(time.Since(middle)))
+		sb := must(h.Create(h.t.Context(), client.Spec{}))
+		check(h.t, echo(h.t.Context(), sb, n))
+		created := time.Now()
+		check(h.t, sb.Kill(h.t.Context()))
+		times[0], times[1] = append(times[0], created.Sub(began)), append(times[1], time.Since(created))
 	}
-	slices.Sort(ratios)
-	return ratios[times/2]
+}
+
+func median(times []time.Duration) float64 {
+	slices.Sort(times)
+	return float64(times[len(times)/2])
+}
+
+// listCost is the processor time of a listing, for each sandbox. The time that passes would favour
+// a short call, which is interrupted less often.
+func (h *host) listCost(want int) float64 {
+	least := math.Inf(1)
+	for range size(1, 15) {
+		before := ownCPU()
+		if n := h.count(); n != want {
+			h.t.Fatalf("%d of %d are listed", n, want)
+		}
+		least = min(least, float64(ownCPU()-before)/float64(want))
+	}
+	return least
 }
 
 func TestIdleSandboxes(t *testing.T) {
-	h, count := newHost(t, t.TempDir()), size(20, 300)
-	var all []*client.Sandbox
-	add := func() {
-		sb := must(h.Create(t.Context(), client.Spec{Lifetime: time.Hour}))
-		all = append(all, sb)
-		check(t, echo(t.Context(), sb, len(all)))
+	h, ctx, count := newHost(t, t.TempDir()), t.Context(), size(20, 2000)
+	ids := make([]string, count)
+	add := func(ids []string) {
+		together(t, len(ids), func(n int) error {
+			sb, err := h.Create(ctx, client.Spec{Lifetime: time.Hour})
+			if err != nil {
+				return err
+			}
+			ids[n-1] = sb.ID()
+			return errors.Join(echo(ctx, sb, n), sb.Close())
+		})
 	}
-	list := func() {
-		if n := h.count(); n != len(all) {
-			t.Fatalf("%d of %d are listed", n, len(all))
-		}
-	}
-	var create, listEach [10]float64
-	for tenth := range 10 {
-		create[tenth] = relative(t, count/10, add)
-		// A longer call is interrupted more often, so this one is judged by its processor time.
-		listEach[tenth] = math.Inf(1)
-		for range size(1, 15) {
-			before := ownCPU()
-			list()
-			listEach[tenth] = min(listEach[tenth], float64(ownCPU()-before)/float64(len(all)))
-		}
-	}
+	// The kernel goes on working after many creates or kills.
+	rest := func() { time.Sleep(size(0, 5*time.Second)) }
+	var alone, among [2][]time.Duration
+	h.createAndKill(&alone)
+	settle(t, func() error { return none(others()) })
+	add(ids[:count/10])
+	listFew := h.listCost(count / 10)
+	add(ids[count/10:])
+	rest()
+	listGrowth := h.listCost(count) / listFew
 	var each float64
 	for _, pid := range others() {
 		each += must(testbed.ProcessMiB(pid, "smaps_rollup", "Pss")) / float64(count)
 	}
-	together(t, count, func(n int) error { return errors.Join(echo(t.Context(), all[n-1], n), all[n-1].Kill(t.Context())) })
+	h.createAndKill(&among)
+	together(t, count, func(n int) error {
+		sb, err := h.Connect(ctx, ids[n-1])
+		if err != nil {
+			return err
+		}
+		return errors.Join(echo(ctx, sb, n), sb.Kill(ctx))
+	})
+	rest()
+	h.createAndKill(&alone)
 
-	createGrowth, listGrowth := create[9]/create[0], listEach[9]/listEach[0]
-	t.Logf("%d sandboxes, %.1f MiB each; last tenth against first: create %.2f, list for each sandbox %.2f", count, each, createGrowth, listGrowth)
-	if *full && (each > 8 || max(createGrowth, listGrowth) > 1.5) {
+	createGrowth, killGrowth := median(among[0])/median(alone[0]), median(among[1])/median(alone[1])
+	t.Logf("%d sandboxes, %.1f MiB each; against none: create %.2f, kill %.2f; against a tenth: list for each sandbox %.2f", count, each, createGrowth, killGrowth, listGrowth)
+	if *full && (each > 8 || max(createGrowth, killGrowth, listGrowth) > 1.5) {
 		t.Error("want at most 8 MiB, and a growth of at most 1.5")
 	}
 }
