@@ -40,10 +40,11 @@ func Enter(name string, run func(args []string) error) {
 // FDPath names an open descriptor, whatever the length or the permissions of its own path.
 func FDPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
-const holdStage = "__abx-hold"
+// HoldStage does nothing until its standard input ends.
+const HoldStage = "__abx-hold"
 
 func init() {
-	Enter(holdStage, func([]string) error {
+	Enter(HoldStage, func([]string) error {
 		_, err := io.Copy(io.Discard, os.Stdin)
 		return err
 	})
@@ -51,4 +52,4 @@ func init() {
 
 // Hold returns a command that does nothing until its standard input ends. Such a process
 // keeps a namespace or a login session in being.
-func Hold() *exec.Cmd { return Command(holdStage) }
+func Hold() *exec.Cmd { return Command(HoldStage) }

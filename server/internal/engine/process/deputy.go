@@ -8,6 +8,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/agent-sandbox-go/abx/server/internal/vfork"
 )
 
 // DeputySpec describes a [Deputy].
@@ -42,19 +44,17 @@ func (e *Engine) StartFor(caller int, spec DeputySpec) (*Deputy, error) {
 	}
 	env := slices.DeleteFunc(slices.Clone(spec.Env), func(entry string) bool { return strings.HasPrefix(entry, markVariable+"=") })
 
-	d := &Deputy{pidfd: -1}
-	child := &Child{Path: spec.Path, Argv: spec.Argv, mark: mark, Attr: &syscall.ProcAttr{
-		Dir: "/", Env: append(env, markEntry(mark)),
-		Sys: &syscall.SysProcAttr{Setsid: true, Setctty: spec.OwnsTerminal, PidFD: &d.pidfd},
+	child := &Child{Path: spec.Path, Argv: spec.Argv, Attr: &vfork.Attr{
+		Dir: "/", Env: append(env, markEntry(mark)), FileLocks: mark, OwnsTerminal: spec.OwnsTerminal,
 	}}
 	for _, fd := range spec.Files {
 		child.Attr.Files = append(child.Attr.Files, uintptr(fd))
 	}
-	var err error
-	if d.pid, err = e.options.Spawn(child); err != nil {
+	pid, err := e.options.Spawn(child)
+	if err != nil {
 		return nil, err
 	}
-	return d, nil
+	return &Deputy{pid: pid, pidfd: child.pidfd}, nil
 }
 
 // Signal signals the deputy, or the process group that it leads. After its end it does nothing.

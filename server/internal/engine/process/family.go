@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io/fs"
 	"strconv"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -25,25 +24,6 @@ const (
 func (p *Process) mark() uint64 { return p.engine.markBase + p.serial%(1<<markCounterBits) }
 
 func markEntry(mark uint64) string { return markVariable + "=" + strconv.FormatUint(mark, 10) }
-
-var (
-	forking  sync.Mutex
-	ownLocks = sync.OnceValue(func() (limit unix.Rlimit) {
-		_ = unix.Getrlimit(unix.RLIMIT_LOCKS, &limit)
-		return limit
-	})
-)
-
-// withMark runs fork while this process has the mark as its limit.
-func withMark(mark uint64, fork func()) {
-	forking.Lock()
-	defer forking.Unlock()
-	own := ownLocks()
-	if unix.Setrlimit(unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: mark, Max: own.Max}) == nil {
-		defer func() { _ = unix.Setrlimit(unix.RLIMIT_LOCKS, &own) }()
-	}
-	fork()
-}
 
 // family is the processes that have a mark in a range or are in one of some
 // sessions, and their descendants.
@@ -136,7 +116,7 @@ func (f *family) examine(pid, ownSession int) (member, gone bool) {
 	case !alive:
 		return false, true
 	case status.session == ownSession || status.session == 0:
-		// Other children of this program inherit a mark if they start at the same moment as a command.
+		// On some architectures, other children of this program inherit a mark if they start at the same moment as a command.
 		return false, false
 	case f.sessions[status.session] || f.members[status.parent] || f.includes(f.lockLimit(pid)):
 		return true, false

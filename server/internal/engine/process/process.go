@@ -232,12 +232,12 @@ func (p *Process) withinLimit(data []byte) []byte {
 }
 
 // supervise waits for the first process, then for its output, and publishes the status.
-func (p *Process) supervise(child *Child, pidfd int) {
+func (p *Process) supervise(child *Child) {
 	defer p.stopOwnerTimer()
 	if p.spec.Timeout > 0 {
 		defer time.AfterFunc(p.spec.Timeout, func() { p.cutShort(TimedOut) }).Stop()
 	}
-	awaitExit(p.pid, pidfd)
+	awaitExit(p.pid, child.pidfd)
 	exit := p.reap()
 	killed := exit.Signal == syscall.SIGKILL || exit.Code == 128+int(syscall.SIGKILL) // as a shell reports it
 	sawOOM := (killed || p.run != nil) && child.OutOfMemory != nil && child.OutOfMemory()

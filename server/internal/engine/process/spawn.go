@@ -15,6 +15,7 @@ import (
 
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/account"
+	"github.com/agent-sandbox-go/abx/server/internal/vfork"
 )
 
 // Child is a process that is about to start, as [Options.Spawn] sees it.
@@ -23,8 +24,8 @@ type Child struct {
 	Account *account.Account // nil for the server's own user
 	Path    string
 	Argv    []string
-	// Attr starts a session, and has a Credential if the Account is foreign.
-	Attr *syscall.ProcAttr
+	// Attr has a Credential if the Account is foreign, and the command's mark as FileLocks.
+	Attr *vfork.Attr
 
 	// OutOfMemory, if Spawn sets it, reports whether a memory limit has killed a process
 	// since the start. That explains a SIGKILL that the engine did not send.
@@ -32,14 +33,15 @@ type Child struct {
 	// Exited, if Spawn sets it, is called after that, however the child ended.
 	Exited func()
 
-	mark uint64
+	pidfd int
 }
 
 // Fork starts the child from the calling thread. In a server that is pid 1, that
 // thread must outlive the child.
 func (c *Child) Fork() (pid int, err error) {
-	withMark(c.mark, func() { pid, err = syscall.ForkExec(c.Path, c.Argv, c.Attr) })
-	return pid, err
+	started, err := vfork.Start(c.Path, c.Argv, c.Attr)
+	c.pidfd = started.PIDFD
+	return started.PID, err
 }
 
 func (p *Process) start() error {
@@ -55,14 +57,11 @@ func (p *Process) start() error {
 			return err
 		}
 	}
-	pidfd := -1
-	child := &Child{ID: p.id, Account: spec.Account, Path: path, Argv: spec.Argv, mark: p.mark(), Attr: &syscall.ProcAttr{
-		Dir: dir,
-		Env: append(e.env.forChild(spec), markEntry(p.mark())),
-		Sys: &syscall.SysProcAttr{Setsid: true, Setctty: spec.Terminal != nil, PidFD: &pidfd},
+	child := &Child{ID: p.id, Account: spec.Account, Path: path, Argv: spec.Argv, Attr: &vfork.Attr{
+		Dir: dir, Env: append(e.env.forChild(spec), markEntry(p.mark())), FileLocks: p.mark(), OwnsTerminal: spec.Terminal != nil,
 	}}
 	if who := spec.Account; who.Foreign() {
-		child.Attr.Sys.Credential = &syscall.Credential{Uid: uint32(who.UID), Gid: uint32(who.GID), Groups: who.Groups}
+		child.Attr.Credential = &syscall.Credential{Uid: uint32(who.UID), Gid: uint32(who.GID), Groups: who.Groups}
 	}
 
 	var plumbing plumbing
@@ -97,7 +96,7 @@ func (p *Process) start() error {
 		pump.process = p
 		go pump.run()
 	}
-	go p.supervise(child, pidfd)
+	go p.supervise(child)
 	return nil
 }
 

@@ -1,6 +1,8 @@
-// Package commandstage is a short run of the server's binary between fork and exec. It does
-// for a command what Go cannot do in a forked child: enter cgroups, and become root of a new
-// user namespace.
+// Package commandstage is a short run of the server's binary between fork and exec, which makes a
+// program root of a new user namespace. The server is not dumpable, so neither it nor a child that
+// has not yet executed anything may write an id map.
+//
+// The stage also enters cgroups, for the server of an earlier release that an image may bring.
 //
 // The package imports little, because the stage runs from an init function and waits for
 // the initialisers of all that it imports.
@@ -17,6 +19,7 @@ import (
 	"github.com/agent-sandbox-go/abx/server/internal/layout"
 	"github.com/agent-sandbox-go/abx/server/internal/seccomp"
 	"github.com/agent-sandbox-go/abx/server/internal/stage"
+	"github.com/agent-sandbox-go/abx/server/internal/vfork"
 )
 
 const stageName = "__abx-command"
@@ -40,21 +43,11 @@ type options struct {
 	firstCgroup, cgroups int
 }
 
-// Wrap returns what to execute in place of a program, and changes attr to suit. The
-// program then runs in the cgroups and, if asked, as root of a user namespace of its own.
-func Wrap(path string, argv []string, attr *syscall.ProcAttr, asRoot bool, cgroups []*os.File) (string, []string) {
-	if asRoot {
-		// The server is not dumpable, so it may not write its child's id map. The stage writes
-		// its own, with capabilities that it carries across exec.
-		attr.Sys.Cloneflags |= unix.CLONE_NEWUSER
-		attr.Sys.AmbientCaps = rootCapabilities
-		attr.Sys.Credential = nil
-	}
-	o := options{asRoot: asRoot, uid: os.Geteuid(), gid: os.Getegid(), firstCgroup: len(attr.Files), cgroups: len(cgroups)}
-	for _, file := range cgroups {
-		attr.Files = append(attr.Files, file.Fd())
-	}
-	encoded := fmt.Sprint(o.asRoot, o.uid, o.gid, o.firstCgroup, o.cgroups)
+// AsRoot returns what to execute in place of a program, and changes attr to suit. The
+// program then runs as root of a user namespace of its own.
+func AsRoot(path string, argv []string, attr *vfork.Attr) (string, []string) {
+	attr.Namespaces, attr.Capabilities = unix.CLONE_NEWUSER, rootCapabilities
+	encoded := fmt.Sprint(true, os.Geteuid(), os.Getegid(), 0, 0) // the fields of options
 	return layout.ServerPath, stage.Args(stageName, append([]string{encoded, path}, argv...)...)
 }
 
@@ -101,12 +94,12 @@ func (o options) becomeRoot() error {
 			return err
 		}
 	}
-	return IgnoreChown()
+	return IgnoreChown().Install()
 }
 
-// IgnoreChown makes chown succeed and do nothing, in this thread and all that it starts. With one
+// IgnoreChown returns a filter under which chown succeeds and does nothing. With one
 // id there is nobody to give a file to, yet tar and dpkg try when they are root, and stop if that fails.
-func IgnoreChown() error {
+func IgnoreChown() seccomp.Filter {
 	chowns := append([]uint32{unix.SYS_FCHOWN, unix.SYS_FCHOWNAT}, seccomp.OldChownCalls...)
-	return seccomp.Filter{Rules: []seccomp.Rule{{Calls: chowns, Then: seccomp.Fail(0)}}}.Install()
+	return seccomp.Filter{Rules: []seccomp.Rule{{Calls: chowns, Then: seccomp.Fail(0)}}}
 }

@@ -9,7 +9,6 @@ import (
 
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/server/internal/engine/process"
-	"github.com/agent-sandbox-go/abx/server/internal/guest/commandstage"
 	"github.com/agent-sandbox-go/abx/server/internal/layout"
 	"github.com/agent-sandbox-go/abx/server/internal/memory"
 	"github.com/agent-sandbox-go/abx/server/internal/oomcount"
@@ -23,6 +22,8 @@ type Sandbox struct {
 	commandsGroup *os.File
 	// forker is nil unless the sandbox has real accounts.
 	forker boundedThread
+	// root is used in its place, for the commands that ask for root.
+	root rootNamespace
 }
 
 // IsLocal reports whether this server is in a local sandbox. Unlike [Local], it leaves all as it
@@ -96,15 +97,11 @@ func (s *Sandbox) Spawn(child *process.Child) (pid int, err error) {
 		return 0, contract.ErrFeatureNotSupported.Errorf("this sandbox has no accounts but its own user and root, so it cannot run a command as %s", child.Account.Name).
 			Suggest("Create it with --accounts (Spec.Accounts) for real, separate accounts, or with --user to name its one user.")
 	}
-	if asRoot || len(s.cgroups) > 0 {
-		// Report here what exec would have, since the stage can only print it.
-		if err := unix.Access(child.Path, unix.X_OK); err != nil {
+	child.Attr.CgroupEntrances, child.Attr.Cgroup = s.cgroups, s.commandsGroup
+	if asRoot {
+		if err := s.root.prepare(child); err != nil {
 			return 0, err
 		}
-		child.Path, child.Argv = commandstage.Wrap(child.Path, child.Argv, child.Attr, asRoot, s.cgroups)
-	}
-	if s.commandsGroup != nil {
-		child.Attr.Sys.UseCgroupFD, child.Attr.Sys.CgroupFD = true, int(s.commandsGroup.Fd())
 	}
 	before := oomcount.Read(s.oomEvents)
 	child.OutOfMemory = func() bool { return oomcount.Read(s.oomEvents) > before }

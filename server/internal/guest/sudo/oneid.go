@@ -16,7 +16,7 @@ import (
 // It returns only if the child does not start.
 func (j job) runInUserNamespace(env []string) error {
 	if j.UID == 0 {
-		if err := commandstage.IgnoreChown(); err != nil {
+		if err := commandstage.IgnoreChown().Install(); err != nil {
 			return err
 		}
 	}

@@ -43,8 +43,10 @@ const otherNamespaces = namespaces&^unix.CLONE_NEWUSER | unix.CLONE_NEWCGROUP
 var namespaceRules = []seccomp.Rule{
 	{Then: denied, Calls: []uint32{
 		unix.SYS_MOUNT, unix.SYS_UMOUNT2, unix.SYS_PIVOT_ROOT, unix.SYS_OPEN_TREE, unix.SYS_MOVE_MOUNT, unix.SYS_FSOPEN,
-		unix.SYS_FSCONFIG, unix.SYS_FSMOUNT, unix.SYS_FSPICK, unix.SYS_MOUNT_SETATTR, unix.SYS_SETNS,
+		unix.SYS_FSCONFIG, unix.SYS_FSMOUNT, unix.SYS_FSPICK, unix.SYS_MOUNT_SETATTR,
 	}},
+	// The only user namespaces that can be entered are those made inside, as a command's way to root.
+	{Then: denied, Calls: []uint32{unix.SYS_SETNS}, When: []seccomp.Condition{seccomp.IsNoneOf(1, unix.CLONE_NEWUSER)}},
 	// clone cannot make a time namespace: there that bit is part of a signal number.
 	{Then: denied, Calls: []uint32{unix.SYS_CLONE}, When: []seccomp.Condition{seccomp.HasAnyBit(0, otherNamespaces)}},
 	{Then: denied, Calls: []uint32{unix.SYS_UNSHARE}, When: []seccomp.Condition{seccomp.HasAnyBit(0, otherNamespaces|unix.CLONE_NEWTIME)}},

@@ -107,6 +107,8 @@ var probes = append([]probe{
 	{"fspick", unix.SYS_FSPICK, args{}, namespacing},
 	{"mount_setattr", unix.SYS_MOUNT_SETATTR, args{}, namespacing},
 	{"setns", unix.SYS_SETNS, args{}, namespacing},
+	{"enter a user namespace", unix.SYS_SETNS, args{1: unix.CLONE_NEWUSER}, outcomes{}},
+	{"enter that and a mount namespace", unix.SYS_SETNS, args{1: unix.CLONE_NEWUSER | unix.CLONE_NEWNS}, namespacing},
 	{"fork", unix.SYS_CLONE, args{uintptr(unix.SIGCHLD)}, outcomes{}},
 	{"clone a user namespace", unix.SYS_CLONE, args{unix.CLONE_NEWUSER}, outcomes{}},
 	{"clone a mount namespace", unix.SYS_CLONE, args{unix.CLONE_NEWUSER | unix.CLONE_NEWNS}, namespacing},
