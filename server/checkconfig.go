@@ -52,10 +52,7 @@ func (s *Server) checkConfigCommand() *cobra.Command {
 }
 
 func (s *Server) checkConfig(cmd *cobra.Command, flags checkFlags) error {
-	from, err := commandSettings(cmd)
-	if err != nil {
-		return err
-	}
+	from := settings{flags: cmd.Flags()}
 	config, err := s.config(from)
 	if err != nil {
 		return err

@@ -45,7 +45,7 @@ func (s *Server) leavesPortsToWorkload(assembled *app.App, from settings, u star
 		return false
 	}
 	byPolicy := assembled.Gate.Policy().AdmitsOthers()
-	bySetting := slices.ContainsFunc([]string{commandsKey, ptyPortKey, envdPortKey, codePortKey}, from.IsSet)
+	bySetting := slices.ContainsFunc([]string{commandsKey, ptyPortKey, envdPortKey, codePortKey}, from.isSet)
 	// A ready_cmd may probe the server's port. If start_cmd names it too, the probe is of the workload.
 	byProbe := strings.Contains(u.ready, ":9000") && !strings.Contains(u.start, "9000")
 	startsServer := strings.TrimSpace(os.Getenv(control.StartEnv)) != "" && u.start == ""

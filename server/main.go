@@ -66,12 +66,6 @@ func (s *Server) run(ctx context.Context, argv []string, stdout, stderr io.Write
 	return 1
 }
 
-// commandSettings returns the environment's settings under the command's flags.
-func commandSettings(cmd *cobra.Command) (settings, error) {
-	from := newSettings()
-	return from, from.BindPFlags(cmd.Flags())
-}
-
 func addPolicyFlags(cmd *cobra.Command) {
 	cmd.Flags().String(policyKey, "", "policy `file`, in JSON or YAML")
 	cmd.Flags().String(presetKey, "", "policy preset: default, transfer-only, locked, read-only or hardened")

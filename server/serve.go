@@ -25,7 +25,7 @@ const (
 func (s *Server) serveCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "serve", Short: "Serve the sandbox's endpoints", Args: cobra.NoArgs, RunE: s.serve}
 	cmd.Flags().String(hostKey, "", "`address` to listen on (default all with a token, else "+loopbackHost+")")
-	cmd.Flags().Uint16(portKey, defaultPort, "`port` of every face; 0 picks a free one")
+	cmd.Flags().Uint16(portKey, defaultPort, "`port` for every protocol; 0 picks a free one")
 	cmd.Flags().Int(ptyPortKey, defaultPtyPort, "second `port` of the terminal's WebSocket; -1 for none")
 	cmd.Flags().Int(envdPortKey, -1, "`port` for E2B's envd protocol alone, which its clients expect on 49983; -1 for none")
 	cmd.Flags().Int(codePortKey, -1, "`port` for E2B's interpreter protocol alone, which its clients expect on 49999; -1 for none")
@@ -51,10 +51,7 @@ func (s *Server) serve(cmd *cobra.Command, _ []string) (err error) {
 			return err
 		}
 	}
-	from, err := commandSettings(cmd)
-	if err != nil {
-		return err
-	}
+	from := settings{flags: cmd.Flags()}
 	assembled, err := s.assemble(from)
 	if err != nil {
 		return err
@@ -114,7 +111,7 @@ func listen(assembled *app.App, from settings, log *slog.Logger) ([]app.Listener
 		switch second, err := open(port); {
 		case err == nil:
 			listeners = append(listeners, app.Listener{Listener: second, Handler: assembled.TerminalHandler(second.Addr().(*net.TCPAddr).Port)})
-		case from.IsSet(ptyPortKey):
+		case from.isSet(ptyPortKey):
 			main.Close()
 			return nil, err
 		default:

@@ -11,7 +11,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/spf13/viper"
+	"github.com/spf13/pflag"
 
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/control"
@@ -58,18 +58,34 @@ var settingVariables = map[string]string{
 }
 
 // settings are the environment, and under Main the flags.
-type settings struct{ *viper.Viper }
+type settings struct {
+	flags *pflag.FlagSet
+}
 
-func newSettings() settings {
-	s := settings{viper.New()}
-	for key, variable := range settingVariables {
-		s.MustBindEnv(key, variable)
+func newSettings() settings { return settings{flags: &pflag.FlagSet{}} }
+
+// lookUp prefers a flag that was given, then a variable that is not empty, and then the flag's default.
+func (s settings) lookUp(key string) (value string, isSet bool) {
+	flag := s.flags.Lookup(key)
+	if flag != nil && flag.Changed {
+		return flag.Value.String(), true
 	}
-	return s
+	if value = os.Getenv(settingVariables[key]); value == "" && flag != nil {
+		return flag.DefValue, false
+	}
+	return value, value != ""
+}
+
+func (s settings) isSet(key string) bool {
+	_, isSet := s.lookUp(key)
+	return isSet
 }
 
 // text trims a value, since one from a file of variables often ends in a carriage return.
-func (s settings) text(key string) string { return strings.TrimSpace(s.GetString(key)) }
+func (s settings) text(key string) string {
+	value, _ := s.lookUp(key)
+	return strings.TrimSpace(value)
+}
 
 // integer returns usual for a value that is not an integer.
 func (s settings) integer(key string, usual int64) int64 {

@@ -9,7 +9,7 @@ import (
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/agent-sandbox-go/abx/server/internal/layout"
+	"github.com/agent-sandbox-go/abx/server/internal/layout/sandboxaddr"
 )
 
 // The netlink libraries open their own sockets, and an ordinary user cannot open one in
@@ -87,7 +87,7 @@ func exchange(socket int, messages []byte) error {
 func addRoutes(socket int, reach Reach) error {
 	const loopbackIndex = 1 // in every namespace
 	device := binary.NativeEndian.AppendUint32(nil, loopbackIndex)
-	own := layout.OwnAddr.AsSlice()
+	own := sandboxaddr.Own.AsSlice()
 
 	ifaddrmsg := append([]byte{unix.AF_INET, 32, 0, unix.RT_SCOPE_UNIVERSE}, device...)
 	address := request(unix.RTM_NEWADDR, unix.NLM_F_CREATE, ifaddrmsg, bytesAttr(unix.IFA_LOCAL, own), bytesAttr(unix.IFA_ADDRESS, own))

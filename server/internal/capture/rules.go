@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agent-sandbox-go/abx/server/internal/layout"
+	"github.com/agent-sandbox-go/abx/server/internal/layout/sandboxaddr"
 )
 
 // The marks on the packets that this package sends. A program in the sandbox cannot set one.
@@ -30,7 +31,7 @@ func rules(hostPorts []uint16, reach Reach) []rule {
 		&expr.Verdict{Kind: expr.VerdictDrop},
 	}
 	toListener := rule{
-		&expr.Immediate{Register: 1, Data: layout.Localhost.AsSlice()},
+		&expr.Immediate{Register: 1, Data: sandboxaddr.Localhost.AsSlice()},
 		&expr.Immediate{Register: 2, Data: binary.BigEndian.AppendUint16(nil, layout.CapturePort)},
 		&expr.TProxy{Family: unix.NFPROTO_IPV4, RegAddr: 1, RegPort: 2},
 	}
@@ -42,15 +43,15 @@ func rules(hostPorts []uint16, reach Reach) []rule {
 		slices.Concat(hasMark(passMark), accept),
 	}
 	for _, port := range hostPorts {
-		all = append(all, slices.Concat(tcp, isToPort(port), isTo(layout.Localhost), catch))
+		all = append(all, slices.Concat(tcp, isToPort(port), isTo(sandboxaddr.Localhost), catch))
 	}
 	if reach != LoopbackOnly {
 		all = append(all, slices.Concat(leavesByAnotherDevice(), accept), slices.Concat(isToAnotherOwnAddress(), accept))
 	}
 	return append(all,
-		slices.Concat(isTo(layout.Localhost), accept),
-		slices.Concat(isTo(layout.HostnameAddr), accept),
-		slices.Concat(isTo(layout.OwnAddr), accept),
+		slices.Concat(isTo(sandboxaddr.Localhost), accept),
+		slices.Concat(isTo(sandboxaddr.Hostname), accept),
+		slices.Concat(isTo(sandboxaddr.Own), accept),
 		// TCP to the rest of 127.0.0.0/8 is caught, since the sandbox's rules may open such an address of the host's.
 		slices.Concat(udp, matchBytes(expr.PayloadBaseNetworkHeader, ipDestination, []byte{127}), accept),
 		catch,

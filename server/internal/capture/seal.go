@@ -9,7 +9,7 @@ import (
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 
-	"github.com/agent-sandbox-go/abx/server/internal/layout"
+	"github.com/agent-sandbox-go/abx/server/internal/layout/sandboxaddr"
 )
 
 // OutsideMark is the SO_MARK that lets a socket out of a sealed namespace. Setting a mark takes
@@ -62,6 +62,6 @@ func sealedPolicy() []byte {
 	return slices.Concat(
 		add(10, unix.RT_TABLE_MAIN, 0, bytesAttr(unix.FRA_FWMARK, binary.NativeEndian.AppendUint32(nil, OutsideMark))),
 		add(11, sealedTable, 32, bytesAttr(unix.FRA_SRC, netip.IPv4Unspecified().AsSlice())),
-		add(12, sealedTable, 32, bytesAttr(unix.FRA_SRC, layout.OwnAddr.AsSlice())),
+		add(12, sealedTable, 32, bytesAttr(unix.FRA_SRC, sandboxaddr.Own.AsSlice())),
 	)
 }

@@ -4,8 +4,8 @@
 // Unix socket pair, and the whole exchange is:
 //
 //	client                supervisor               builder, which becomes the server
-//	  | -- LocalLaunch -->    |                        |
-//	  |                       | -- Plan -------------> |  builds the root, drops privileges
+//	  | -- LocalLaunch -->    |                        |  started already, in its namespaces
+//	  |                       | -- Plan, descriptors > |  builds the root, drops privileges
 //	  |                       | <- Report{Files} ----- |  its /proc and its sockets
 //	  |                       | <- end of file ------- |  it has executed the server
 //	  |                       | -- Launch -----------> |  (on a second socket pair)
@@ -15,8 +15,8 @@
 // In place of either of its two answers the builder may send a Report{Failure}.
 //
 // LocalLaunch, Launch and Outcome may pass between different releases. They are protobuf
-// messages, each ended by closing that direction of the socket. Plan and Report never
-// leave one binary. They are JSON, after a length of four bytes.
+// messages, each ended by closing that direction of the socket, and package orders sends them.
+// Plan and Report never leave one binary. They are JSON, after a length of four bytes.
 //
 // The package imports little, because the builder runs from an init function and waits
 // for the initialisers of all that it imports.
@@ -31,16 +31,13 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
-	"google.golang.org/protobuf/proto"
-
-	"github.com/agent-sandbox-go/abx/contract/controlv1"
 )
 
-// maxMessageBytes is twice the limit of a client's description, since a supervisor adds to it.
-const maxMessageBytes = 16 << 20
+// MaxMessageBytes is twice the limit of a client's description, since a supervisor adds to it.
+const MaxMessageBytes = 16 << 20
 
-// maxFiles bounds the descriptors that come with one report.
-const maxFiles = 16
+// maxFiles is the most descriptors that the kernel passes with one message.
+const maxFiles = 253
 
 // Pair returns the two ends of a new socket pair.
 func Pair() (ours, theirs *os.File, err error) {
@@ -49,45 +46,6 @@ func Pair() (ours, theirs *os.File, err error) {
 		return nil, nil, os.NewSyscallError("socketpair", err)
 	}
 	return os.NewFile(uintptr(pair[0]), "handshake"), os.NewFile(uintptr(pair[1]), "handshake"), nil
-}
-
-// Order sends a launch description and waits for the outcome. If the other side has died,
-// the outcome is empty: it is not ready, and names no error.
-func Order(link *os.File, description proto.Message) (*controlv1.Outcome, error) {
-	encoded, err := proto.Marshal(description)
-	if err != nil {
-		return nil, err
-	}
-	// A failure of any of these three means that the other side has died.
-	_, _ = link.Write(encoded)
-	_ = unix.Shutdown(int(link.Fd()), unix.SHUT_WR)
-	outcome := &controlv1.Outcome{}
-	_ = Read(link, outcome)
-	return outcome, nil
-}
-
-// Read decodes all that r holds into message.
-func Read(r io.Reader, message proto.Message) error {
-	encoded, err := io.ReadAll(io.LimitReader(r, maxMessageBytes))
-	if err != nil {
-		return err
-	}
-	if len(encoded) == maxMessageBytes {
-		return errors.New("it is too large")
-	}
-	return proto.Unmarshal(encoded, message)
-}
-
-// Answer sends the outcome of a start and closes the link. It reports whether anyone was
-// still there to hear it.
-func Answer(link *os.File, outcome *controlv1.Outcome) bool {
-	defer link.Close()
-	encoded, err := proto.Marshal(outcome)
-	if err != nil {
-		return false
-	}
-	_, err = link.Write(encoded)
-	return err == nil
 }
 
 // File names a descriptor that the builder hands to the supervisor.
@@ -145,14 +103,16 @@ type wireReport struct {
 	Failure   *Failure
 }
 
-// SendPlan tells the builder what to build.
-func SendPlan[Plan any](link *os.File, plan *Plan) error { return send(link, plan, nil) }
+// SendPlan tells the builder what to build, and hands it descriptors.
+func SendPlan[Plan any](link *os.File, plan *Plan, descriptors ...int) error {
+	return send(link, plan, descriptors)
+}
 
-// ReceivePlan waits for [SendPlan].
-func ReceivePlan[Plan any](link *os.File) (*Plan, error) {
+// ReceivePlan waits for [SendPlan]. It returns io.EOF if the supervisor has closed the link.
+func ReceivePlan[Plan any](link *os.File) (_ *Plan, descriptors []int, err error) {
 	plan := new(Plan)
-	_, err := receive(link, plan)
-	return plan, err
+	descriptors, err = receive(link, plan)
+	return plan, descriptors, err
 }
 
 // SendReport tells the supervisor how the building went.
@@ -219,7 +179,7 @@ func receive[Message any](link *os.File, message *Message) (descriptors []int, e
 		}
 	}
 	size := binary.BigEndian.Uint32(length)
-	if size > maxMessageBytes {
+	if size > MaxMessageBytes {
 		return nil, errors.New("a message of the handshake is too large")
 	}
 	body := make([]byte, size)

@@ -27,7 +27,7 @@ func TestFailureArrivesWhateverThePlansLength(t *testing.T) {
 		supervisor, builder := pair(t)
 		go func() {
 			defer builder.Close()
-			if _, err := handshake.ReceivePlan[string](builder); err == nil {
+			if _, _, err := handshake.ReceivePlan[string](builder); err == nil {
 				_ = handshake.SendReport(builder, handshake.Report{Failure: &handshake.Failure{Text: "the cause"}})
 			}
 		}()

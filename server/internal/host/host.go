@@ -19,6 +19,7 @@ import (
 	"github.com/agent-sandbox-go/abx/server/internal/host/machine"
 	"github.com/agent-sandbox-go/abx/server/internal/host/microvm"
 	"github.com/agent-sandbox-go/abx/server/internal/host/namespaces"
+	"github.com/agent-sandbox-go/abx/server/internal/host/namespaces/builder"
 	"github.com/agent-sandbox-go/abx/server/internal/host/supervisor"
 	"github.com/agent-sandbox-go/abx/server/internal/stage"
 )
@@ -47,6 +48,7 @@ type drivers struct{ namespaces.Driver }
 
 func (d drivers) Start(ctx context.Context, config machine.Config) (machine.Machine, error) {
 	if config.Description.GetMicrovm() != nil {
+		builder.DiscardUnused()
 		return microvm.Start(ctx, config)
 	}
 	return d.Driver.Start(ctx, config)

@@ -48,7 +48,7 @@ func WriteHostname(hostname string) error {
 	for path, content := range map[string]string{
 		"/etc/hostname":    hostname + "\n",
 		"/etc/hosts":       withHostname(readSmall("/etc/hosts"), hostname),
-		"/etc/resolv.conf": "nameserver " + layout.ResolverAddr.String() + "\n",
+		"/etc/resolv.conf": "nameserver " + layout.ResolverIP + "\n",
 	} {
 		if err := ReplaceFile(path, content); err != nil {
 			return err
@@ -59,7 +59,7 @@ func WriteHostname(hostname string) error {
 
 // withHostname keeps the names that a snapshot's source has added to its hosts table.
 func withHostname(table, hostname string) string {
-	ownAddress := layout.HostnameAddr.String() + " "
+	ownAddress := layout.HostnameIP + " "
 	if !strings.Contains(table, "localhost") {
 		table = "127.0.0.1 localhost\n::1 localhost\n" + table
 	}

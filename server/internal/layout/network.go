@@ -1,18 +1,14 @@
 package layout
 
-import "net/netip"
-
-// The addresses of a sandbox's network. They lie in 198.18.0.0/15, which is set aside for
-// benchmarks, so no real network that a sandbox might need has them.
-var (
-	// OwnAddr is the sandbox's own, and the source of all that it sends out.
-	OwnAddr = netip.AddrFrom4([4]byte{198, 18, 0, 1})
-	// ResolverAddr is the name server in /etc/resolv.conf.
-	ResolverAddr = netip.AddrFrom4([4]byte{198, 18, 0, 53})
-	// HostnameAddr is what the sandbox's host name resolves to.
-	HostnameAddr = netip.AddrFrom4([4]byte{127, 0, 1, 1})
-	// Localhost is where the ports below, and the host's ports, are.
-	Localhost = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+// The addresses of a sandbox's network, which package sandboxaddr has in parsed form. The first two lie in
+// 198.18.0.0/15, which is set aside for benchmarks, so no real network that a sandbox might need has them.
+const (
+	// OwnIP is the sandbox's own, and the source of all that it sends out.
+	OwnIP = "198.18.0.1"
+	// ResolverIP is the name server in /etc/resolv.conf.
+	ResolverIP = "198.18.0.53"
+	// HostnameIP is what the sandbox's host name resolves to.
+	HostnameIP = "127.0.1.1"
 )
 
 // The ports that abx takes inside a sandbox. They lie above the range from which Linux

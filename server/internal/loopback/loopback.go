@@ -40,7 +40,7 @@ func Listen(port int) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	if err := unix.Bind(socket, &unix.SockaddrInet4{Addr: layout.Localhost.As4(), Port: port}); err != nil {
+	if err := unix.Bind(socket, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}, Port: port}); err != nil {
 		return 0, err
 	}
 	return socket, unix.Listen(socket, unix.SOMAXCONN)

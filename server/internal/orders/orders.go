@@ -1,5 +1,5 @@
-// Package orders checks a launch description, for the supervisor outside a sandbox and for
-// the server inside.
+// Package orders passes and checks launch descriptions, for the supervisor outside a sandbox and
+// for the server inside. Package handshake draws the whole exchange.
 package orders
 
 import (

@@ -6,10 +6,14 @@
 package rootdiff
 
 import (
+	"bufio"
 	"errors"
+	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -32,6 +36,32 @@ func NewBaseline(root string) (Baseline, error) {
 		baseline[name] = ctime(info)
 		return nil
 	})
+}
+
+// Write stores the baseline as pairs of a ctime and a path, each ended by a NUL. A path need not
+// be UTF-8, which rules JSON out, and linking package gob slows every start of the server.
+func (b Baseline) Write(w io.Writer) error {
+	buffered := bufio.NewWriter(w)
+	for name, changed := range b {
+		fmt.Fprintf(buffered, "%d %s\x00", changed, name) // Flush reports a failure
+	}
+	return buffered.Flush()
+}
+
+// ReadBaseline undoes [Baseline.Write].
+func ReadBaseline(r io.Reader) (Baseline, error) {
+	stored, err := io.ReadAll(r)
+	if err != nil {
+		return nil, err
+	}
+	baseline := Baseline{}
+	for pair := range strings.FieldsFuncSeq(string(stored), func(r rune) bool { return r == 0 }) {
+		changed, name, _ := strings.Cut(pair, " ")
+		if baseline[name], err = strconv.ParseInt(changed, 10, 64); err != nil {
+			return nil, errors.New("the list of the container's first files is damaged")
+		}
+	}
+	return baseline, nil
 }
 
 // BytesSince adds up the space of the files that have changed since a time.

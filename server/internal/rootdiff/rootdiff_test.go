@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"errors"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -80,6 +81,21 @@ func FuzzRestore(f *testing.F) {
 		_ = rootdiff.Restore(&archive, root)
 		if got := strings.Join(strings.Fields(sh(t, dir, "ls -A . beside; cat beside/file; stat -c %h beside/file")), " "); got != ".: beside root beside: file safe 1" {
 			t.Errorf("got %s", got)
+		}
+	})
+}
+
+func FuzzBaselineIsStoredExactly(f *testing.F) {
+	f.Add(" two  words\n\xff", int64(-1))
+	f.Fuzz(func(t *testing.T, name string, changed int64) {
+		_, _ = rootdiff.ReadBaseline(strings.NewReader(name)) // anything may be refused, but nothing may panic
+		want := rootdiff.Baseline{"etc": 1, strings.ReplaceAll(name, "\x00", ""): changed}
+		var stored bytes.Buffer
+		if err := want.Write(&stored); err != nil {
+			t.Fatal(err)
+		}
+		if got, err := rootdiff.ReadBaseline(&stored); err != nil || !maps.Equal(got, want) {
+			t.Errorf("got %v, %v; want %v", got, err, want)
 		}
 	})
 }

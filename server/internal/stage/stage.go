@@ -3,12 +3,15 @@
 // A stage is entered from its package's init function. That keeps it on the main
 // thread, which per-thread privileges need, skips most other initialisers, and works
 // in any program that links the server, whatever its main does.
+//
+// A stage that must start quickly imports little. Go initialises packages in the order of their
+// paths, as far as their imports allow, so a package that imports path/filepath, os/exec or
+// net/netip waits for nearly all of ours and of our libraries'. The test beside cmd/abx-server checks that.
 package stage
 
 import (
 	"io"
 	"os"
-	"os/exec"
 	"strconv"
 )
 
@@ -18,11 +21,6 @@ const Self = "/proc/self/exe"
 // Args returns the argument list that enters the named stage.
 func Args(name string, args ...string) []string {
 	return append([]string{"abx-server", name}, args...)
-}
-
-// Command returns a command that enters the named stage with an empty environment.
-func Command(name string, args ...string) *exec.Cmd {
-	return &exec.Cmd{Path: Self, Args: Args(name, args...), Env: []string{}}
 }
 
 // Enter runs the stage and exits, if this process was started for it.
@@ -49,7 +47,3 @@ func init() {
 		return err
 	})
 }
-
-// Hold returns a command that does nothing until its standard input ends. Such a process
-// keeps a namespace or a login session in being.
-func Hold() *exec.Cmd { return Command(HoldStage) }

@@ -1,7 +1,6 @@
 package container
 
 import (
-	"encoding/gob"
 	"errors"
 	"os"
 	"slices"
@@ -32,7 +31,7 @@ func track(args []string) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(gob.NewEncoder(file).Encode(baseline), file.Close()); err != nil {
+	if err := errors.Join(baseline.Write(file), file.Close()); err != nil {
 		return err
 	}
 	if err := os.Rename(file.Name(), baselineFile); err != nil {
@@ -60,8 +59,8 @@ func save([]string) error {
 		return err
 	}
 	defer file.Close()
-	var baseline rootdiff.Baseline
-	if err := gob.NewDecoder(file).Decode(&baseline); err != nil {
+	baseline, err := rootdiff.ReadBaseline(file)
+	if err != nil {
 		return err
 	}
 	return rootdiff.Save(os.Stdout, "/", baseline)

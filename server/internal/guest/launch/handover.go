@@ -13,7 +13,7 @@ import (
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/control"
 	"github.com/agent-sandbox-go/abx/server/internal/guest/spawn"
-	"github.com/agent-sandbox-go/abx/server/internal/handshake"
+	"github.com/agent-sandbox-go/abx/server/internal/orders"
 )
 
 // fromServer is the source of a description that one server hands to another: a
@@ -97,5 +97,5 @@ func (d *Description) takeOver(descriptors string) error {
 	}
 	held := os.NewFile(uintptr(fd), "launch")
 	defer held.Close()
-	return handshake.Read(held, d.Launch)
+	return orders.Read(held, d.Launch)
 }

@@ -14,7 +14,6 @@ import (
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/control"
 	"github.com/agent-sandbox-go/abx/contract/controlv1"
-	"github.com/agent-sandbox-go/abx/server/internal/handshake"
 	"github.com/agent-sandbox-go/abx/server/internal/orders"
 )
 
@@ -65,7 +64,7 @@ func (d *Description) HasOwnKernel() bool { return d.GetRenewalFd() != 0 }
 
 func (d *Description) read(source string) error {
 	if text, ok := strings.CutPrefix(source, control.FromBase64); ok {
-		return handshake.Read(base64.NewDecoder(base64.StdEncoding, strings.NewReader(text)), d.Launch)
+		return orders.Read(base64.NewDecoder(base64.StdEncoding, strings.NewReader(text)), d.Launch)
 	}
 	if descriptors, ok := strings.CutPrefix(source, fromServer); ok {
 		return d.takeOver(descriptors)
@@ -77,13 +76,13 @@ func (d *Description) read(source string) error {
 		}
 		defer file.Close()
 		_ = os.Remove(path) // a mounted secret is read-only
-		return handshake.Read(file, d.Launch)
+		return orders.Read(file, d.Launch)
 	}
 	if number, ok := strings.CutPrefix(source, control.FromSocket); ok {
 		if fd, err := strconv.ParseUint(number, 10, 16); err == nil {
 			syscall.CloseOnExec(int(fd))
 			d.starter = os.NewFile(uintptr(fd), "starter")
-			return handshake.Read(d.starter, d.Launch)
+			return orders.Read(d.starter, d.Launch)
 		}
 	}
 	return errors.New("its value has no known form")
@@ -103,7 +102,7 @@ func (d *Description) Listener() (net.Listener, error) {
 // call counts.
 func (d *Description) Report(err error) {
 	if d.starter != nil {
-		handshake.Answer(d.starter, control.NewOutcome(err))
+		orders.Answer(d.starter, control.NewOutcome(err))
 		d.starter = nil
 	}
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/agent-sandbox-go/abx/server/internal/capture"
 	"github.com/agent-sandbox-go/abx/server/internal/layout"
+	"github.com/agent-sandbox-go/abx/server/internal/layout/sandboxaddr"
 	"github.com/agent-sandbox-go/abx/server/internal/loopback"
 	"github.com/agent-sandbox-go/abx/server/internal/relay"
 	"github.com/agent-sandbox-go/abx/server/internal/vmlink"
@@ -22,7 +23,7 @@ func (g *guest) startNetwork(setup *vmlink.Setup) error {
 	if err := errors.Join(loopback.BringUp(), g.openChannel()); err != nil {
 		return err
 	}
-	proxy, err := net.Listen("tcp4", layout.Localhost.String()+":"+strconv.Itoa(layout.ProxyPort))
+	proxy, err := net.Listen("tcp4", sandboxaddr.Localhost.String()+":"+strconv.Itoa(layout.ProxyPort))
 	if err != nil {
 		return err
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/agent-sandbox-go/abx/contract/controlv1"
 	"github.com/agent-sandbox-go/abx/server/internal/handshake"
 	"github.com/agent-sandbox-go/abx/server/internal/layout"
+	"github.com/agent-sandbox-go/abx/server/internal/orders"
 	"github.com/agent-sandbox-go/abx/server/internal/stage"
 	"github.com/agent-sandbox-go/abx/server/internal/vmlink"
 )
@@ -83,7 +84,7 @@ func (g *guest) startServer(setup *vmlink.Setup) error {
 	if err != nil {
 		return err
 	}
-	outcome, err := handshake.Order(starter, launch)
+	outcome, err := orders.Give(starter, launch)
 	if !outcome.GetReady() {
 		return cmp.Or(err, control.OutcomeError(outcome), errors.New("its server ended before it was ready"))
 	}

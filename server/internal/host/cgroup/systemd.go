@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/agent-sandbox-go/abx/server/internal/stage"
+	"github.com/agent-sandbox-go/abx/server/internal/stage/stagecmd"
 )
 
 const scopeSuffix = ".scope"
@@ -77,7 +77,7 @@ func OutliveLogin(ctx context.Context, name string, lifetime time.Duration, will
 }
 
 func leaveAnchor() error {
-	holder := stage.Hold()
+	holder := stagecmd.Hold()
 	// The pipe closes if this process dies, and the holder then ends too.
 	if _, err := holder.StdinPipe(); err != nil {
 		return err

@@ -15,7 +15,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/agent-sandbox-go/abx/server/internal/layout"
+	"github.com/agent-sandbox-go/abx/server/internal/layout/sandboxaddr"
 	"github.com/agent-sandbox-go/abx/server/internal/publicnet"
 )
 
@@ -144,7 +144,7 @@ func (p *Proxy) dialHost(ctx context.Context, scheme, host string, port uint16) 
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	if p.currentRules().isHostPort(host, port) {
-		return p.dialFirst(ctx, []destination{{host: host, port: port, addr: layout.Localhost}})
+		return p.dialFirst(ctx, []destination{{host: host, port: port, addr: sandboxaddr.Localhost}})
 	}
 	upstream, err := p.upstreamFor(scheme, joinHostPort(host, port))
 	if err != nil {

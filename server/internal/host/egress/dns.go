@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/net/dns/dnsmessage"
 
-	"github.com/agent-sandbox-go/abx/server/internal/layout"
+	"github.com/agent-sandbox-go/abx/server/internal/layout/sandboxaddr"
 	"github.com/agent-sandbox-go/abx/server/internal/publicnet"
 )
 
@@ -107,7 +107,7 @@ func (p *Proxy) lookUpRecords(ctx context.Context, name string, kind dnsmessage.
 		if kind != dnsmessage.TypeA {
 			return nil, nil
 		}
-		return []dnsmessage.ResourceBody{&dnsmessage.AResource{A: layout.Localhost.As4()}}, nil
+		return []dnsmessage.ResourceBody{&dnsmessage.AResource{A: sandboxaddr.Localhost.As4()}}, nil
 	}
 	// Servers such as sshd look up the names of their clients. That is no attempt to get out.
 	if _, isAddr := publicnet.ParseAddr(name); isAddr || kind == dnsmessage.TypePTR {

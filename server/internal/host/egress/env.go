@@ -13,7 +13,7 @@ import (
 func ProxyEnv(hostname string) map[string]string {
 	proxy := "http://127.0.0.1:" + strconv.Itoa(layout.ProxyPort)
 	// These all mean the sandbox itself, which the proxy outside would take for the host.
-	own := strings.Join([]string{"localhost", "127.0.0.1", "::1", "0.0.0.0", ".localhost", hostname, layout.HostnameAddr.String(), layout.OwnAddr.String()}, ",")
+	own := strings.Join([]string{"localhost", "127.0.0.1", "::1", "0.0.0.0", ".localhost", hostname, layout.HostnameIP, layout.OwnIP}, ",")
 	env := map[string]string{"NODE_USE_ENV_PROXY": "1"}
 	for name, value := range map[string]string{"HTTP_PROXY": proxy, "HTTPS_PROXY": proxy, "NO_PROXY": own} {
 		env[name], env[strings.ToLower(name)] = value, value

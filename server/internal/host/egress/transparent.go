@@ -11,7 +11,7 @@ import (
 	"strconv"
 
 	"github.com/agent-sandbox-go/abx/server/internal/capture"
-	"github.com/agent-sandbox-go/abx/server/internal/layout"
+	"github.com/agent-sandbox-go/abx/server/internal/layout/sandboxaddr"
 	"github.com/agent-sandbox-go/abx/server/internal/publicnet"
 	"github.com/agent-sandbox-go/abx/server/internal/relay"
 )
@@ -19,7 +19,7 @@ import (
 // Open judges and dials a connection that a program has made straight to an address, knowing
 // nothing of the proxy.
 func (p *Proxy) Open(ctx context.Context, to netip.AddrPort) (capture.Outbound, error) {
-	if to == netip.AddrPortFrom(layout.ResolverAddr, 53) {
+	if to == netip.AddrPortFrom(sandboxaddr.Resolver, 53) {
 		return dnsStream{p}, nil
 	}
 	host, remote, err := p.dialAddress(ctx, to)

@@ -27,9 +27,9 @@ import (
 	"github.com/agent-sandbox-go/abx/contract/control"
 	"github.com/agent-sandbox-go/abx/contract/controlv1"
 	"github.com/agent-sandbox-go/abx/server/internal/capture"
-	"github.com/agent-sandbox-go/abx/server/internal/handshake"
 	"github.com/agent-sandbox-go/abx/server/internal/host/egress"
 	"github.com/agent-sandbox-go/abx/server/internal/layout"
+	"github.com/agent-sandbox-go/abx/server/internal/layout/sandboxaddr"
 	"github.com/agent-sandbox-go/abx/server/internal/loopback"
 	"github.com/agent-sandbox-go/abx/server/internal/orders"
 	"github.com/agent-sandbox-go/abx/server/internal/stage"
@@ -129,14 +129,14 @@ func readLaunch(args []string) (*controlv1.GatewayLaunch, error) {
 	defer file.Close()
 	_ = os.Remove(args[0]) // a mounted Secret is read-only
 	launch := &controlv1.GatewayLaunch{}
-	if err := handshake.Read(file, launch); err != nil {
+	if err := orders.Read(file, launch); err != nil {
 		return nil, err
 	}
 	return launch, orders.CheckKnown(launch.GetLaunch(), launch)
 }
 
 func catchConnections(proxy *egress.Proxy) error {
-	listener, err := net.Listen("tcp4", netip.AddrPortFrom(layout.Localhost, layout.ProxyPort).String())
+	listener, err := net.Listen("tcp4", netip.AddrPortFrom(sandboxaddr.Localhost, layout.ProxyPort).String())
 	if err != nil {
 		return err
 	}

@@ -76,6 +76,6 @@ func keepOwnResolver() error {
 		}
 	}
 	// If this fails, the sandbox's queries over UDP are caught all the same.
-	_ = os.WriteFile(resolverFile, []byte("nameserver "+layout.ResolverAddr.String()+"\n"), 0o644)
+	_ = os.WriteFile(resolverFile, []byte("nameserver "+layout.ResolverIP+"\n"), 0o644)
 	return errors.Join(unix.Chroot(ownRoot), os.Chdir("/"))
 }

@@ -72,6 +72,31 @@ func (m Map) Start(cmd *exec.Cmd) error {
 // needsHelpers reports whether the map is more than an ordinary user may write.
 func (m Map) needsHelpers() bool { return m.HasAccounts() && !m.Shifted() }
 
+// Write gives this map to the new user namespace of a process that waits for it.
+func (m Map) Write(pid int) error {
+	if m.needsHelpers() {
+		return m.Finish(pid)
+	}
+	dir := "/proc/" + strconv.Itoa(pid) + "/"
+	if err := os.WriteFile(dir+"uid_map", m.Users.text(), 0); err != nil {
+		return err
+	}
+	// An ordinary user may map a group only after giving up setgroups.
+	if !m.Shifted() {
+		if err := os.WriteFile(dir+"setgroups", []byte("deny"), 0); err != nil {
+			return err
+		}
+	}
+	return os.WriteFile(dir+"gid_map", m.Groups.text(), 0)
+}
+
+func (r Range) text() (text []byte) {
+	for _, line := range r.lines() {
+		text = fmt.Appendln(text, line.ContainerID, line.HostID, line.Size)
+	}
+	return text
+}
+
 // Finish completes what [Map.Start] began.
 func (m Map) Finish(pid int) error {
 	if !m.needsHelpers() {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/agent-sandbox-go/abx/contract/controlv1"
 	"github.com/agent-sandbox-go/abx/server/internal/host/idmap"
+	"github.com/agent-sandbox-go/abx/server/internal/host/layer/tree"
 	"github.com/agent-sandbox-go/abx/server/internal/overlaydiff"
 )
 
@@ -86,7 +87,7 @@ func answering[T any](name string, work func(overlaydiff.Layers, question) (T, e
 		}
 		layers := overlaydiff.Layers{Upper: files[0], Whole: !q.Copied.IsZero()}
 		for _, lower := range files[1:3] {
-			if lower != none {
+			if lower != tree.None {
 				layers.Lower = append(layers.Lower, lower)
 			}
 		}

@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/agent-sandbox-go/abx/server/internal/host/layer/tree"
 )
 
 func TestRemoveDeepAndClosedTree(t *testing.T) {
@@ -15,11 +17,11 @@ func TestRemoveDeepAndClosedTree(t *testing.T) {
 	if err := errors.Join(os.WriteFile(outside+"/canary", nil, 0o600), os.Mkdir(top, 0o700), os.Symlink(outside, top+"/link")); err != nil {
 		t.Fatal(err)
 	}
-	dir, err := openDir(unix.AT_FDCWD, top)
-	for depth := 0; err == nil && depth < 3*maxDepth; depth++ {
+	dir, err := tree.OpenDir(unix.AT_FDCWD, top)
+	for depth := 0; err == nil && depth < 3*tree.MaxDepth; depth++ {
 		parent := dir
 		if err = unix.Mkdirat(parent, "nested", 0o700); err == nil {
-			dir, err = openDir(parent, "nested")
+			dir, err = tree.OpenDir(parent, "nested")
 		}
 		if depth > 0 {
 			err = errors.Join(err, unix.Fchmod(parent, 0))

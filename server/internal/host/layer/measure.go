@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agent-sandbox-go/abx/server/internal/host/idmap"
+	"github.com/agent-sandbox-go/abx/server/internal/host/layer/tree"
 )
 
 // Size returns the disk space that a layer takes.
@@ -17,8 +18,8 @@ var measureJob = job{name: "__abx-measure", work: func(files []int) (int64, erro
 
 // measure counts a file with several names once, by the inodes in counted.
 func measure(dir int, counted map[uint64]bool, depth int) (size int64, err error) {
-	err = eachEntry(dir, func(name string, stat *unix.Stat_t) error {
-		if !isDir(stat) || depth == maxDepth {
+	err = tree.EachEntry(dir, func(name string, stat *unix.Stat_t) error {
+		if !tree.IsDir(stat) || depth == tree.MaxDepth {
 			if !counted[stat.Ino] {
 				size += stat.Blocks * 512
 			}
@@ -27,7 +28,7 @@ func measure(dir int, counted map[uint64]bool, depth int) (size int64, err error
 			}
 			return nil
 		}
-		sub, err := openDir(dir, name)
+		sub, err := tree.OpenDir(dir, name)
 		if err != nil {
 			return nil //nolint:nilerr // The running sandbox has just replaced it.
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/agent-sandbox-go/abx/contract/control"
 	"github.com/agent-sandbox-go/abx/contract/controlv1"
 	"github.com/agent-sandbox-go/abx/server/internal/host/idmap"
+	"github.com/agent-sandbox-go/abx/server/internal/host/layer/tree"
 )
 
 // nobody takes the files whose owner is beyond a sandbox's ids.
@@ -70,14 +71,14 @@ var ownJob = job{name: "__abx-own", work: func(files []int) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	s := saver{keepsOwners: true, adjust: func(path string, stat *unix.Stat_t) {
+	merger := tree.Merger{KeepsOwners: true, Adjust: func(path string, stat *unix.Stat_t) {
 		owner := owners[path] // most files are root's, and are not listed
 		stat.Uid, stat.Gid = min(owner.GetUid(), nobody), min(owner.GetGid(), nobody)
 		if owner != nil {
 			stat.Mode = stat.Mode&unix.S_IFMT | owner.GetMode()&0o7777
 		}
 	}}
-	return 0, s.save(place{to: files[0], changes: files[1], below: none, image: none})
+	return 0, merger.Merge(files[0], files[1], tree.None, tree.None)
 }}
 
 func readOwners(file *os.File) (map[string]*controlv1.FileOwner, error) {

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agent-sandbox-go/abx/server/internal/host/idmap"
+	"github.com/agent-sandbox-go/abx/server/internal/host/layer/tree"
 )
 
 // hoistDepth bounds the descriptors that a removal holds.
@@ -41,19 +42,19 @@ func removeSubdirs(ids idmap.Map, dir string) error {
 		return err
 	}
 	for _, entry := range entries {
-		tree := filepath.Join(dir, entry.Name())
-		if !entry.IsDir() || unix.Rmdir(tree) == nil {
+		subtree := filepath.Join(dir, entry.Name())
+		if !entry.IsDir() || unix.Rmdir(subtree) == nil {
 			continue
 		}
 		if !ids.Shifted() { // root needs no help
-			if _, err := emptyJob.run(context.Background(), ids, tree); err != nil {
-				return &fs.PathError{Op: "remove", Path: tree, Err: err}
+			if _, err := emptyJob.run(context.Background(), ids, subtree); err != nil {
+				return &fs.PathError{Op: "remove", Path: subtree, Err: err}
 			}
-			if unix.Rmdir(tree) == nil {
+			if unix.Rmdir(subtree) == nil {
 				continue
 			}
 		}
-		if err := removeOwn(tree); err != nil {
+		if err := removeOwn(subtree); err != nil {
 			return err
 		}
 	}
@@ -74,7 +75,7 @@ func removeOwn(dir string) error {
 }
 
 func removeOnce(dir string) error {
-	top, err := openDir(unix.AT_FDCWD, dir)
+	top, err := tree.OpenDir(unix.AT_FDCWD, dir)
 	if err == nil {
 		defer unix.Close(top)
 		err = empty(top)
@@ -106,8 +107,8 @@ type remover struct {
 }
 
 func (r *remover) empty(dir, depth int) error {
-	return eachEntry(dir, func(name string, stat *unix.Stat_t) error {
-		if !isDir(stat) {
+	return tree.EachEntry(dir, func(name string, stat *unix.Stat_t) error {
+		if !tree.IsDir(stat) {
 			return unix.Unlinkat(dir, name, 0)
 		}
 		if stat.Mode&0o700 != 0o700 {
@@ -119,7 +120,7 @@ func (r *remover) empty(dir, depth int) error {
 			r.hoisted = true
 			return unix.Renameat(dir, name, r.top, rand.Text())
 		}
-		sub, err := openDir(dir, name)
+		sub, err := tree.OpenDir(dir, name)
 		if err != nil {
 			return err
 		}

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agent-sandbox-go/abx/server/internal/host/idmap"
+	"github.com/agent-sandbox-go/abx/server/internal/host/layer/tree"
 	"github.com/agent-sandbox-go/abx/server/internal/stage"
 )
 
@@ -60,7 +61,7 @@ func (j job) run(ctx context.Context, ids idmap.Map, paths ...string) (int64, er
 	cmd.Args, cmd.Env = stage.Args(j.name), []string{}
 	for _, path := range paths {
 		if path == "" {
-			cmd.Args = append(cmd.Args, strconv.Itoa(none))
+			cmd.Args = append(cmd.Args, strconv.Itoa(tree.None))
 			continue
 		}
 		file, err := openForJob(path)

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agent-sandbox-go/abx/server/internal/stage"
+	"github.com/agent-sandbox-go/abx/server/internal/stage/stagecmd"
 )
 
 const escapeStage = "__test-escape"
@@ -70,7 +71,7 @@ func TestConfinementHolds(t *testing.T) {
 	memory, err := os.Open(file)
 	check(t, err)
 	defer memory.Close()
-	cmd := stage.Command(confineStage, confined.String(), program, escapeStage, file)
+	cmd := stagecmd.New(confineStage, confined.String(), program, escapeStage, file)
 	cmd.Dir, cmd.Stdin = scratch, memory
 	output, err := cmd.CombinedOutput()
 	if _, failed := errors.AsType[*exec.ExitError](err); failed && bytes.Contains(output, []byte("Landlock")) && os.Getenv("CI") != "true" {

@@ -19,6 +19,7 @@ import (
 	"github.com/agent-sandbox-go/abx/contract"
 	"github.com/agent-sandbox-go/abx/contract/controlv1"
 	"github.com/agent-sandbox-go/abx/server/internal/stage"
+	"github.com/agent-sandbox-go/abx/server/internal/stage/stagecmd"
 )
 
 // qemu is one run of QEMU.
@@ -86,7 +87,7 @@ func (q *qemu) spawn(d *controlv1.LocalLaunch, l *link) error {
 	confined := confinement{
 		uid: int(d.GetHostUid()), gid: int(d.GetHostGid()), parent: os.Getpid(), usesKVM: !q.from.shape.Emulated, maxFileBytes: uint64(size + size/8),
 	}
-	cmd := stage.Command(confineStage, append([]string{confined.String(), d.GetMicrovm().GetQemu()}, line.args...)...)
+	cmd := stagecmd.New(confineStage, append([]string{confined.String(), d.GetMicrovm().GetQemu()}, line.args...)...)
 	cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = q.scratch, q.from.memory, theirComplaints, theirComplaints, line.files
 	q.monitor = newMonitor(monitor)
 

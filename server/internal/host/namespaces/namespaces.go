@@ -17,6 +17,7 @@ import (
 	"github.com/agent-sandbox-go/abx/server/internal/host/idmap"
 	"github.com/agent-sandbox-go/abx/server/internal/host/layer"
 	"github.com/agent-sandbox-go/abx/server/internal/host/machine"
+	"github.com/agent-sandbox-go/abx/server/internal/host/namespaces/builder"
 )
 
 // cgroupsFile lists a sandbox's cgroups, a line each. It is written before they are made.
@@ -27,6 +28,7 @@ type Driver struct{}
 
 // Remove implements [machine.Driver].
 func (Driver) Remove(dir string) error {
+	builder.DiscardUnused() // the start may have failed before it got that far
 	if listed, err := os.ReadFile(filepath.Join(dir, cgroupsFile)); err == nil && len(listed) > 0 {
 		if err := cgroup.Remove(context.Background(), strings.Split(string(listed), "\n")); err != nil {
 			return err
@@ -50,7 +52,7 @@ type sandbox struct {
 	noCapture error
 
 	// init is the first process. When it dies, the kernel kills all the others.
-	init  *os.Process
+	init  *builder.Process
 	procs procFS
 	group *cgroup.Group // nil without limits
 	// stopped lists the processes that a pause has stopped by signal, in order.
@@ -66,17 +68,19 @@ var _ machine.Machine = (*sandbox)(nil)
 func (s *sandbox) watch() {
 	defer close(s.exited)
 	defer cgroup.ReleaseLogin()
-	state, err := s.init.Wait()
+	status, err := s.init.Wait()
 	if err != nil {
 		s.reason = fmt.Sprintf("its server was lost (%v)", err)
 		return
 	}
-	wasKilled := state.Sys().(syscall.WaitStatus).Signal() == syscall.SIGKILL
-	if wasKilled && s.group != nil && s.group.ServerRanOutOfMemory() {
+	switch {
+	case status.Signal() == syscall.SIGKILL && s.group != nil && s.group.ServerRanOutOfMemory():
 		s.reason = "its server ran out of memory"
-		return
+	case status.Signaled():
+		s.reason = fmt.Sprintf("its server ended (signal: %v)", status.Signal())
+	default:
+		s.reason = fmt.Sprintf("its server ended (exit status %d)", status.ExitStatus())
 	}
-	s.reason = fmt.Sprintf("its server ended (%v)", state)
 }
 
 func (s *sandbox) Wait() string {
@@ -85,7 +89,7 @@ func (s *sandbox) Wait() string {
 }
 
 func (s *sandbox) Kill() {
-	_ = s.init.Kill() // it may have ended already
+	s.init.Kill()
 	if s.group != nil {
 		_ = s.group.Thaw() // on cgroup v1 a frozen process does not die
 	}

@@ -84,7 +84,7 @@ func (s *sandbox) newPlan(config machine.Config) builder.Plan {
 	d, account := s.description, s.account()
 	plan := builder.Plan{
 		Dir: d.GetDir(), HostSystem: s.image == "", Hidden: d.GetHidden(),
-		IDs: s.ids, Nested: d.GetNested(), DiskBytes: d.GetLimits().GetDiskMib() << 20,
+		HasAccounts: s.ids.HasAccounts(), Shifted: s.ids.Shifted(), Nested: d.GetNested(), DiskBytes: d.GetLimits().GetDiskMib() << 20,
 		Hostname: d.GetId(), Account: account, WorkDir: d.GetLaunch().GetWorkdir(), RuntimeFiles: config.RuntimeFiles(),
 		Args: []string{"serve"},
 		// The sandbox's own variables are for its commands. GODEBUG and the like must not steer the server.

@@ -16,6 +16,7 @@ import (
 	"github.com/agent-sandbox-go/abx/server/internal/host/machine"
 	"github.com/agent-sandbox-go/abx/server/internal/host/namespaces/builder"
 	"github.com/agent-sandbox-go/abx/server/internal/layout"
+	"github.com/agent-sandbox-go/abx/server/internal/orders"
 	"github.com/agent-sandbox-go/abx/server/internal/stage"
 )
 
@@ -41,7 +42,7 @@ func (Driver) Start(ctx context.Context, config machine.Config) (machine.Machine
 		cgroup.ReleaseLogin()
 		return nil, explain(err)
 	}
-	s.init, s.procs = built.Init, procFS(built.Files[handshake.ProcFile])
+	s.procs = procFS(built.Files[handshake.ProcFile])
 	changes, isWhole := built.Files[handshake.WholeRootFile]
 	if s.isWhole = isWhole; isWhole {
 		config.Warn("This kernel is older than 6.6, so to limit the disk the sandbox keeps a copy of its whole image in memory.")
@@ -63,7 +64,7 @@ func (Driver) Start(ctx context.Context, config machine.Config) (machine.Machine
 }
 
 // build returns once the server has been executed in the new namespaces.
-func (s *sandbox) build(ctx context.Context, config machine.Config, files *builder.Files) (*builder.Built, error) {
+func (s *sandbox) build(ctx context.Context, config machine.Config, files *builder.Files) (*handshake.Report, error) {
 	var err error
 	if files.Listener, err = config.Listener.File(); err != nil {
 		return nil, err
@@ -80,30 +81,73 @@ func (s *sandbox) build(ctx context.Context, config machine.Config, files *build
 		return nil, err
 	}
 	plan := s.newPlan(config)
+	if plan.Binary, err = os.Executable(); err != nil {
+		return nil, err
+	}
 	if s.needsCgroups() {
 		if err := s.makeCgroups(ctx, files); err != nil {
 			return nil, unenforceable(err)
 		}
 		plan.CgroupViews = s.group.Views()
 	}
-	return builder.Start(plan, *files)
+	if plan.Shifted {
+		if files.Trees, err = cloneTrees(plan, s.ids); err != nil {
+			return nil, err
+		}
+	}
+	if err := s.makeDirs(plan); err != nil {
+		return nil, err
+	}
+	if s.init, err = builder.Take(); err != nil {
+		return nil, err
+	}
+	report, err := s.direct(plan, *files)
+	if err != nil {
+		s.init.Discard()
+	}
+	return report, err
+}
+
+func (s *sandbox) makeDirs(plan builder.Plan) error {
+	for _, name := range plan.Subdirs() {
+		dir := filepath.Join(plan.Dir, name)
+		if err := os.Mkdir(dir, 0o755); err != nil {
+			return err
+		}
+		if err := os.Chown(dir, s.ids.Users.Host, s.ids.Groups.Host); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// direct gives the waiting builder its ids, and then the plan.
+func (s *sandbox) direct(plan builder.Plan, files builder.Files) (*handshake.Report, error) {
+	err := s.ids.Write(s.init.PID)
+	if _, lacksHelpers := errors.AsType[*idmap.Unavailable](err); lacksHelpers {
+		return nil, err
+	}
+	if err != nil {
+		return nil, builder.Refused("to create the namespaces", err)
+	}
+	return s.init.Build(plan, files)
 }
 
 // bringUp limits the sandbox, connects it to egress, and only then gives its server its orders.
 // The server's Go runtime is starting meanwhile.
-func (s *sandbox) bringUp(config machine.Config, built *builder.Built, starter *os.File) error {
+func (s *sandbox) bringUp(config machine.Config, built *handshake.Report, starter *os.File) error {
 	if s.group != nil {
 		if err := s.group.Limit(); err != nil {
 			return unenforceable(err)
 		}
 	}
-	if err := s.connect(config, built.Report); err != nil {
+	if err := s.connect(config, *built); err != nil {
 		return err
 	}
 	launch := config.Launch
 	launch.ListenerFd = layout.ListenerFD
 	s.completeEnv(launch.GetEnv())
-	outcome, err := handshake.Order(starter, launch)
+	outcome, err := orders.Give(starter, launch)
 	if err != nil || outcome.GetReady() {
 		return err
 	}

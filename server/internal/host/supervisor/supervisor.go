@@ -22,7 +22,6 @@ import (
 	"github.com/agent-sandbox-go/abx/contract/controlv1"
 	"github.com/agent-sandbox-go/abx/contract/controlv1/controlv1connect"
 	"github.com/agent-sandbox-go/abx/server/internal/deadline"
-	"github.com/agent-sandbox-go/abx/server/internal/handshake"
 	"github.com/agent-sandbox-go/abx/server/internal/host/egress"
 	"github.com/agent-sandbox-go/abx/server/internal/host/events"
 	"github.com/agent-sandbox-go/abx/server/internal/host/machine"
@@ -87,7 +86,7 @@ func Run(ctx context.Context, driver machine.Driver, dirFD int, starter *os.File
 	s.alive, s.end = context.WithCancel(s.wanted)
 
 	if err := s.readDescription(starter); err != nil {
-		handshake.Answer(starter, control.NewOutcome(err))
+		orders.Answer(starter, control.NewOutcome(err))
 		return err
 	}
 	api, err := s.start()
@@ -95,12 +94,12 @@ func Run(ctx context.Context, driver machine.Driver, dirFD int, starter *os.File
 		if !s.isAsleep() {
 			_ = s.cleanUp() // what is left is swept later, and err is the news
 		}
-		handshake.Answer(starter, control.NewOutcome(err))
+		orders.Answer(starter, control.NewOutcome(err))
 		return err
 	}
 	// A creator that gave up has no id by which to kill the sandbox.
 	reason := endedByCreator
-	if handshake.Answer(starter, control.NewOutcome(nil)) || s.description.GetMicrovm().GetAsleep() {
+	if orders.Answer(starter, control.NewOutcome(nil)) || s.description.GetMicrovm().GetAsleep() {
 		reason = s.awaitEnd(ctx)
 	}
 	if reason == endedBySignal && s.isAsleep() {
@@ -119,7 +118,7 @@ func Run(ctx context.Context, driver machine.Driver, dirFD int, starter *os.File
 }
 
 func (s *supervisor) readDescription(starter *os.File) error {
-	if err := handshake.Read(starter, s.description); err != nil {
+	if err := orders.Read(starter, s.description); err != nil {
 		return err
 	}
 	return orders.Check(s.description.GetLaunch(), s.description)

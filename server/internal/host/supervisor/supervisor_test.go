@@ -28,6 +28,7 @@ import (
 	"github.com/agent-sandbox-go/abx/server/internal/host/machine"
 	"github.com/agent-sandbox-go/abx/server/internal/host/namespaces"
 	"github.com/agent-sandbox-go/abx/server/internal/host/supervisor"
+	"github.com/agent-sandbox-go/abx/server/internal/orders"
 	"github.com/agent-sandbox-go/abx/server/internal/stage"
 )
 
@@ -174,7 +175,7 @@ func startWith(t *testing.T, driver machine.Driver, workdir string, lifecycle *c
 	if uid == 0 {
 		uid, gid = 65530, 65530
 	}
-	s.outcome, err = handshake.Order(ours, &controlv1.LocalLaunch{
+	s.outcome, err = orders.Give(ours, &controlv1.LocalLaunch{
 		Id: "0123", Dir: s.dir, HostUid: uint32(uid), HostGid: uint32(gid), Account: "user", Lifecycle: lifecycle,
 		Launch: &controlv1.Launch{Version: control.Version, Token: "token", Workdir: workdir, Deadline: in(time.Hour)},
 	})

@@ -20,13 +20,13 @@ func (o *order) enterCgroups() error {
 		commands = append(commands, layout.FirstCgroupFD+i)
 	}
 	// A namespace takes its root from where its maker is, so the thread visits the commands' group.
-	if err := enterEach(append(o.ServerCgroups, commands...)); err != nil {
+	if err := enterEach(append(o.serverCgroups, commands...)); err != nil {
 		return err
 	}
 	if err := unix.Unshare(unix.CLONE_NEWCGROUP); err != nil {
-		return refused("to create a cgroup namespace", err)
+		return Refused("to create a cgroup namespace", err)
 	}
-	return enterEach(o.ServerCgroups)
+	return enterEach(o.serverCgroups)
 }
 
 func enterEach(entrances []int) error {

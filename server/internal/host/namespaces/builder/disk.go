@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/agent-sandbox-go/abx/server/internal/host/layer"
+	"github.com/agent-sandbox-go/abx/server/internal/host/layer/tree"
 	"github.com/agent-sandbox-go/abx/server/internal/stage"
 )
 
@@ -21,7 +21,7 @@ func (r *rootFS) limitDisk() error {
 	}
 	disk, err := newTmpfs()
 	if err != nil {
-		return refused("a tmpfs to limit the disk", err)
+		return Refused("a tmpfs to limit the disk", err)
 	}
 	// overlayfs keeps its marks in extended attributes, which tmpfs has only from Linux 6.6 on.
 	// Before that, the sandbox gets a copy of its layers in place of an overlay.
@@ -31,7 +31,7 @@ func (r *rootFS) limitDisk() error {
 	}
 	r.isWhole = len(r.layers) > 0 && unix.Fsetxattr(top, "user.probe", nil, 0) != nil
 
-	changes, err := makeDirAt(disk, ChangesDir)
+	changes, err := makeDirAt(disk, changesDir)
 	if err != nil {
 		return err
 	}
@@ -57,7 +57,7 @@ func (r *rootFS) copyLayers(to int) error {
 	}
 	defer unix.Close(merged)
 	r.layers = nil
-	if err := layer.Copy(to, merged, r.IDs.HasAccounts()); err != nil {
+	if err := (tree.Merger{KeepsOwners: r.HasAccounts}).Merge(to, merged, tree.None, tree.None); err != nil {
 		return fmt.Errorf("copy the image into memory, as a disk limit needs before Linux 6.6: %w", err)
 	}
 	return nil

@@ -3,8 +3,8 @@ package builder
 import (
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/agent-sandbox-go/abx/server/internal/identity"
 )
@@ -15,8 +15,8 @@ var systemDirs = []string{"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "
 // processorsDir is the one part of /sys that numerical libraries insist on.
 const processorsDir = "/sys/devices/system/cpu"
 
-// sharedEtcPatterns name what programs in systemDirs need from /etc. Files in which
-// people keep credentials, such as pip.conf, npmrc and gitconfig, are left out.
+// sharedEtcPatterns name what programs in systemDirs need from /etc. A star may end one.
+// Files in which people keep credentials, such as pip.conf, npmrc and gitconfig, are left out.
 var sharedEtcPatterns = []string{
 	"alternatives", "ld.so.*", "ld-musl-*", "os-release", "debian_version", "localtime", "locale.alias",
 	"protocols", "services", "mime.types", "magic", "terminfo", "inputrc", "shells", "fonts",
@@ -31,13 +31,18 @@ var sharedEtcFiles = []string{
 
 func sharedEtc() []string {
 	paths := slices.Clone(sharedEtcFiles)
-	entries, _ := os.ReadDir("/etc") // a host without /etc has nothing to share
-	for _, entry := range entries {
+	etc, err := os.Open("/etc")
+	if err != nil {
+		return nil // a host without /etc has nothing to share
+	}
+	defer etc.Close()
+	names, _ := etc.Readdirnames(0)
+	for _, name := range names {
 		if slices.ContainsFunc(sharedEtcPatterns, func(pattern string) bool {
-			matched, _ := filepath.Match(pattern, entry.Name())
-			return matched
+			prefix, isPrefix := strings.CutSuffix(pattern, "*")
+			return name == pattern || isPrefix && strings.HasPrefix(name, prefix)
 		}) {
-			paths = append(paths, "/etc/"+entry.Name())
+			paths = append(paths, "/etc/"+name)
 		}
 	}
 	return paths
@@ -54,7 +59,7 @@ func (r *rootFS) writeEtc() error {
 	if err := r.identity().Write(); err != nil {
 		return err
 	}
-	if r.IDs.HasAccounts() {
+	if r.HasAccounts {
 		return nil
 	}
 	return configureApt()
@@ -74,7 +79,7 @@ const generatedPAM = "auth sufficient pam_rootok.so\nauth required pam_deny.so\n
 // generateEtc makes /etc read-only, unless there are real accounts for root to manage in it.
 func (r *rootFS) generateEtc() error {
 	files := maps.Clone(generatedEtc)
-	if r.IDs.HasAccounts() {
+	if r.HasAccounts {
 		files["pam.d/other"] = generatedPAM
 		files["login.defs"] = "USERGROUPS_ENAB yes\n" // useradd then gives each account a group, as distributions have it
 		if err := os.MkdirAll("/etc/pam.d", 0o755); err != nil {
@@ -97,14 +102,14 @@ func (r *rootFS) generateEtc() error {
 	if err := attach(append(r.etc, piece{target: "/etc/mtab", link: "/proc/mounts"})...); err != nil {
 		return err
 	}
-	if r.IDs.HasAccounts() {
+	if r.HasAccounts {
 		return nil
 	}
 	return seal("/etc")
 }
 
 func (r *rootFS) identity() identity.Identity {
-	return identity.Identity{Hostname: r.Hostname, Account: r.Account, HasAccounts: r.IDs.HasAccounts(), Nested: r.Nested}
+	return identity.Identity{Hostname: r.Hostname, Account: r.Account, HasAccounts: r.HasAccounts, Nested: r.Nested}
 }
 
 // configureApt keeps apt from switching to its download user, whose id is not mapped.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -41,14 +42,17 @@ func asFailure(err error) *handshake.Failure {
 
 // becomeSandbox returns only if it fails.
 func becomeSandbox(link *os.File) error {
-	o, err := handshake.ReceivePlan[order](link)
+	o, descriptors, err := handshake.ReceivePlan[order](link)
 	if err != nil {
 		return fmt.Errorf("read the plan: %w", err)
+	}
+	if err := o.adopt(descriptors); err != nil {
+		return err
 	}
 	unix.Umask(0o022)
 	// Where AppArmor restricts user namespaces, this is the first call to fail.
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
-		return refused("to mount in a user namespace", err)
+		return Refused("to mount in a user namespace", err)
 	}
 	root, err := gather(o)
 	if err != nil {
@@ -94,13 +98,31 @@ func becomeSandbox(link *os.File) error {
 	return fmt.Errorf("run %s in the sandbox: %w", o.Binary, err)
 }
 
+// adopt sorts out the descriptors that have come with the plan.
+func (o *order) adopt(descriptors []int) error {
+	if want := o.Inherited + o.ServerCgroups + len(o.Trees); len(descriptors) != want {
+		return fmt.Errorf("%d of the supervisor's %d descriptors arrived", len(descriptors), want)
+	}
+	for i, fd := range descriptors[:o.Inherited] {
+		if err := unix.Dup3(fd, 1+i, 0); err != nil {
+			return os.NewSyscallError("dup3", err)
+		}
+	}
+	rest := descriptors[o.Inherited:]
+	o.serverCgroups, o.trees = slices.Clip(rest[:o.ServerCgroups]), map[string]int{}
+	for i, target := range o.Trees {
+		o.trees[target] = rest[o.ServerCgroups+i]
+	}
+	return nil
+}
+
 // takeIdentity changes from the creator's ids, which were needed to reach the host's paths,
 // to the server's: root in a sandbox with real accounts, and otherwise the one id. Raw calls
 // change only this thread, which is the one that survives exec. The kernel drops capabilities
 // only on a change from uid 0, so they stay.
 func (o *order) takeIdentity() error {
-	uid, gid := uintptr(o.IDs.Users.Inside), uintptr(o.IDs.Groups.Inside)
-	if o.IDs.HasAccounts() {
+	uid, gid := uintptr(o.Account.UID), uintptr(o.Account.GID)
+	if o.HasAccounts {
 		uid, gid = 0, 0
 	} else if !o.Shifted {
 		return nil
@@ -119,7 +141,7 @@ func closeHostFiles(inherited int) error {
 		err = unix.Dup3(null, 0, 0)
 	}
 	if err == nil {
-		err = unix.CloseRange(uint(firstExtraFD+inherited), ^uint(0), unix.CLOSE_RANGE_CLOEXEC)
+		err = unix.CloseRange(uint(1+inherited), ^uint(0), unix.CLOSE_RANGE_CLOEXEC)
 	}
 	return os.NewSyscallError("close the host's files", err)
 }

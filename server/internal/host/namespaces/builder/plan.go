@@ -1,9 +1,8 @@
 // Package builder puts a local sandbox together: namespaces, a root file system, Landlock
 // and seccomp around one program, the server.
 //
-// [Start] runs in the supervisor, and starts the builder proper: this binary again, as pid 1
-// of the new namespaces. That replaces itself with the server once nothing of the host is
-// left in its reach.
+// The supervisor starts a [Process]: this binary again, as pid 1 of the new namespaces. That gets a
+// [Plan], and replaces itself with the server once nothing of the host is left in its reach.
 //
 // The package imports little, because the builder runs from an init function and waits for
 // the initialisers of all that it imports.
@@ -12,14 +11,14 @@ package builder
 import (
 	"slices"
 
-	"github.com/agent-sandbox-go/abx/server/internal/host/idmap"
 	"github.com/agent-sandbox-go/abx/server/internal/identity"
 )
 
 // Plan describes one sandbox. Host paths are absolute.
 type Plan struct {
-	// Dir is an empty host directory. The sandbox's changes go to its subdirectory
-	// ChangesDir.
+	// Binary is the server.
+	Binary string
+	// Dir is a host directory with the empty subdirectories that [Plan.Subdirs] names.
 	Dir string
 	// Layers are the read-only trees under the changes, the top one first.
 	Layers []string
@@ -28,8 +27,10 @@ type Plan struct {
 	// Hidden are host directories to cover if they lie in a system directory.
 	Hidden []string
 	Mounts []Mount
-	// IDs map the sandbox's accounts to the host's ids.
-	IDs idmap.Map
+	// HasAccounts says that real accounts are mapped, and not only Account.
+	HasAccounts bool
+	// Shifted means that the sandbox's id on the host is not its creator's.
+	Shifted bool
 	// Nested lets the workload make namespaces of its own.
 	Nested bool
 	// DiskBytes, unless 0, limits what the sandbox can write.
@@ -56,30 +57,42 @@ type Mount struct {
 
 // Subdirectories of Plan.Dir.
 const (
-	ChangesDir = "changes"
+	changesDir = "changes"
 	workDir    = "work"
 	rootDir    = "root"
 	diskDir    = "disk" // where the tmpfs of a limited disk is mounted
 )
 
+// Subdirs names what must be in Dir, and belong to the sandbox.
+func (p *Plan) Subdirs() []string {
+	names := []string{changesDir, rootDir}
+	if len(p.Layers) > 0 {
+		names = append(names, workDir)
+	}
+	if p.DiskBytes > 0 {
+		names = append(names, diskDir)
+	}
+	return names
+}
+
 func (p *Plan) writesToHost() bool {
 	return slices.ContainsFunc(p.Mounts, func(m Mount) bool { return m.Writable })
 }
 
-// order is what the builder is told: the plan, and what [Start] has added to it.
+// order is what the builder is told: the plan, and what the descriptors that come with it are.
+// They come in the order of the fields.
 type order struct {
 	Plan
-	Binary string
-	// SharedEtc are the paths in the host's /etc to show, if it has them.
-	SharedEtc []string
-	// Trees are mounts that the supervisor has cloned, as descriptors by their place inside.
-	Trees map[string]int
-	// Inherited is the number of descriptors, from 3, that the server keeps.
+	// Inherited counts those that the server keeps, from 1 on.
 	Inherited int
-	// ServerCgroups are descriptors of the files by which the server enters its cgroups.
-	// CommandCgroups counts those for commands, from layout.FirstCgroupFD on.
-	ServerCgroups  []int
+	// ServerCgroups counts the files by which the server enters its cgroups.
+	ServerCgroups int
+	// Trees are the places of the mounts that the supervisor has cloned.
+	Trees []string
+	// CommandCgroups counts the entrances for commands, which are among the inherited, from layout.FirstCgroupFD on.
 	CommandCgroups int
-	// Shifted means that the sandbox's id is not its creator's.
-	Shifted bool
+
+	// [order.adopt] fills these in.
+	serverCgroups []int
+	trees         map[string]int
 }

@@ -23,17 +23,17 @@ var serverCapabilities = []uintptr{
 // restrict gives up the privileges that set-up needed, for this thread and all that it executes.
 func (o *order) restrict() error {
 	var kept []uintptr
-	if o.IDs.HasAccounts() {
+	if o.HasAccounts {
 		kept = serverCapabilities // and set-id programs work, so no_new_privs stays off
 	} else if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 		return os.NewSyscallError("prctl", err)
 	}
 	// Without no_new_privs these two need CAP_SYS_ADMIN, so they come before the capabilities go.
 	if err := enterLandlock(o.Nested); err != nil {
-		return refused(landlock.Needs, err)
+		return Refused(landlock.Needs, err)
 	}
 	if err := o.filter().Install(); err != nil {
-		return refused("the seccomp filter", err)
+		return Refused("the seccomp filter", err)
 	}
 	if err := dropCapabilities(kept); err != nil {
 		return fmt.Errorf("drop capabilities: %w", err)

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -58,11 +58,13 @@ func gather(o *order) (*rootFS, error) {
 		errs = append(errs, err)
 		return p
 	}
-	r.mountPoint = open(filepath.Join(o.Dir, rootDir))
-	r.changes = open(filepath.Join(o.Dir, ChangesDir))
-	r.work = open(filepath.Join(o.Dir, workDir))
+	r.mountPoint = open(path.Join(o.Dir, rootDir))
+	r.changes = open(path.Join(o.Dir, changesDir))
+	if len(o.Layers) > 0 {
+		r.work = open(path.Join(o.Dir, workDir))
+	}
 	if o.DiskBytes > 0 {
-		r.diskPoint = open(filepath.Join(o.Dir, diskDir))
+		r.diskPoint = open(path.Join(o.Dir, diskDir))
 	}
 	for _, dir := range o.Layers {
 		r.layers = append(r.layers, open(dir))
@@ -88,7 +90,7 @@ func gather(o *order) (*rootFS, error) {
 	system := []string{processorsDir}
 	if o.HostSystem {
 		system = append(system, systemDirs...)
-		etc, err := r.takePresent(o.SharedEtc, os.Stat)
+		etc, err := r.takePresent(sharedEtc(), os.Stat)
 		r.etc, errs = etc, append(errs, err)
 	}
 	present, presentErr := r.takePresent(system, os.Lstat)
@@ -98,10 +100,10 @@ func gather(o *order) (*rootFS, error) {
 }
 
 func (r *rootFS) take(source, target string, attrs uint64) (piece, error) {
-	tree, cloned := r.Trees[target]
+	tree, cloned := r.trees[target]
 	if !cloned {
 		var err error
-		if tree, err = cloneTree(source); err != nil {
+		if tree, err = CloneTree(source); err != nil {
 			return piece{}, err
 		}
 	}
@@ -139,7 +141,8 @@ func (r *rootFS) takePresent(paths []string, stat func(string) (fs.FileInfo, err
 	return pieces, nil
 }
 
-func cloneTree(source string) (int, error) {
+// CloneTree returns a detached copy of the mounts at a path.
+func CloneTree(source string) (int, error) {
 	fd, err := unix.OpenTree(unix.AT_FDCWD, source, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE)
 	return fd, pathError("mount", source, err)
 }
@@ -149,7 +152,7 @@ func (r *rootFS) enter() (int, error) {
 	// The kernel gives a new /proc only while the host's is still in view.
 	proc, err := newProc()
 	if err != nil {
-		return 0, refused("to mount /proc", err)
+		return 0, Refused("to mount /proc", err)
 	}
 	// /proc comes last: until then no planted link can lead through it to a descriptor.
 	for _, step := range []func() error{r.claimRoot, r.limitDisk, r.switchRoot, r.makeHomes, r.mountSystem, r.writeEtc, r.mountDev, r.mountRuntime, r.mountShared, r.coverHostSudo} {
@@ -187,7 +190,7 @@ func newProc() (int, error) {
 
 // claimRoot gives the top directory to root, where that is an account of its own.
 func (r *rootFS) claimRoot() error {
-	if !r.IDs.HasAccounts() {
+	if !r.HasAccounts {
 		return nil
 	}
 	return pathError("chown", "/", unix.Fchownat(r.changes, "", 0, 0, unix.AT_EMPTY_PATH))
@@ -199,11 +202,11 @@ func (r *rootFS) switchRoot() error {
 		return err
 	}
 	attrs := uint64(writable)
-	if r.IDs.HasAccounts() {
+	if r.HasAccounts {
 		attrs &^= unix.MOUNT_ATTR_NOSUID // this is the one mount on which set-id programs work
 	}
 	if err := pivotTo(root, r.mountPoint, attrs); err != nil {
-		return refused("to switch the root", err)
+		return Refused("to switch the root", err)
 	}
 	return nil
 }
@@ -232,7 +235,7 @@ func pivotTo(root, mountPoint int, attrs uint64) error {
 // newRoot needs no overlay without layers, so a plain sandbox works on any file system.
 func (r *rootFS) newRoot() (int, error) {
 	if len(r.layers) == 0 {
-		return cloneTree(stage.FDPath(r.changes))
+		return CloneTree(stage.FDPath(r.changes))
 	}
 	root, err := r.newOverlay()
 	if err != nil {
@@ -342,7 +345,7 @@ func (r *rootFS) mountDev() error {
 		return err
 	}
 	options := "newinstance,ptmxmode=666,mode=620,max=256"
-	if r.IDs.HasAccounts() {
+	if r.HasAccounts {
 		options += ",gid=" + strconv.Itoa(identity.TTYGroup)
 	}
 	if err := unix.Mount("devpts", "/dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, options); err != nil {
@@ -356,7 +359,7 @@ func (r *rootFS) mountRuntime() error {
 		return err
 	}
 	for name, content := range r.RuntimeFiles {
-		if err := os.WriteFile(filepath.Join(layout.RuntimeDir, name), content, 0o644); err != nil {
+		if err := os.WriteFile(path.Join(layout.RuntimeDir, name), content, 0o644); err != nil {
 			return err
 		}
 	}
@@ -378,7 +381,7 @@ func (r *rootFS) mountShared() error {
 
 func attach(pieces ...piece) error {
 	for _, p := range pieces {
-		if err := os.MkdirAll(filepath.Dir(p.target), 0o755); err != nil {
+		if err := os.MkdirAll(path.Dir(p.target), 0o755); err != nil {
 			return err
 		}
 		var err error

@@ -24,7 +24,7 @@ const (
 var orders = [kinds]order{
 	plain:              {},
 	writableMount:      {Plan: Plan{Mounts: []Mount{{Writable: true}}}},
-	rootsWritableMount: {Plan: Plan{Mounts: []Mount{{Writable: true}}}, Shifted: true},
+	rootsWritableMount: {Plan: Plan{Mounts: []Mount{{Writable: true}}, Shifted: true}},
 	nested:             {Plan: Plan{Nested: true}},
 }
 

@@ -11,7 +11,7 @@ import (
 // sudoLinks are the names under which the server plays sudo and its like.
 func (r *rootFS) sudoLinks() (links []piece) {
 	names := []string{"sudo"}
-	if !r.IDs.HasAccounts() {
+	if !r.HasAccounts {
 		names = append(names, "su", "runuser")
 	}
 	for _, name := range names {
@@ -27,7 +27,7 @@ func (r *rootFS) coverHostSudo() error {
 		return nil
 	}
 	programs := []string{"/usr/bin/sudo", "/usr/local/bin/sudo"}
-	if !r.IDs.HasAccounts() {
+	if !r.HasAccounts {
 		programs = append(programs, "/usr/bin/su", "/usr/sbin/runuser")
 	}
 	for _, program := range programs {

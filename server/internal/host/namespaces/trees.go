@@ -1,4 +1,4 @@
-package builder
+package namespaces
 
 import (
 	"fmt"
@@ -8,27 +8,28 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agent-sandbox-go/abx/server/internal/host/idmap"
+	"github.com/agent-sandbox-go/abx/server/internal/host/namespaces/builder"
 	"github.com/agent-sandbox-go/abx/server/internal/layout"
-	"github.com/agent-sandbox-go/abx/server/internal/stage"
+	"github.com/agent-sandbox-go/abx/server/internal/stage/stagecmd"
 )
 
 // cloneTrees prepares the mounts of a sandbox that root creates. That sandbox runs under an
 // id that owns nothing on the host, so each mount is ID-mapped to show its owner's files as
 // the sandbox's, which only root can do. The caller closes the trees, even after an error.
-func cloneTrees(o *order) (map[string]*os.File, error) {
+func cloneTrees(plan builder.Plan, ids idmap.Map) (map[string]*os.File, error) {
 	trees := map[string]*os.File{}
 	// Under sudo the binary may lie in a home that only real root can enter. A root
 	// that may not clone mounts leaves it to the builder.
-	if fd, err := cloneTree(o.Binary); err == nil {
-		trees[layout.ServerPath] = os.NewFile(uintptr(fd), o.Binary)
+	if fd, err := builder.CloneTree(plan.Binary); err == nil {
+		trees[layout.ServerPath] = os.NewFile(uintptr(fd), plan.Binary)
 	}
-	for _, m := range o.Mounts {
-		fd, err := cloneTree(m.Source)
+	for _, m := range plan.Mounts {
+		fd, err := builder.CloneTree(m.Source)
 		if err != nil {
 			return trees, err
 		}
 		trees[m.Target] = os.NewFile(uintptr(fd), m.Source)
-		if err := mapOwner(fd, o.IDs); err != nil {
+		if err := mapOwner(fd, ids); err != nil {
 			return trees, fmt.Errorf("map the owner of %s into the sandbox (as root, its file system must allow ID-mapped mounts): %w", m.Source, err)
 		}
 	}
@@ -56,7 +57,7 @@ func mapOwner(tree int, ids idmap.Map) error {
 	}
 	// mount_setattr takes the id mapping as a user namespace's descriptor, so start a
 	// short-lived child to create one.
-	holder := stage.Hold()
+	holder := stagecmd.Hold()
 	holder.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags:  unix.CLONE_NEWUSER,
 		UidMappings: onDisk(owner.Uid, ids.Users),
