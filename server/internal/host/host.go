@@ -30,9 +30,7 @@ const dirFD = 3
 func init() {
 	stage.Enter(control.SuperviseArg, func([]string) error {
 		closeInherited()
-		ctx, stop := signal.NotifyContext(context.Background(), unix.SIGTERM, unix.SIGINT, unix.SIGHUP)
-		defer stop()
-		return supervisor.Run(ctx, drivers{}, dirFD, os.Stdin)
+		return supervisor.Run(untilSignalled(), drivers{}, dirFD, os.Stdin)
 	})
 	stage.Enter(control.SweepArg, func(dirs []string) error {
 		return supervisor.Sweep(drivers{}, dirs...)
@@ -52,6 +50,19 @@ func (d drivers) Start(ctx context.Context, config machine.Config) (machine.Mach
 		return microvm.Start(ctx, config)
 	}
 	return d.Driver.Start(ctx, config)
+}
+
+// untilSignalled does not wait for the three threads that catching signals takes. A signal that
+// comes before them kills the supervisor, and what it has begun is swept away later.
+func untilSignalled() context.Context {
+	ctx, stop := context.WithCancel(context.Background())
+	go func() {
+		defer stop()
+		signals := make(chan os.Signal, 1)
+		signal.Notify(signals, unix.SIGTERM, unix.SIGINT, unix.SIGHUP)
+		<-signals
+	}()
+	return ctx
 }
 
 // closeInherited closes what the creator had itself inherited, such as the pipe of a shell

@@ -74,6 +74,9 @@ func newScript(path string, argv []string, attr *Attr, report int) (*script, err
 		s.call(unix.SYS_CHDIR, address(s, dir))
 	}
 	s.arrangeFiles(attr.Files, uintptr(report))
+	if attr.RoomForFiles > 0 {
+		s.try(unix.SYS_FCNTL, uintptr(report), unix.F_DUPFD_CLOEXEC, uintptr(attr.RoomForFiles-1))
+	}
 	if attr.OwnsTerminal {
 		s.call(unix.SYS_IOCTL, 0, unix.TIOCSCTTY, 1)
 	}

@@ -21,6 +21,9 @@ type Attr struct {
 	Env []string
 	// Files become its descriptors, from 0.
 	Files []uintptr
+	// RoomForFiles, unless 0, is how many descriptors it can then open without delay. Once a process
+	// has threads, each doubling of its table, from 64 on, waits some 10 ms for the kernel's RCU.
+	RoomForFiles int
 	// OwnsTerminal makes the first of Files its controlling terminal.
 	OwnsTerminal bool
 	// Credential, unless nil, has its ids and its groups.

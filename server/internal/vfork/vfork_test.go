@@ -78,6 +78,10 @@ func TestEachFileGetsItsPlace(t *testing.T) {
 	}
 }
 
+func TestRoomForFiles(t *testing.T) {
+	expect(t, `exec grep FDSize /proc/self/status`, vfork.Attr{RoomForFiles: 512}, "FDSize: 512")
+}
+
 func TestFailureLeavesNothing(t *testing.T) {
 	readOnly, err := os.Open(os.DevNull)
 	if err != nil {

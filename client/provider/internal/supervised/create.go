@@ -133,8 +133,8 @@ func (p *Provider) runSupervisor(ctx context.Context, server string, held *os.Fi
 	defer log.Close()
 	cmd := exec.Command(server, control.SuperviseArg)
 	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = "/", log, log, []*os.File{held}
-	// It only relays bytes, and every processor that Go may use costs memory.
-	cmd.Env = append(os.Environ(), "GOMAXPROCS=2")
+	// Every processor that Go may use costs memory and a thread. It takes a second when it has bytes to relay.
+	cmd.Env = append(os.Environ(), "GOMAXPROCS=1")
 	link, reaped, err := startDetached(cmd)
 	if err != nil {
 		return nil, contract.ErrSandboxCreation.Errorf("run %s: %w", server, err)

@@ -16,7 +16,7 @@ import (
 // Driver starts machines of one kind.
 type Driver interface {
 	// Start returns once the server in the machine is ready. If it fails, no process of the
-	// machine is left. The machine dies with the calling thread, which must be locked.
+	// machine is left. The machine dies with this process.
 	Start(ctx context.Context, config Config) (Machine, error)
 	// Remove removes the directory of a sandbox or a snapshot, and whatever a machine has
 	// made elsewhere on its behalf. It works after a crash too, in another process.

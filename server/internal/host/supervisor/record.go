@@ -34,8 +34,8 @@ type recordFile struct {
 	withdrawn bool
 }
 
-func createRecord(dir string, record *controlv1.LocalRecord) (*recordFile, error) {
-	f := &recordFile{path: filepath.Join(dir, control.RecordFile), size: proto.Size(record) + recordSlack, current: record}
+func createRecord(dir string, record *controlv1.LocalRecord, isDurable bool) (*recordFile, error) {
+	f := &recordFile{path: filepath.Join(dir, control.RecordFile), size: proto.Size(record) + recordSlack, current: record, isDurable: isDurable}
 	if earlier, err := os.Stat(f.path); err == nil { // that of a paused sandbox, which is being taken over
 		f.size = int(earlier.Size())
 	}
@@ -100,6 +100,11 @@ func (f *recordFile) encode(record *controlv1.LocalRecord) ([]byte, error) {
 func (f *recordFile) replace(encoded []byte) error {
 	if err := os.WriteFile(f.path+".new", encoded, 0o600); err != nil {
 		return err
+	}
+	// A rename over a file makes ext4 write the new one to the disk at once, and an exchange does not.
+	// That fails for the first record, and on a file system that has no exchange.
+	if !f.isDurable && unix.Renameat2(unix.AT_FDCWD, f.path+".new", unix.AT_FDCWD, f.path, unix.RENAME_EXCHANGE) == nil {
+		return os.Remove(f.path + ".new")
 	}
 	return os.Rename(f.path+".new", f.path)
 }

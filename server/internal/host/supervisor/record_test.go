@@ -15,7 +15,7 @@ import (
 // Killing a paused sandbox is how one makes room, and that needs a supervisor to take it over.
 func TestRecordIsTakenOverOnAFullDisk(t *testing.T) {
 	dir := t.TempDir()
-	if _, err := createRecord(dir, &controlv1.LocalRecord{Token: "kept"}); err != nil {
+	if _, err := createRecord(dir, &controlv1.LocalRecord{Token: "kept"}, false); err != nil {
 		t.Fatal(err)
 	}
 	fill := func(dir string) {
@@ -24,7 +24,7 @@ func TestRecordIsTakenOverOnAFullDisk(t *testing.T) {
 		}
 	}
 	fill(dir)
-	if _, err := createRecord(dir, &controlv1.LocalRecord{Token: "kept", Paused: true}); err != nil {
+	if _, err := createRecord(dir, &controlv1.LocalRecord{Token: "kept", Paused: true}, false); err != nil {
 		t.Fatal(err)
 	}
 	if record, err := readRecord(dir); err != nil || record.GetToken() != "kept" || !record.GetPaused() {
@@ -33,7 +33,7 @@ func TestRecordIsTakenOverOnAFullDisk(t *testing.T) {
 
 	empty := t.TempDir()
 	fill(empty)
-	if _, err := createRecord(empty, &controlv1.LocalRecord{}); !errors.Is(err, unix.ENOSPC) {
+	if _, err := createRecord(empty, &controlv1.LocalRecord{}, false); !errors.Is(err, unix.ENOSPC) {
 		t.Errorf("a first record gave %v", err)
 	}
 }

@@ -48,7 +48,7 @@ func TestMachineThatCannotWakeStaysPaused(t *testing.T) {
 				}
 			}
 			dir, m := t.TempDir(), &sleepy{}
-			record, err := createRecord(dir, &controlv1.LocalRecord{})
+			record, err := createRecord(dir, &controlv1.LocalRecord{}, false)
 			must(err)
 			s := &supervisor{description: &controlv1.LocalLaunch{Dir: dir}, machine: m, stillness: &stillness{machine: m}, record: record, alive: t.Context()}
 			fails := func() error { return s.pause(t.Context()) }

@@ -1,9 +1,13 @@
 package supervisor
 
 import (
+	"context"
 	"maps"
+	"net"
 	"net/http"
 	"os"
+	"runtime"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -50,6 +54,11 @@ func (s *supervisor) start() (*http.Server, error) {
 	}
 	s.journal = s.newJournal()
 	s.journal.paused.Store(earlier != nil)
+	// Codecs are built at their first use, which can happen while the machine starts.
+	go func() {
+		proto.Size(&controlv1.LocalRecord{})
+		proto.Size(&controlv1.Outcome{})
+	}()
 	began := time.Now()
 	if s.machine, err = s.driver.Start(s.alive, config); err != nil {
 		return nil, machine.StartError(err)
@@ -70,11 +79,11 @@ func (s *supervisor) start() (*http.Server, error) {
 	if earlier != nil {
 		record, s.stillness.holders = earlier, 1
 	}
-	if s.record, err = createRecord(s.description.GetDir(), record); err != nil {
+	_, isDurable := s.machine.(machine.Sleeper)
+	if s.record, err = createRecord(s.description.GetDir(), record, isDurable); err != nil {
 		listener.Close()
 		return nil, err
 	}
-	_, s.record.isDurable = s.machine.(machine.Sleeper)
 	return s.serve(listener), nil
 }
 
@@ -113,6 +122,15 @@ func (s *supervisor) configure() (machine.Config, error) {
 	s.hasAuthority = secrets != nil
 	world := egress.Host()
 	world.Refused = func(what string) { s.events.Add(controlv1.EventKind_EVENT_KIND_REFUSED, what) }
+	// A supervisor starts with one processor, which is enough until there are bytes to relay.
+	dial, widen := world.Dial, sync.OnceFunc(func() { runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), 2)) })
+	world.Dial = func(ctx context.Context, address string) (net.Conn, error) {
+		widen()
+		return dial(ctx, address)
+	}
+	if s.description.GetMicrovm() != nil {
+		widen() // every call to its server passes through here
+	}
 	s.egress = egress.New(world, rules, secrets)
 
 	config := machine.Config{

@@ -11,7 +11,6 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"runtime"
 	"sync"
 	"time"
 
@@ -78,8 +77,6 @@ type supervisor struct {
 // when the sandbox has ended and is cleared away, which the end of ctx brings about too.
 // dirFD is the sandbox's directory, whose lock tells everyone that the sandbox lives.
 func Run(ctx context.Context, driver machine.Driver, dirFD int, starter *os.File) error {
-	runtime.LockOSThread() // the machine dies with this thread
-	defer runtime.UnlockOSThread()
 	s := &supervisor{description: &controlv1.LocalLaunch{}, driver: driver, dirFD: dirFD, gone: make(chan struct{})}
 	s.wanted, s.kill = context.WithCancel(ctx)
 	defer s.kill()
@@ -146,15 +143,17 @@ func (s *supervisor) awaitEnd(signalled context.Context) string {
 
 // serve answers the client's calls on the listener.
 func (s *supervisor) serve(listener net.Listener) *http.Server {
+	// Replies are never compressed, since a compressor takes a megabyte.
+	service := sync.OnceValue(func() http.Handler {
+		_, handler := controlv1connect.NewSupervisorServiceHandler(s, connect.WithCompressMinBytes(math.MaxInt32))
+		return handler
+	})
 	api := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == control.FlushEventsPath {
 			s.journal.flush(r.Context())
 			return
 		}
-		// Most sandboxes get one call, so the handler is built for each. Replies are never
-		// compressed, since a compressor takes a megabyte.
-		_, service := controlv1connect.NewSupervisorServiceHandler(s, connect.WithCompressMinBytes(math.MaxInt32))
-		service.ServeHTTP(w, r)
+		service().ServeHTTP(w, r)
 	})}
 	go func() { _ = api.Serve(listener) }()
 	return api

@@ -19,13 +19,9 @@ import (
 // Process is a builder, which becomes the sandbox's first process. When it dies, the kernel kills
 // all the others. It dies with the supervisor.
 type Process struct {
-	vfork.Process
-	link *os.File
-
-	exited chan struct{}
-	// These are set before exited is closed.
-	status  unix.WaitStatus
-	waitErr error
+	PID   int
+	pidfd *os.File
+	link  *os.File
 }
 
 // namespaces are those that the builder starts in. It makes the cgroup namespace itself.
@@ -34,6 +30,9 @@ const namespaces = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | u
 // reservedFDs is how many descriptors a builder starts with. They keep its Go runtime off the
 // numbers that the server is to inherit.
 const reservedFDs = layout.FirstCgroupFD + 8
+
+// roomForFiles is more than a builder holds, which is a descriptor for each mount.
+const roomForFiles = 512
 
 // setupCapabilities hold only in the new user namespace, and only until the server starts.
 var setupCapabilities = append([]uintptr{unix.CAP_NET_ADMIN, unix.CAP_NET_RAW, unix.CAP_MKNOD}, serverCapabilities...)
@@ -46,6 +45,7 @@ const SupervisorStage = "__abx-supervise"
 func init() {
 	if len(os.Args) > 1 && os.Args[1] == SupervisorStage {
 		ahead.started = start()
+		runtime.Gosched() // the supervisor has only one processor
 	}
 }
 
@@ -97,20 +97,13 @@ func cgroupsOf(pid string) string {
 	return string(listed)
 }
 
+// start forks from whichever thread is free. The sandbox dies with that thread, which Go ends only if
+// a goroutine exits while it is locked to it. None may do so in a supervisor.
 func start() <-chan outcome {
 	started := make(chan outcome, 1)
 	go func() {
-		// The sandbox dies with the thread that has started it, so that thread stays, and waits for it.
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
 		p, err := fork()
-		if started <- (outcome{p, err}); err != nil {
-			return
-		}
-		defer close(p.exited)
-		for p.waitErr = unix.EINTR; errors.Is(p.waitErr, unix.EINTR); {
-			_, p.waitErr = unix.Wait4(p.PID, &p.status, 0, nil)
-		}
+		started <- outcome{p, err}
 	}()
 	return started
 }
@@ -122,29 +115,42 @@ func fork() (*Process, error) {
 	}
 	defer theirLink.Close()
 	files := append([]uintptr{theirLink.Fd()}, slices.Repeat([]uintptr{uintptr(unix.Stderr)}, reservedFDs-1)...)
-	child, err := vfork.Start(stage.Self, stage.Args(builderStage), &vfork.Attr{Files: files, Namespaces: namespaces, Capabilities: setupCapabilities})
+	child, err := vfork.Start(stage.Self, stage.Args(builderStage), &vfork.Attr{
+		Files: files, RoomForFiles: roomForFiles, Namespaces: namespaces, Capabilities: setupCapabilities,
+	})
 	if err != nil {
 		link.Close()
 		return nil, Refused("to create the namespaces", err)
 	}
-	return &Process{Process: child, link: link, exited: make(chan struct{})}, nil
+	_ = unix.SetNonblock(child.PIDFD, true) // so that waiting takes no thread; it cannot fail on an open descriptor
+	return &Process{PID: child.PID, pidfd: os.NewFile(uintptr(child.PIDFD), "pidfd"), link: link}, nil
 }
 
-// Kill ends everything in the sandbox.
+// Kill ends everything in the sandbox, unless that has ended already.
 func (p *Process) Kill() {
-	_ = unix.PidfdSendSignal(p.PIDFD, unix.SIGKILL, nil, 0) // it may have ended already
+	if raw, err := p.pidfd.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { _ = unix.PidfdSendSignal(int(fd), unix.SIGKILL, nil, 0) })
+	}
 }
 
-// Wait returns when the process has ended. Any number of goroutines may call it.
-func (p *Process) Wait() (unix.WaitStatus, error) {
-	<-p.exited
-	return p.status, p.waitErr
+// Wait reaps the process once it has ended. It is called only once.
+func (p *Process) Wait() (status unix.WaitStatus, err error) {
+	defer p.pidfd.Close()
+	raw, err := p.pidfd.SyscallConn()
+	if err != nil {
+		return 0, err
+	}
+	pollErr := raw.Read(func(uintptr) bool {
+		var reaped int
+		reaped, err = unix.Wait4(p.PID, &status, unix.WNOHANG, nil)
+		return reaped != 0
+	})
+	return status, errors.Join(pollErr, err)
 }
 
 // Discard ends a builder that has not become a server, and waits for it.
 func (p *Process) Discard() {
 	p.Kill()
-	<-p.exited
+	_, _ = p.Wait()
 	p.link.Close()
-	unix.Close(p.PIDFD)
 }
