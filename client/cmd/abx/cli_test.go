@@ -1,18 +1,14 @@
 package main
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"io"
 	"net/http"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/spf13/cobra"
@@ -239,22 +235,6 @@ func TestEveryCommandThatTakesASandboxCompletesItsID(t *testing.T) {
 		if got := complete(words...); got != ":0" {
 			t.Errorf("%q completes to %q, not to local files", words, got)
 		}
-	}
-}
-
-func TestForwardPrintsAnAddressThatSuitsAnyProtocol(t *testing.T) {
-	t.Parallel()
-	id := newSandbox(t)
-	ctx, interrupt := context.WithCancel(t.Context())
-	output, printer := io.Pipe()
-	var forwarding sync.WaitGroup
-	defer forwarding.Wait()
-	defer interrupt()
-	forwarding.Go(func() { run(ctx, []string{"forward", id, "5432", "--listen", "127.0.0.1:0"}, nil, printer, printer) })
-	line, err := bufio.NewReader(output).ReadString('\n')
-	testbed.Check(t, errors.Join(err, output.Close()))
-	if address, err := netip.ParseAddrPort(strings.TrimSpace(line)); err != nil || address.Port() == 0 {
-		t.Errorf("it printed %q", line)
 	}
 }
 

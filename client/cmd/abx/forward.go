@@ -30,9 +30,8 @@ func (a *app) forwardCommand() *cobra.Command {
 		if err != nil {
 			return contract.ErrNetwork.Errorf("%w", err).Suggest("Give --listen a free address, such as 127.0.0.1:8080.")
 		}
-		// The port may not speak HTTP, so only the JSON has a URL.
-		local := listener.Addr().String()
-		if err := a.show(map[string]string{"address": local, "url": "http://" + local}, row(local)); err != nil {
+		url := "http://" + listener.Addr().String()
+		if err := a.show(map[string]string{"address": listener.Addr().String(), "url": url}, row(url)); err != nil {
 			return errors.Join(err, listener.Close())
 		}
 		if err := sb.Forward(ctx, listener, int(port)); ctx.Err() == nil {
