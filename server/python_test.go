@@ -186,7 +186,10 @@ func TestPythonFileBuildsItsServer(t *testing.T) {
 	s.want("POST /echo/hi", `[]`, 400, `{}`)
 	s.want("POST /echo/no", "", 403, `{"code":"rude"}`)
 	s.want("GET /broken", "", 500, `{"type":"KeyError"}`)
-	s.want("GET /stream", "", 200, `{"n":1}`)
+	// Only at the stream's end has its generator run to its last line.
+	if got := s.text("GET /stream", ""); got != `{"n":1}` {
+		t.Errorf("the stream was %q", got)
+	}
 	s.want("POST /commands/state", "", 200, `{"result":[null,[true],["process:run"]]}`)
 }
 

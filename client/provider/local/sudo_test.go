@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -297,4 +298,20 @@ func checkInstalledSudo(t *testing.T, h *host, sb box, accounts bool) {
 	sb.run("echo 'games ALL=NOPASSWD: ALL' | sudo tee /etc/sudoers.d/own")
 	closed := box{h.create(client.Spec{Snapshot: sb.snapshot(), Policy: []byte("allow_root: false")}).Sandbox, t}
 	closed.refuses("/usr/bin/sudo -n true", "no new privileges")
+}
+
+func TestRootCommandsShareANamespaceThatCannotReachTheServer(t *testing.T) {
+	t.Parallel()
+	sb := newHost(t).create(client.Spec{})
+	namespaces := make([]string, 8)
+	var first sync.WaitGroup
+	for i := range namespaces {
+		first.Go(func() { namespaces[i], _ = sb.try("[ $(id -u) = 0 ] && readlink /proc/self/ns/user", asRoot) })
+	}
+	first.Wait()
+	if users := sb.run("readlink /proc/self/ns/user"); len(slices.Compact(namespaces)) != 1 || !strings.HasPrefix(namespaces[0], "user:") || namespaces[0] == users {
+		t.Errorf("root's commands were in %q, and the user's in %s", namespaces, users)
+	}
+	sb.expect("touch f; chown 33:33 f; ls -m /proc/self/fd", "0, 1, 2, 3", asRoot)
+	sb.refuses("cat /proc/1/environ", "Permission denied", asRoot)
 }

@@ -3,6 +3,7 @@ package layer
 import (
 	"context"
 	"os"
+	"runtime"
 
 	"github.com/agent-sandbox-go/abx/server/internal/host/idmap"
 	"github.com/agent-sandbox-go/abx/server/internal/host/layer/tree"
@@ -44,6 +45,10 @@ var (
 	maskJob           = job{name: "__abx-mask", work: func(files []int) (int64, error) { return 0, tree.Mask(files[0], files[1]) }}
 )
 
+// maxCopiers is about as many as a file system gains from.
+const maxCopiers = 8
+
 func merging(m tree.Merger) func(files []int) (int64, error) {
+	m.Copiers = min(runtime.NumCPU(), maxCopiers)
 	return func(files []int) (int64, error) { return 0, m.Merge(files[0], files[1], files[2], files[3]) }
 }

@@ -1,6 +1,7 @@
 package tree
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path"
@@ -41,8 +42,12 @@ type Merger struct {
 	KeepsOwners bool
 	// Adjust, if not nil, may change the owner and the mode that a file is saved with.
 	Adjust func(path string, stat *unix.Stat_t)
+	// Copiers, unless 0, is how many large files are copied at a time. That happens on other
+	// threads, so it is not for a caller whose ids are only its own thread's.
+	Copiers int
 
-	target int
+	copiers *copiers
+	target  int
 	// copied is where each file that has several names went first, by inode.
 	copied map[uint64]string
 }
@@ -59,7 +64,9 @@ type place struct {
 func (m Merger) Merge(to, changes, below, image int) error {
 	defer unix.Umask(unix.Umask(0))
 	m.target, m.copied = to, map[uint64]string{}
-	return m.fill(place{to: to, changes: changes, below: below, image: image, path: "."})
+	m.copiers = &copiers{slots: make(chan struct{}, m.Copiers)}
+	err := m.fill(place{to: to, changes: changes, below: below, image: image, path: "."})
+	return cmp.Or(m.copiers.wait(), err)
 }
 
 // fill saves the entries of changes, then those of below that they do not hide.
@@ -109,7 +116,7 @@ func (m *Merger) saveFile(at place, from int, name string, stat *unix.Stat_t) er
 			return err
 		}
 	}
-	return m.copy(at.to, from, name, stat, at.path)
+	return m.copy(at, from, name, stat)
 }
 
 // isWhiteout reports whether an entry marks a deleted file. A whiteout is the character
@@ -173,17 +180,18 @@ func isOpaque(dir int) bool {
 }
 
 // copy copies anything but a directory.
-func (m *Merger) copy(to, from int, name string, stat *unix.Stat_t, at string) error {
+func (m *Merger) copy(at place, from int, name string, stat *unix.Stat_t) error {
+	to := at.to
 	if stat.Nlink > 1 {
 		if first, ok := m.copied[stat.Ino]; ok && unix.Linkat(m.target, first, to, name, 0) == nil {
 			return nil
 		}
-		m.copied[stat.Ino] = path.Join(at, name)
+		m.copied[stat.Ino] = path.Join(at.path, name)
 	}
 	var err error
 	switch stat.Mode & unix.S_IFMT {
 	case unix.S_IFREG:
-		err = m.copyFile(to, from, name, stat)
+		return m.copyFile(at, from, name, stat)
 	case unix.S_IFLNK:
 		link := make([]byte, unix.PathMax)
 		var n int
@@ -200,7 +208,7 @@ func (m *Merger) copy(to, from int, name string, stat *unix.Stat_t, at string) e
 	if err != nil {
 		return err
 	}
-	if m.KeepsOwners && stat.Mode&unix.S_IFMT != unix.S_IFREG {
+	if m.KeepsOwners {
 		if err := unix.Fchownat(to, name, int(stat.Uid), int(stat.Gid), unix.AT_SYMLINK_NOFOLLOW); err != nil {
 			return err
 		}
@@ -208,20 +216,34 @@ func (m *Merger) copy(to, from int, name string, stat *unix.Stat_t, at string) e
 	return copyTimes(to, name, stat)
 }
 
-func (m *Merger) copyFile(toDir, fromDir int, name string, stat *unix.Stat_t) error {
+// largeFile is the size from which a copy takes longer than handing it to another thread.
+const largeFile = 64 << 10
+
+func (m *Merger) copyFile(at place, fromDir int, name string, stat *unix.Stat_t) error {
 	from, err := unix.Openat(fromDir, name, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return err
 	}
-	defer unix.Close(from)
-	to, err := unix.Openat(toDir, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
+	to, err := unix.Openat(at.to, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
 	if err != nil {
+		unix.Close(from)
 		return err
 	}
-	if err = copyData(to, from, stat.Size); err == nil {
-		err = m.copyMetadata(to, from, stat)
+	fill := func() error {
+		defer unix.Close(from)
+		err := copyData(to, from, stat.Size)
+		if err == nil {
+			err = m.copyMetadata(to, from, stat)
+		}
+		if err == nil {
+			err = unix.UtimesNanoAt(to, "", []unix.Timespec{stat.Atim, stat.Mtim}, unix.AT_EMPTY_PATH)
+		}
+		return errors.Join(err, unix.Close(to))
 	}
-	return errors.Join(err, unix.Close(to))
+	if m.Copiers == 0 || stat.Size < largeFile {
+		return fill()
+	}
+	return m.copiers.start(func() error { return at.failed(name, fill()) })
 }
 
 // copyMetadata gives an open file or directory the owner, attributes and mode of another.
