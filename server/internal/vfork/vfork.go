@@ -55,6 +55,7 @@ type Process struct {
 	PIDFD int
 }
 
-// Start returns once the program has been executed. If the cause of a failure is in the program,
-// its directory, its ids or its descriptors, the error is a bare [syscall.Errno].
+// Start returns once the exec can no longer fail. For a moment longer, /proc may show the child with
+// this process's memory. If the cause of a failure is in the program, its directory, its ids or its
+// descriptors, the error is a bare [syscall.Errno].
 func Start(path string, argv []string, attr *Attr) (Process, error) { return start(path, argv, attr) }

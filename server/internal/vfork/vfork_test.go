@@ -141,5 +141,5 @@ func TestNamespacesCapabilitiesAndFilter(t *testing.T) {
 		t.Fatal(err)
 	}
 	attr := vfork.Attr{Namespaces: unix.CLONE_NEWUSER | unix.CLONE_NEWPID, Capabilities: []uintptr{unix.CAP_CHOWN, unix.CAP_SYSLOG}, Filter: filter}
-	expect(t, `echo $$; grep CapEff /proc/self/status; uname 2>/dev/null || echo refused`, attr, "1 CapEff: 0000000400000001 refused")
+	expect(t, `echo $$; grep CapEff /proc/self/status; [ "$(uname 2>/dev/null)" = Linux ] || echo refused`, attr, "1 CapEff: 0000000400000001 refused")
 }

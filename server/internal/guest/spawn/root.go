@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -52,37 +53,45 @@ func (r *rootNamespace) open() (_ *os.File, err error) {
 	return r.file, err
 }
 
+// holderTimeout keeps a holder that the workload has stopped from holding up every later command.
+const holderTimeout = 30 * time.Second
+
 // newRootNamespace runs a process that does nothing as root, and keeps its namespace.
 func newRootNamespace() (*os.File, error) {
-	input, release, err := os.Pipe()
+	input, feed, err := os.Pipe()
 	if err != nil {
 		return nil, err
 	}
-	defer input.Close()
+	defer feed.Close()
+	room, err := unix.FcntlInt(input.Fd(), unix.F_GETPIPE_SZ, 0)
+	if err != nil {
+		input.Close()
+		return nil, err
+	}
 	attr := &vfork.Attr{Dir: "/", Files: []uintptr{input.Fd(), input.Fd(), input.Fd()}} // not the log, which the workload could take from it
 	path, argv := commandstage.AsRoot(layout.ServerPath, stage.Args(stage.HoldStage), attr)
 	holder, err := vfork.Start(path, argv, attr)
+	input.Close()
 	if err != nil {
-		release.Close()
 		return nil, err
 	}
-	defer unix.Close(holder.PIDFD)
-	namespace, openErr := os.Open(fmt.Sprintf("/proc/%d/ns/user", holder.PID))
-	release.Close()
+	defer end(holder)
 
-	// The id map is in place only once the holder has ended well. One that the workload has
-	// stopped must not hold up every later command.
-	var status unix.WaitStatus
-	for err = unix.EINTR; errors.Is(err, unix.EINTR) || err == nil && status.Stopped(); {
-		_ = unix.Kill(holder.PID, unix.SIGCONT)
-		_, err = unix.Wait4(holder.PID, &status, unix.WUNTRACED, nil)
-	}
-	if err == nil && status != 0 {
-		err = errors.New("the process that makes root's user namespace has failed")
-	}
-	if err = errors.Join(openErr, err); err != nil {
-		namespace.Close()
+	// More than the pipe holds can be written only once the holder reads. By then it has mapped
+	// its ids, and has let go of this server's memory, which would keep its /proc closed to us.
+	if err := feed.SetWriteDeadline(time.Now().Add(holderTimeout)); err != nil {
 		return nil, err
 	}
-	return namespace, nil
+	if _, err := feed.Write(make([]byte, room+1)); err != nil {
+		return nil, fmt.Errorf("the process that makes root's user namespace has ended or stopped: %w", err)
+	}
+	return os.Open(fmt.Sprintf("/proc/%d/ns/user", holder.PID))
+}
+
+func end(p vfork.Process) {
+	defer unix.Close(p.PIDFD)
+	_ = unix.Kill(p.PID, unix.SIGKILL) // it is our child, and is not reaped yet
+	for err := error(unix.EINTR); errors.Is(err, unix.EINTR); {
+		_, err = unix.Wait4(p.PID, nil, 0, nil)
+	}
 }
