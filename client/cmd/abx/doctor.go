@@ -83,7 +83,7 @@ there is no container engine. To try another provider, run "abx provider doctor 
 
 // examineHost returns first the finding without which the default provider of this system cannot work.
 func (a *app) examineHost(ctx context.Context, timeout duration) []hostFinding {
-	engine := hostCheck{"Docker or Podman", "the docker provider", findEngine}
+	engine := hostCheck{"a docker or podman command", "the docker provider", findEngine}
 	if runtime.GOOS != "linux" {
 		return []hostFinding{engine.run(ctx, timeout)}
 	}

@@ -19,7 +19,7 @@ func TestDoctorNamesTheCureOfEachLack(t *testing.T) {
 		t.Errorf("the findings are %+v", byName)
 	}
 	contains(t, byName["QEMU and mke2fs"].Remedy, "apt install qemu-system-x86")
-	contains(t, byName["Docker or Podman"].Problem, "neither docker nor podman")
+	contains(t, byName["a docker or podman command"].Problem, "neither docker nor podman")
 
 	t.Setenv("ABX_SERVER_BINARY", filepath.Join(t.TempDir(), "absent"))
 	got := abxWithInput(t, "", "doctor")

@@ -9,6 +9,10 @@ import (
 // examples has the lines that a command's help shows, by the words after "abx". A command whose
 // example needs an explanation sets cobra's Example itself, beside that explanation.
 var examples = map[string][]string{
+	"completion bash":       {"abx completion bash > ~/.local/share/bash-completion/completions/abx"},
+	"completion zsh":        {"abx completion zsh > ~/.zfunc/_abx"},
+	"completion fish":       {"abx completion fish > ~/.config/fish/completions/abx.fish"},
+	"completion powershell": {"abx completion powershell | Out-String | Invoke-Expression"},
 	"create": {
 		"id=$(abx create)",
 		"abx create --image python:3.13-slim --allow pypi.org,files.pythonhosted.org --timeout 1h",

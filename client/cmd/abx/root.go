@@ -21,7 +21,6 @@ func (a *app) run(ctx context.Context, args []string) int {
 	root := a.rootCommand()
 	root.SetArgs(args)
 	root.SetIn(a.stdin)
-	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
 	command, err := root.ExecuteContextC(ctx)
 	if err != nil && !a.parsed {
@@ -62,6 +61,8 @@ func (a *app) rootCommand() *cobra.Command {
 			return a.show(map[string]string{"version": contract.Version}, row(contract.Version))
 		},
 	})
+	root.SetOut(a.stdout) // the completion commands take their writer now
+	root.InitDefaultCompletionCmd()
 	addAliases(root)
 	addExamples(root)
 	groupCommands(root)
