@@ -2,7 +2,8 @@
 // program root of a new user namespace. The server is not dumpable, so neither it nor a child that
 // has not yet executed anything may write an id map.
 //
-// The stage also enters cgroups, for the server of an earlier release that an image may bring.
+// The stage is the sandbox's binary, and the server that starts it may be an image's own, of
+// another release. So its name and its first argument are fixed. It also enters cgroups.
 //
 // The package imports little, because the stage runs from an init function and waits for
 // the initialisers of all that it imports.
@@ -11,6 +12,7 @@ package commandstage
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"syscall"
 
@@ -34,21 +36,41 @@ var rootCapabilities = []uintptr{
 	unix.CAP_SETUID, unix.CAP_SYS_CHROOT, unix.CAP_SYS_ADMIN, unix.CAP_SETFCAP,
 }
 
-// options are what the stage is told, in its first argument.
+// options are what the stage is told, in its first argument. New fields go at the end, where a
+// stage of an earlier release ignores them.
 type options struct {
 	asRoot bool
-	// uid and gid are the ids that become root's.
-	uid, gid int
 	// firstCgroup and cgroups give the descriptors of the cgroups to enter.
 	firstCgroup, cgroups int
+	// uid and gid are the ids that become root's.
+	uid, gid int
+}
+
+// firstReleaseID is the only id that the first release knows, whose server therefore names none.
+const firstReleaseID = 1000
+
+func (o options) String() string { return fmt.Sprint(o.asRoot, o.firstCgroup, o.cgroups, o.uid, o.gid) }
+
+func parseOptions(text string) (options, error) {
+	o := options{uid: firstReleaseID, gid: firstReleaseID}
+	n, err := fmt.Sscan(text, &o.asRoot, &o.firstCgroup, &o.cgroups, &o.uid, &o.gid)
+	if n == 3 && errors.Is(err, io.EOF) {
+		return o, nil
+	}
+	return o, err
 }
 
 // AsRoot returns what to execute in place of a program, and changes attr to suit. The
 // program then runs as root of a user namespace of its own.
 func AsRoot(path string, argv []string, attr *vfork.Attr) (string, []string) {
 	attr.Namespaces, attr.Capabilities = unix.CLONE_NEWUSER, rootCapabilities
-	encoded := fmt.Sprint(true, os.Geteuid(), os.Getegid(), 0, 0) // the fields of options
-	return layout.ServerPath, stage.Args(stageName, append([]string{encoded, path}, argv...)...)
+	o := options{asRoot: true, firstCgroup: len(attr.Files), cgroups: len(attr.CgroupEntrances), uid: os.Geteuid(), gid: os.Getegid()}
+	// The stage enters them last, since its Go runtime may not fit under their limits.
+	for _, entrance := range attr.CgroupEntrances {
+		attr.Files = append(attr.Files, entrance.Fd())
+	}
+	attr.CgroupEntrances = nil
+	return layout.ServerPath, stage.Args(stageName, append([]string{o.String(), path}, argv...)...)
 }
 
 func init() {
@@ -56,12 +78,12 @@ func init() {
 		if len(args) < 3 {
 			return errors.New("no command was given")
 		}
-		var o options
-		if _, err := fmt.Sscan(args[0], &o.asRoot, &o.uid, &o.gid, &o.firstCgroup, &o.cgroups); err != nil {
-			return err
+		o, err := parseOptions(args[0])
+		if err != nil {
+			return fmt.Errorf("read the options %q: %w", args[0], err)
 		}
 		program, argv := args[1], args[2:]
-		err := o.execute(program, argv)
+		err = o.execute(program, argv)
 		fmt.Fprintf(os.Stderr, "%s: %v\n", program, err)
 		os.Exit(cannotExecute)
 		return nil
