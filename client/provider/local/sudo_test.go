@@ -314,4 +314,5 @@ func TestRootCommandsShareANamespaceThatCannotReachTheServer(t *testing.T) {
 	}
 	sb.expect("touch f; chown 33:33 f; ls -m /proc/self/fd", "0, 1, 2, 3", asRoot)
 	sb.refuses("cat /proc/1/environ", "Permission denied", asRoot)
+	sb.expect("grep CapPrm /proc/self/status | cut -f2", "00000000802400fb", asRoot)
 }

@@ -29,9 +29,9 @@ const stageName = "__abx-command"
 // cannotExecute is the status that shells give to a program that was found but did not start.
 const cannotExecute = 126
 
-// rootCapabilities reach only the sandbox's own files. SYS_ADMIN is for writing the id map,
+// RootCapabilities reach only the sandbox's own files. SYS_ADMIN is for writing the id map,
 // and SETFCAP for the map with which sudo goes from root back to the user.
-var rootCapabilities = []uintptr{
+var RootCapabilities = []uintptr{
 	unix.CAP_CHOWN, unix.CAP_DAC_OVERRIDE, unix.CAP_FOWNER, unix.CAP_FSETID, unix.CAP_KILL, unix.CAP_SETGID,
 	unix.CAP_SETUID, unix.CAP_SYS_CHROOT, unix.CAP_SYS_ADMIN, unix.CAP_SETFCAP,
 }
@@ -63,7 +63,7 @@ func parseOptions(text string) (options, error) {
 // AsRoot returns what to execute in place of a program, and changes attr to suit. The
 // program then runs as root of a user namespace of its own.
 func AsRoot(path string, argv []string, attr *vfork.Attr) (string, []string) {
-	attr.Namespaces, attr.Capabilities = unix.CLONE_NEWUSER, rootCapabilities
+	attr.Namespaces, attr.Capabilities = unix.CLONE_NEWUSER, RootCapabilities
 	o := options{asRoot: true, firstCgroup: len(attr.Files), cgroups: len(attr.CgroupEntrances), uid: os.Geteuid(), gid: os.Getegid()}
 	// The stage enters them last, since its Go runtime may not fit under their limits.
 	for _, entrance := range attr.CgroupEntrances {

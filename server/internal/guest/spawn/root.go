@@ -40,6 +40,7 @@ func (r *rootNamespace) prepare(child *process.Child) (err error) {
 	if child.Attr.UserNamespace, err = r.open(); err != nil {
 		return fmt.Errorf("become root: %v", err) //nolint:errorlint // Its errno would be taken for the command's.
 	}
+	child.Attr.Capabilities = commandstage.RootCapabilities // entering a namespace gives every one
 	child.Attr.Filter, err = ignoreChown()
 	return err
 }
