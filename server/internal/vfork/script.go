@@ -3,6 +3,7 @@
 package vfork
 
 import (
+	"math"
 	"slices"
 	"syscall"
 	"unsafe"
@@ -74,6 +75,9 @@ func newScript(path string, argv []string, attr *Attr, report int) (*script, err
 		s.call(unix.SYS_CHDIR, address(s, dir))
 	}
 	s.arrangeFiles(attr.Files, uintptr(report))
+	if attr.Namespaces != 0 || attr.UserNamespace != nil {
+		s.closeOthers(uintptr(len(attr.Files)), uintptr(report))
+	}
 	if attr.RoomForFiles > 0 {
 		s.try(unix.SYS_FCNTL, uintptr(report), unix.F_DUPFD_CLOEXEC, uintptr(attr.RoomForFiles-1))
 	}
@@ -159,6 +163,16 @@ func (s *script) arrangeFiles(files []uintptr, report uintptr) {
 	for place := len(files); place < standardFiles; place++ {
 		s.try(unix.SYS_CLOSE, uintptr(place))
 	}
+}
+
+// closeOthers does not leave that to the exec. That closes descriptors a moment after the child has
+// got memory of its own, from when on the owner of its user namespace may open them through /proc.
+func (s *script) closeOthers(first, report uintptr) {
+	const purpose = "close the parent's descriptors"
+	if first < report {
+		s.callTo(purpose, unix.SYS_CLOSE_RANGE, first, report-1)
+	}
+	s.callTo(purpose, unix.SYS_CLOSE_RANGE, report+1, math.MaxUint32)
 }
 
 func (s *script) setLimits(fileLocks uint64) {

@@ -31,7 +31,8 @@ type Attr struct {
 	// FileLocks, unless 0, is its soft limit on file locks, if the hard limit allows that.
 	FileLocks uint64
 
-	// The rest is for sandboxes, and works on amd64 and arm64 only.
+	// The rest is for sandboxes, and works on amd64 and arm64 only. A process that gets another
+	// namespace closes all descriptors but Files before the exec.
 
 	// Namespaces are the CLONE_NEW flags of those that are made for it.
 	Namespaces uintptr

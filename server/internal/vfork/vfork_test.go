@@ -135,6 +135,22 @@ func TestChildHasTheFileLimitThatGoWasStartedWith(t *testing.T) {
 	}
 }
 
+func TestChildInANamespaceClosesOtherDescriptorsItself(t *testing.T) {
+	// The exec would leave these open. One is below the pipe for the child's report, and one above.
+	for _, lowest := range []int{3, 100} {
+		fd, err := unix.FcntlInt(os.Stdin.Fd(), unix.F_DUPFD, lowest)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer unix.Close(fd)
+	}
+	attr := vfork.Attr{Namespaces: unix.CLONE_NEWUSER}
+	expect(t, `exec ls /proc/self/fd`, attr, "0 1 2 3") // the last is that directory
+	if _, err := vfork.Start("/missing", []string{"missing"}, &attr); !errors.Is(err, unix.ENOENT) {
+		t.Errorf("a missing program gave %v", err)
+	}
+}
+
 func TestNamespacesCapabilitiesAndFilter(t *testing.T) {
 	filter, err := seccomp.Filter{Rules: []seccomp.Rule{{Calls: []uint32{unix.SYS_UNAME}, Then: seccomp.Fail(unix.EPERM)}}}.Program()
 	if err != nil {
