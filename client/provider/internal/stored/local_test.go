@@ -97,3 +97,14 @@ func TestAnImageOfTheRelease(t *testing.T) {
 	today.expect("from the snapshot", "download", id, "note", "-")
 	today.expect("from the image", "download", today.create("--image", archive), "greeting", "-")
 }
+
+// The server and the stage by which it starts a command as root are then of different releases.
+func TestAnImagesOwnServerOfTheOtherRelease(t *testing.T) {
+	old, today := releases(t)
+	for _, pair := range [][2]release{{old, today}, {today, old}} {
+		host, image := pair[0], pair[1]
+		id := host.create("--mount", filepath.Join(image.dir, "abx-server")+":/opt/own", "--env", "ABX_SERVER_PROGRAM=/opt/own")
+		host.expect("/opt/own 1000", "exec", id, "echo $(head -zn1 /proc/1/cmdline | tr -d '\\0') $(id -u)")
+		host.expect("0", "exec", id, "--user", "root", "touch f && chown 5 f && id -u")
+	}
+}
