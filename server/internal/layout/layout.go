@@ -13,6 +13,9 @@ const (
 	RuntimeDir = "/.abx"
 	BinDir     = RuntimeDir + "/bin"
 	ServerPath = BinDir + "/" + ServerName
+	// IDsPath holds the uid and the gid of the sandbox's account, which a process
+	// cannot ask the kernel for while its user namespace has no id map.
+	IDsPath = RuntimeDir + "/ids"
 )
 
 // UsualPath is the PATH of a sandbox whose image has none, before the directories of its user and of abx.

@@ -69,21 +69,29 @@ func TestASnapshotOfTheRelease(t *testing.T) {
 	today.expect(want, "exec", today.create("--snapshot", snapshot), look)
 }
 
-func TestAnImageOfTheRelease(t *testing.T) {
-	old, today := releases(t)
+// saveImage writes an image of one layer into the home, and returns its path.
+func (r release) saveImage(config v1.Config, content fs.FS) string {
+	r.t.Helper()
 	var layer strings.Builder
 	files := tar.NewWriter(&layer)
-	testbed.Check(t, files.AddFS(fstest.MapFS{"srv": {Mode: fs.ModeDir | 0o755}, "srv/greeting": {Data: []byte("from the image"), Mode: 0o644}}))
-	testbed.Check(t, files.Close())
-	image, err := crane.Append(empty.Image, old.save("layer.tar", layer.String()))
-	testbed.Check(t, err)
+	testbed.Check(r.t, files.AddFS(content))
+	testbed.Check(r.t, files.Close())
+	image, err := crane.Append(empty.Image, r.save("layer.tar", layer.String()))
+	testbed.Check(r.t, err)
 	file, err := image.ConfigFile()
-	testbed.Check(t, err)
-	file.OS, file.Architecture, file.Config = "linux", runtime.GOARCH, v1.Config{WorkingDir: "/srv", Env: []string{"A=kept"}}
+	testbed.Check(r.t, err)
+	file.OS, file.Architecture, file.Config = "linux", runtime.GOARCH, config
 	image, err = mutate.ConfigFile(image, file)
-	testbed.Check(t, err)
-	archive := filepath.Join(old.home, "image.tar")
-	testbed.Check(t, crane.Save(image, "kit:1", archive))
+	testbed.Check(r.t, err)
+	archive := filepath.Join(r.home, "image.tar")
+	testbed.Check(r.t, crane.Save(image, "kit:1", archive))
+	return archive
+}
+
+func TestAnImageOfTheRelease(t *testing.T) {
+	old, today := releases(t)
+	archive := old.saveImage(v1.Config{WorkingDir: "/srv", Env: []string{"A=kept"}},
+		fstest.MapFS{"srv": {Mode: fs.ModeDir | 0o755}, "srv/greeting": {Data: []byte("from the image"), Mode: 0o644}})
 
 	id := old.create("--image", archive)
 	old.abx("upload", id, old.save("note", "from the snapshot"), "note")
@@ -107,4 +115,15 @@ func TestAnImagesOwnServerOfTheOtherRelease(t *testing.T) {
 		host.expect("/opt/own 1000", "exec", id, "echo $(head -zn1 /proc/1/cmdline | tr -d '\\0') $(id -u)")
 		host.expect("0", "exec", id, "--user", "root", "touch f && chown 5 f && id -u")
 	}
+}
+
+// The release knows only the id 1000, and today's sandbox takes that of the image's user.
+func TestTheReleasesServerInAnImageWithItsOwnUser(t *testing.T) {
+	old, today := releases(t)
+	archive := today.saveImage(v1.Config{User: "app"}, fstest.MapFS{
+		"etc":        {Mode: fs.ModeDir | 0o755},
+		"etc/passwd": {Data: []byte("root:x:0:0::/root:/bin/sh\napp:x:1001:1002::/tmp:/bin/sh\n"), Mode: 0o644},
+	})
+	id := today.create("--image", archive, "--mount", filepath.Join(old.dir, "abx-server")+":/opt/abx-server", "--env", "ABX_SERVER_PROGRAM=/opt/abx-server")
+	today.expect(old.run("abx-server", "--version"), "exec", id, "--user", "root", "--", "/opt/abx-server", "--version")
 }

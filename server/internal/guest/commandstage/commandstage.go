@@ -12,7 +12,6 @@ package commandstage
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"syscall"
 
@@ -36,41 +35,24 @@ var RootCapabilities = []uintptr{
 	unix.CAP_SETUID, unix.CAP_SYS_CHROOT, unix.CAP_SYS_ADMIN, unix.CAP_SETFCAP,
 }
 
-// options are what the stage is told, in its first argument. New fields go at the end, where a
-// stage of an earlier release ignores them.
+// options are what the stage is told, in its first argument.
 type options struct {
 	asRoot bool
 	// firstCgroup and cgroups give the descriptors of the cgroups to enter.
 	firstCgroup, cgroups int
-	// uid and gid are the ids that become root's.
-	uid, gid int
-}
-
-// firstReleaseID is the only id that the first release knows, whose server therefore names none.
-const firstReleaseID = 1000
-
-func (o options) String() string { return fmt.Sprint(o.asRoot, o.firstCgroup, o.cgroups, o.uid, o.gid) }
-
-func parseOptions(text string) (options, error) {
-	o := options{uid: firstReleaseID, gid: firstReleaseID}
-	n, err := fmt.Sscan(text, &o.asRoot, &o.firstCgroup, &o.cgroups, &o.uid, &o.gid)
-	if n == 3 && errors.Is(err, io.EOF) {
-		return o, nil
-	}
-	return o, err
 }
 
 // AsRoot returns what to execute in place of a program, and changes attr to suit. The
 // program then runs as root of a user namespace of its own.
 func AsRoot(path string, argv []string, attr *vfork.Attr) (string, []string) {
 	attr.Namespaces, attr.Capabilities = unix.CLONE_NEWUSER, RootCapabilities
-	o := options{asRoot: true, firstCgroup: len(attr.Files), cgroups: len(attr.CgroupEntrances), uid: os.Geteuid(), gid: os.Getegid()}
+	encoded := fmt.Sprint(true, len(attr.Files), len(attr.CgroupEntrances)) // the fields of options
 	// The stage enters them last, since its Go runtime may not fit under their limits.
 	for _, entrance := range attr.CgroupEntrances {
 		attr.Files = append(attr.Files, entrance.Fd())
 	}
 	attr.CgroupEntrances = nil
-	return layout.ServerPath, stage.Args(stageName, append([]string{o.String(), path}, argv...)...)
+	return layout.ServerPath, stage.Args(stageName, append([]string{encoded, path}, argv...)...)
 }
 
 func init() {
@@ -78,12 +60,12 @@ func init() {
 		if len(args) < 3 {
 			return errors.New("no command was given")
 		}
-		o, err := parseOptions(args[0])
-		if err != nil {
+		var o options
+		if _, err := fmt.Sscan(args[0], &o.asRoot, &o.firstCgroup, &o.cgroups); err != nil {
 			return fmt.Errorf("read the options %q: %w", args[0], err)
 		}
 		program, argv := args[1], args[2:]
-		err = o.execute(program, argv)
+		err := o.execute(program, argv)
 		fmt.Fprintf(os.Stderr, "%s: %v\n", program, err)
 		os.Exit(cannotExecute)
 		return nil
@@ -93,7 +75,7 @@ func init() {
 // execute returns only if it fails.
 func (o options) execute(program string, argv []string) error {
 	if o.asRoot {
-		if err := o.becomeRoot(); err != nil {
+		if err := becomeRoot(); err != nil {
 			return fmt.Errorf("become root: %w", err)
 		}
 	}
@@ -106,11 +88,19 @@ func (o options) execute(program string, argv []string) error {
 	return syscall.Exec(program, argv, os.Environ())
 }
 
-func (o options) becomeRoot() error {
+func becomeRoot() error {
+	ids, err := os.ReadFile(layout.IDsPath)
+	if err != nil {
+		return err
+	}
+	var uid, gid int
+	if _, err := fmt.Sscan(string(ids), &uid, &gid); err != nil {
+		return fmt.Errorf("read %s: %w", layout.IDsPath, err)
+	}
 	for _, file := range []struct{ name, content string }{
 		{"setgroups", "deny"},
-		{"uid_map", fmt.Sprint(0, o.uid, 1)},
-		{"gid_map", fmt.Sprint(0, o.gid, 1)},
+		{"uid_map", fmt.Sprint(0, uid, 1)},
+		{"gid_map", fmt.Sprint(0, gid, 1)},
 	} {
 		if err := os.WriteFile("/proc/self/"+file.name, []byte(file.content), 0); err != nil {
 			return err

@@ -358,6 +358,9 @@ func (r *rootFS) mountRuntime() error {
 	if err := mountTmpfs(layout.RuntimeDir, "mode=755"); err != nil {
 		return err
 	}
+	if err := os.WriteFile(layout.IDsPath, fmt.Appendln(nil, r.Account.UID, r.Account.GID), 0o644); err != nil {
+		return err
+	}
 	for name, content := range r.RuntimeFiles {
 		if err := os.WriteFile(path.Join(layout.RuntimeDir, name), content, 0o644); err != nil {
 			return err
