@@ -23,10 +23,11 @@ build:
 install:
 	$(STATIC) install $(PROGRAMS)
 
-# The client and the CLI also run on macOS and Windows. One package of the server has code for each architecture.
+# The client and the CLI also run on macOS and Windows. Two packages of the server have code for each architecture.
+ASSEMBLY = ./server/internal/vfork/... ./server/internal/host/stopsignal
 cross:
-	GOARCH=arm64 $(STATIC) vet ./server/internal/vfork/...
-	GOARCH=riscv64 $(STATIC) vet ./server/internal/vfork/...
+	GOARCH=arm64 $(STATIC) vet $(ASSEMBLY)
+	GOARCH=riscv64 $(STATIC) vet $(ASSEMBLY)
 	GOOS=darwin $(STATIC) build ./client/... ./client/provider/kubernetes/... ./client/cmd/abx/...
 	GOOS=windows $(STATIC) build ./client/... ./client/provider/kubernetes/... ./client/cmd/abx/...
 

@@ -213,3 +213,15 @@ func testMounts(t *testing.T, mode client.Spec) {
 		}
 	}
 }
+
+func TestHomeInsideAnotherUsersDirectoryNamesTheCure(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("only root can make a directory for another user")
+	}
+	t.Parallel()
+	private := filepath.Join(t.TempDir(), "private")
+	check(t, errors.Join(os.Mkdir(private, 0o700), os.Chown(private, 54321, 54321)))
+	h := newHostAt(t, filepath.Join(private, "abx"), serverBinary())
+	_, err := h.Create(t.Context(), client.Spec{})
+	testbed.ExpectError(t, err, client.ErrSandboxCreation, "permission denied", "another user's private directory")
+}

@@ -78,7 +78,9 @@ const (
 	// Refused means that the kernel or its configuration is at fault, whatever the plan.
 	Refused  Cause = "refused"
 	DiskFull Cause = "disk full"
-	Other    Cause = ""
+	// ClosedHome means that the sandbox's own directory lies where the builder may not enter.
+	ClosedHome Cause = "closed home"
+	Other      Cause = ""
 )
 
 // Failure is a builder's error.

@@ -9,7 +9,6 @@ package host
 import (
 	"context"
 	"os"
-	"os/signal"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -20,6 +19,7 @@ import (
 	"github.com/agent-sandbox-go/abx/server/internal/host/microvm"
 	"github.com/agent-sandbox-go/abx/server/internal/host/namespaces"
 	"github.com/agent-sandbox-go/abx/server/internal/host/namespaces/builder"
+	"github.com/agent-sandbox-go/abx/server/internal/host/stopsignal"
 	"github.com/agent-sandbox-go/abx/server/internal/host/supervisor"
 	"github.com/agent-sandbox-go/abx/server/internal/stage"
 )
@@ -30,7 +30,11 @@ const dirFD = 3
 func init() {
 	stage.Enter(control.SuperviseArg, func([]string) error {
 		closeInherited()
-		return supervisor.Run(untilSignalled(), drivers{}, dirFD, os.Stdin)
+		ctx, err := stopsignal.Catch()
+		if err != nil {
+			return err
+		}
+		return supervisor.Run(ctx, drivers{}, dirFD, os.Stdin)
 	})
 	stage.Enter(control.SweepArg, func(dirs []string) error {
 		return supervisor.Sweep(drivers{}, dirs...)
@@ -50,19 +54,6 @@ func (d drivers) Start(ctx context.Context, config machine.Config) (machine.Mach
 		return microvm.Start(ctx, config)
 	}
 	return d.Driver.Start(ctx, config)
-}
-
-// untilSignalled does not wait for the three threads that catching signals takes. A signal that
-// comes before them kills the supervisor, and what it has begun is swept away later.
-func untilSignalled() context.Context {
-	ctx, stop := context.WithCancel(context.Background())
-	go func() {
-		defer stop()
-		signals := make(chan os.Signal, 1)
-		signal.Notify(signals, unix.SIGTERM, unix.SIGINT, unix.SIGHUP)
-		<-signals
-	}()
-	return ctx
 }
 
 // closeInherited closes what the creator had itself inherited, such as the pipe of a shell

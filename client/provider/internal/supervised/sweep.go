@@ -56,7 +56,7 @@ func isUnfinished(dir string) bool {
 }
 
 func sample(dir string, count int) []string {
-	known, _ := listIDs(dir)
+	known, _ := readIDs(dir)
 	if count = max(count, sweepSample); len(known) <= count {
 		return known
 	}
@@ -65,17 +65,23 @@ func sample(dir string, count int) []string {
 }
 
 func listIDs(dir string) ([]string, error) {
-	entries, err := os.ReadDir(dir)
+	known, err := readIDs(dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, contract.ErrProvider.Errorf("read abx's state: %w", err)
 	}
-	var known []string
-	for _, entry := range entries {
-		if ids.Valid(entry.Name()) {
-			known = append(known, entry.Name())
-		}
-	}
+	slices.Sort(known)
 	return known, nil
+}
+
+// readIDs returns them in no order. Every create calls it, and there may be thousands.
+func readIDs(dir string) ([]string, error) {
+	listing, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer listing.Close()
+	names, err := listing.Readdirnames(0)
+	return slices.DeleteFunc(names, func(name string) bool { return !ids.Valid(name) }), err
 }
 
 // abandoned reports whether a sandbox's directory is there with no supervisor.

@@ -167,6 +167,9 @@ func explain(err error) error {
 	switch {
 	case ok && failure.Cause == handshake.Refused:
 		return contract.ErrSandboxCreation.Errorf("cannot build a local sandbox: %w", err).Suggest(allowNamespaces)
+	case ok && failure.Cause == handshake.ClosedHome:
+		return contract.ErrSandboxCreation.Errorf("cannot build a local sandbox: %w", err).
+			Suggest("Set ABX_HOME to a place that is not inside another user's private directory, or run abx without sudo.")
 	case ok && failure.Cause == handshake.DiskFull:
 		return contract.ErrDiskFull.Errorf("cannot build a local sandbox: %w", err)
 	}

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agent-sandbox-go/abx/server/internal/handshake"
 	"github.com/agent-sandbox-go/abx/server/internal/identity"
 	"github.com/agent-sandbox-go/abx/server/internal/layout"
 	"github.com/agent-sandbox-go/abx/server/internal/stage"
@@ -50,6 +51,9 @@ func gather(o *order) (*rootFS, error) {
 	var errs []error
 	open := func(dir string) int {
 		fd, err := unix.Open(dir, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+		if errors.Is(err, unix.EACCES) {
+			err = &handshake.Failure{Cause: handshake.ClosedHome, Text: err.Error()}
+		}
 		errs = append(errs, pathError("open", dir, err))
 		return fd
 	}
