@@ -11,7 +11,7 @@ import (
 )
 
 // The handler adds increment to the eventfd counter.
-var counter, increment uint64
+var counter, increment uint64 //nolint:unused // The assembly reads them.
 
 // entries returns the addresses of the handler, and of the code to which it returns.
 func entries() (handler, restorer uintptr)
