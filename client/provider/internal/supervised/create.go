@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"sync"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -48,7 +49,7 @@ func (p *Provider) Create(ctx context.Context, spec provider.Spec) (*provider.Ha
 	}
 	var sweeping sync.WaitGroup
 	defer sweeping.Wait()
-	sweeping.Go(func() { p.sweep(ctx, sweepSample, id) })
+	sweeping.Go(func() { p.sweepNowAndThen(ctx, time.Now(), id) })
 	return p.start(ctx, id, b.LocalLaunch)
 }
 

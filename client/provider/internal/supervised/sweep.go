@@ -10,6 +10,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"sync"
+	"time"
 
 	"github.com/agent-sandbox-go/abx/client/internal/ids"
 	"github.com/agent-sandbox-go/abx/client/internal/localstate"
@@ -22,11 +24,27 @@ import (
 // cost level however many there are.
 const sweepSample = 64
 
+// nextSweeps has, for each crowded state directory, the time.Time at which a create is to sweep it again.
+var nextSweeps sync.Map
+
+// sweepNowAndThen is a create's sweep. Merely listing 2,000 sandboxes adds a tenth to a create,
+// so where they fill a sample, creates sweep only once a second.
+func (p *Provider) sweepNowAndThen(ctx context.Context, now time.Time, spare string) {
+	if next, isCrowded := nextSweeps.Load(p.state); isCrowded && now.Before(next.(time.Time)) {
+		return
+	}
+	if p.sweep(ctx, sweepSample, spare) == sweepSample {
+		nextSweeps.Store(p.state, now.Add(time.Second))
+	}
+}
+
 // sweep clears what crashes have left, looking at no fewer than count directories of
 // each kind, but not at the sandbox spare. What it cannot clear now waits for the next time.
-func (p *Provider) sweep(ctx context.Context, count int, spare string) {
+// It returns how many sandboxes it has looked at.
+func (p *Provider) sweep(ctx context.Context, count int, spare string) (looked int) {
 	var dead []string
-	for _, id := range sample(p.state.Sandboxes(), count) {
+	sandboxes := sample(p.state.Sandboxes(), count)
+	for _, id := range sandboxes {
 		if id != spare && abandoned(p.dir(id)) && !p.outlivesSupervisor(id) {
 			dead = append(dead, p.dir(id))
 		}
@@ -41,6 +59,7 @@ func (p *Provider) sweep(ctx context.Context, count int, spare string) {
 	for batch := range slices.Chunk(dead, 256) {
 		_ = p.remove(ctx, batch...)
 	}
+	return len(sandboxes)
 }
 
 // isUnfinished reports whether a snapshot or a volume has no manifest, and nobody is at it.
