@@ -139,9 +139,12 @@ func TestServeKeepsAnHTTP2ConnectionAfterA502(t *testing.T) {
 		request.Header.Set(e2bapi.SandboxHeader, id)
 		request.Header.Set(e2bapi.PortHeader, "8080") // closed
 		response := orFail(lender.Client().Do(request))
-		orFail(io.ReadAll(response.Body))
+		reply := string(orFail(io.ReadAll(response.Body)))
 		if response.Body.Close(); response.StatusCode != http.StatusBadGateway || response.ProtoMajor != 2 {
 			t.Fatalf("got %s over %s", response.Status, response.Proto)
+		}
+		if !strings.Contains(reply, "port 8080 of the sandbox gave no answer") {
+			t.Errorf("the reply does not say what failed: %s", reply)
 		}
 	}
 	if len(connections) != 1 {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"net/http/httputil"
@@ -82,7 +83,8 @@ func (s *Service) forward(w http.ResponseWriter, r *http.Request, id string, por
 			if r.ProtoMajor == 1 {
 				w.Header().Set("Connection", "close")
 			}
-			s.unreachable(w, err, id)
+			// The cause alone may be just "EOF", as when the sandbox is killed during the request.
+			s.unreachable(w, fmt.Errorf("port %d of the sandbox gave no answer: %w", port, err), id)
 		},
 	}
 	target, _ := url.Parse(l.handle.Server.URL) // the provider made it
