@@ -2,6 +2,8 @@ package providertest
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"maps"
 	"strings"
@@ -32,7 +34,11 @@ type suite struct {
 	shared *client.Sandbox
 }
 
-func (s *suite) tag(t *testing.T) string { return s.run + " " + t.Name() }
+// tag is short and plain, since some services keep metadata as labels. One check tries other text.
+func (s *suite) tag(t *testing.T) string {
+	sum := sha256.Sum256([]byte(t.Name()))
+	return s.run + "-" + hex.EncodeToString(sum[:8])
+}
 
 // complete fills in what the suite's sandboxes have in common.
 func (s *suite) complete(t *testing.T, spec client.Spec) client.Spec {
