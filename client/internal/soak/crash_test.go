@@ -56,6 +56,9 @@ func beClient(shared string) error {
 	return work(context.Background(), must(client.New(client.Options{})), shared, func(n int) { fmt.Println(n) })
 }
 
+// builderArgument marks the process that puts a sandbox together, and then becomes its server.
+const builderArgument = "__abx-confine"
+
 // find returns a process whose first argument is one of these, or 0.
 func find(arguments ...string) int {
 	for _, pid := range others() {
@@ -72,19 +75,29 @@ func (h *host) killInside(shared string, delay time.Duration, arguments ...strin
 	failed := make(chan error, 1)
 	go func() { failed <- work(h.t.Context(), h.Client, shared, func(n int) { last = n }) }()
 	time.Sleep(delay)
+	victim := 0
 	settle(h.t, func() error {
-		if pid := find(arguments...); pid != 0 {
-			return syscall.Kill(pid, syscall.SIGKILL)
+		if victim = find(arguments...); victim != 0 {
+			return syscall.Kill(victim, syscall.SIGKILL)
 		}
 		return errors.New("there is nothing to kill")
 	})
-	select {
-	case err := <-failed:
-		if !errors.Is(err, client.ErrSandboxNotFound) && !errors.Is(err, client.ErrSandboxCreation) {
-			h.t.Errorf("the error does not say that the sandbox ended, or never began: %v", err)
+	var failure error
+	settle(h.t, func() error {
+		select {
+		case failure = <-failed:
+			return nil
+		default:
 		}
-	case <-time.After(30 * time.Second):
-		h.t.Fatal("the client never learned of the end")
+		// A supervisor may replace a builder that died before it got its plan. No sandbox has ended then.
+		if next := find(arguments...); next != 0 && next != victim && slices.Contains(arguments, builderArgument) {
+			victim = next
+			_ = syscall.Kill(victim, syscall.SIGKILL) // it may be going already
+		}
+		return errors.New("the client never learned of the end")
+	})
+	if !errors.Is(failure, client.ErrSandboxNotFound) && !errors.Is(failure, client.ErrSandboxCreation) {
+		h.t.Errorf("the error does not say that the sandbox ended, or never began: %v", failure)
 	}
 	return last
 }
@@ -113,7 +126,7 @@ func TestKills(t *testing.T) {
 	for victim, kill := range map[string]func(time.Duration) int{
 		"client":     func(delay time.Duration) int { return h.killClient(shared, delay) },
 		"supervisor": func(delay time.Duration) int { return h.killInside(shared, delay, control.SuperviseArg) },
-		"server":     func(delay time.Duration) int { return h.killInside(shared, delay, "serve", "__abx-confine") },
+		"server":     func(delay time.Duration) int { return h.killInside(shared, delay, "serve", builderArgument) },
 	} {
 		rounds, late := size(5, 60), 0
 		for range rounds {
