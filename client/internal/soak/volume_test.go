@@ -21,16 +21,23 @@ import (
 	"github.com/agent-sandbox-go/abx/contract/abxv1"
 )
 
-// createAndKill adds the times of some creates, each to its first result, and of their kills.
-func (h *host) createAndKill(times *[2][]time.Duration) {
-	for n := range size(2, 100) {
-		began := time.Now()
-		sb := must(h.Create(h.t.Context(), client.Spec{}))
-		check(h.t, echo(h.t.Context(), sb, n))
-		created := time.Now()
-		check(h.t, sb.Kill(h.t.Context()))
-		times[0], times[1] = append(times[0], created.Sub(began)), append(times[1], time.Since(created))
+// createAndKill returns the times of a create, to its first result, and of a kill. Each is the lowest
+// median of several rounds, since other work on the machine comes in bursts that can fill a round.
+func (h *host) createAndKill() (create, kill float64) {
+	create, kill = math.Inf(1), math.Inf(1)
+	for range size(1, 5) {
+		var creates, kills []time.Duration
+		for n := range size(2, 50) {
+			began := time.Now()
+			sb := must(h.Create(h.t.Context(), client.Spec{}))
+			check(h.t, echo(h.t.Context(), sb, n))
+			created := time.Now()
+			check(h.t, sb.Kill(h.t.Context()))
+			creates, kills = append(creates, created.Sub(began)), append(kills, time.Since(created))
+		}
+		create, kill = min(create, median(creates)), min(kill, median(kills))
 	}
+	return create, kill
 }
 
 func median(times []time.Duration) float64 {
@@ -67,8 +74,7 @@ func TestIdleSandboxes(t *testing.T) {
 	}
 	// The kernel goes on working after many creates or kills.
 	rest := func() { time.Sleep(size(0, 5*time.Second)) }
-	var alone, among [2][]time.Duration
-	h.createAndKill(&alone)
+	createBefore, killBefore := h.createAndKill()
 	settle(t, func() error { return none(others()) })
 	add(ids[:count/10])
 	listFew := h.listCost(count / 10)
@@ -79,7 +85,7 @@ func TestIdleSandboxes(t *testing.T) {
 	for _, pid := range others() {
 		each += must(testbed.ProcessMiB(pid, "smaps_rollup", "Pss")) / float64(count)
 	}
-	h.createAndKill(&among)
+	createAmong, killAmong := h.createAndKill()
 	together(t, count, func(n int) error {
 		sb, err := h.Connect(ctx, ids[n-1])
 		if err != nil {
@@ -88,9 +94,10 @@ func TestIdleSandboxes(t *testing.T) {
 		return errors.Join(echo(ctx, sb, n), sb.Kill(ctx))
 	})
 	rest()
-	h.createAndKill(&alone)
+	createAfter, killAfter := h.createAndKill()
 
-	createGrowth, killGrowth := median(among[0])/median(alone[0]), median(among[1])/median(alone[1])
+	// The mean of before and after allows for a machine whose speed drifts.
+	createGrowth, killGrowth := createAmong/((createBefore+createAfter)/2), killAmong/((killBefore+killAfter)/2)
 	t.Logf("%d sandboxes, %.1f MiB each; against none: create %.2f, kill %.2f; against a tenth: list for each sandbox %.2f", count, each, createGrowth, killGrowth, listGrowth)
 	if *full && (each > 8 || max(createGrowth, killGrowth, listGrowth) > 1.5) {
 		t.Error("want at most 8 MiB, and a growth of at most 1.5")
