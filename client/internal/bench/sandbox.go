@@ -103,7 +103,7 @@ func (b *bench) gateway() ([]row, error) {
 	if err != nil {
 		return nil, err
 	}
-	return []row{{work: "The same, through `abx serve`", unit: milliseconds, markRatio: 1.5, abx: t[0].median(), rivalName: "direct", rival: t[1].median()}}, nil
+	return []row{{work: "Run `true` through `abx serve`", unit: milliseconds, markRatio: 1.5, abx: t[0].median(), rivalName: "direct", rival: t[1].median()}}, nil
 }
 
 // plainPython returns a sandbox whose cells run without IPython, and the work of one cell, which
