@@ -175,3 +175,23 @@ func TestCreateWhoseReplyIsLostMakesOneSandbox(t *testing.T) {
 		t.Errorf("lost: %v; got %v and %v, and %d live", lost.Load(), first, again, live)
 	}
 }
+
+func TestServeKeepsAnEmptyReplyInChunks(t *testing.T) {
+	t.Parallel()
+	address, _ := startServe(t)
+	sb := createThrough(t, clientOf(address, "ann"), client.Spec{})
+	_, token := sb.ServerRoute()
+	// An empty message asks for the list of commands, and with none the answer is empty too.
+	// The gateway's flush of the headers races with the reply's end, so one call could pass by chance.
+	for range 50 {
+		request := orFail(http.NewRequestWithContext(t.Context(), http.MethodPost, address+"/process.Process/List", nil))
+		request.Header = http.Header{"Content-Type": {"application/proto"}, "X-Access-Token": {token}}
+		request.Header.Set(e2bapi.SandboxHeader, strings.TrimPrefix(sb.ID(), "e2b:"))
+		request.Header.Set(e2bapi.PortHeader, "49983")
+		response := orFail(http.DefaultClient.Do(request))
+		body := orFail(io.ReadAll(response.Body))
+		if response.Body.Close(); response.StatusCode != http.StatusOK || len(body) != 0 || response.ContentLength != -1 {
+			t.Fatalf("got %s with the length %d and %q", response.Status, response.ContentLength, body)
+		}
+	}
+}

@@ -181,6 +181,12 @@ func (f *Face) serveRPC(w http.ResponseWriter, r *http.Request, handler http.Han
 		_ = connect.NewErrorWriter().Write(w, r, wire.ToRPCError(err))
 		return
 	}
+	// Many replies are empty in protobuf. Given "Content-Length: 0", Go's client lends the connection to the
+	// next call before it delivers the reply, and cancelling the first call then breaks the second.
+	// A reply in chunks keeps its connection until it has been read.
+	if r.Header.Get("Content-Type") == "application/proto" {
+		w.Header().Set("Transfer-Encoding", "chunked")
+	}
 	c := &caller{face: f, identity: identity, request: r, user: basicUser(r.Header), writer: corkWriter{ResponseWriter: w}}
 	routed := r.WithContext(context.WithValue(r.Context(), callerKey{}, c))
 	routed.Body = oversize.Guard(r, maxMessageBytes)

@@ -4,6 +4,10 @@ import (
 	"encoding/binary"
 	"strings"
 	"testing"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/agent-sandbox-go/abx/contract/envdv1"
 )
 
 func TestOddHeadersAreRefusedOrIgnored(t *testing.T) {
@@ -28,4 +32,16 @@ func TestOddHeadersAreRefusedOrIgnored(t *testing.T) {
 		}
 	}
 	f.expect(start(), 200, "exit status 0")
+}
+
+func TestAnEmptyReplyStillHasABodyToRead(t *testing.T) {
+	f := serve(t, "")
+	got := f.start(&envdv1.StartRequest{CommandId: "cat", Process: &envdv1.ProcessConfig{Cmd: "cat"}})
+	defer got.finish()
+	request, err := proto.Marshal(&envdv1.CloseStdinRequest{Process: byID("cat")})
+	check(t, err)
+	reply := f.http("POST", "/process.Process/CloseStdin", string(request), "Content-Type", "application/proto")
+	if reply.status != 200 || reply.body != "" || reply.header.Get("Content-Length") != "" {
+		t.Errorf("got %+v, and not an empty reply in chunks", reply)
+	}
 }

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -94,6 +95,8 @@ func (s *Service) forward(w http.ResponseWriter, r *http.Request, id string, por
 			proxy.Transport = hostMask{next: l.ports, host: maskedHost(mask, port)}
 		}
 		proxy.FlushInterval, target = -1, &url.URL{Scheme: "http", Host: "localhost:" + strconv.Itoa(port)}
+	} else {
+		proxy.ModifyResponse = keepChunked
 	}
 	proxy.Rewrite = func(p *httputil.ProxyRequest) {
 		p.SetURL(target)
@@ -111,6 +114,15 @@ func (s *Service) forward(w http.ResponseWriter, r *http.Request, id string, por
 	// A refusal may come while the request is still being sent.
 	_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 always is
 	proxy.ServeHTTP(w, r)
+}
+
+// keepChunked keeps an empty reply from getting "Content-Length: 0" here. The server avoids that,
+// because it lets one cancelled call of a Go client break another.
+func keepChunked(response *http.Response) error {
+	if slices.Contains(response.TransferEncoding, "chunked") {
+		response.Header.Set("Transfer-Encoding", "chunked")
+	}
+	return nil
 }
 
 // unreachable answers 502, by which the SDKs know that a sandbox is not running.
