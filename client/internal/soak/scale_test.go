@@ -42,10 +42,22 @@ func (s *server) measure(work func() error) cost {
 	return cost{cpu() - before, must(testbed.ProcessMiB(os.Getpid(), "status", "VmHWM")), s.mib("VmHWM")}
 }
 
+// meanCost repeats quick work, whose single time can be off by half. Its memory is the highest.
+func meanCost(work func() cost) (mean cost) {
+	runs := 0
+	for enough := size(0, 8*time.Second); runs == 0 || mean.cpu < enough; runs++ {
+		once := work()
+		mean = cost{mean.cpu + once.cpu, max(mean.clientMiB, once.clientMiB), max(mean.serverMiB, once.serverMiB)}
+	}
+	mean.cpu /= time.Duration(runs)
+	return mean
+}
+
 // tenfold measures some work at the usual size, and at ten times that.
 func tenfold(t *testing.T, name string, usual int64, at func(t *testing.T, size int64) cost) {
 	t.Run(name, func(t *testing.T) {
-		small, large := at(t, usual), at(t, 10*usual)
+		small := meanCost(func() cost { return at(t, usual) })
+		large := meanCost(func() cost { return at(t, 10*usual) })
 		growth := float64(large.cpu) / float64(small.cpu)
 		t.Logf("%s: time grew %.1f times, the client from %.0f to %.0f MiB, the server from %.0f to %.0f MiB",
 			name, growth, small.clientMiB, large.clientMiB, small.serverMiB, large.serverMiB)
