@@ -75,9 +75,10 @@ func (h *host) killInside(shared string, delay time.Duration, arguments ...strin
 	failed := make(chan error, 1)
 	go func() { failed <- work(h.t.Context(), h.Client, shared, func(n int) { last = n }) }()
 	time.Sleep(delay)
-	victim := 0
+	victim, mayBeReplaced := 0, false
 	settle(h.t, func() error {
 		if victim = find(arguments...); victim != 0 {
+			mayBeReplaced = victim == find(builderArgument)
 			return syscall.Kill(victim, syscall.SIGKILL)
 		}
 		return errors.New("there is nothing to kill")
@@ -90,9 +91,9 @@ func (h *host) killInside(shared string, delay time.Duration, arguments ...strin
 		default:
 		}
 		// A supervisor may replace a builder that died before it got its plan. No sandbox has ended then.
-		if next := find(arguments...); next != 0 && next != victim && slices.Contains(arguments, builderArgument) {
-			victim = next
-			_ = syscall.Kill(victim, syscall.SIGKILL) // it may be going already
+		if next := find(arguments...); mayBeReplaced && next != 0 && next != victim {
+			mayBeReplaced = false
+			_ = syscall.Kill(next, syscall.SIGKILL) // it may be going already
 		}
 		return errors.New("the client never learned of the end")
 	})

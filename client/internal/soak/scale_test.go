@@ -42,15 +42,15 @@ func (s *server) measure(work func() error) cost {
 	return cost{cpu() - before, must(testbed.ProcessMiB(os.Getpid(), "status", "VmHWM")), s.mib("VmHWM")}
 }
 
-// meanCost repeats quick work, whose single time can be off by half. Its memory is the highest.
-func meanCost(work func() cost) (mean cost) {
+// meanCost repeats quick work, whose single time can be off by half.
+func meanCost(work func() cost) cost {
+	var total cost
 	runs := 0
-	for enough := size(0, 8*time.Second); runs == 0 || mean.cpu < enough; runs++ {
+	for enough := size(0, 8*time.Second); runs == 0 || total.cpu < enough; runs++ {
 		once := work()
-		mean = cost{mean.cpu + once.cpu, max(mean.clientMiB, once.clientMiB), max(mean.serverMiB, once.serverMiB)}
+		total = cost{total.cpu + once.cpu, total.clientMiB + once.clientMiB, total.serverMiB + once.serverMiB}
 	}
-	mean.cpu /= time.Duration(runs)
-	return mean
+	return cost{total.cpu / time.Duration(runs), total.clientMiB / float64(runs), total.serverMiB / float64(runs)}
 }
 
 // tenfold measures some work at the usual size, and at ten times that.
