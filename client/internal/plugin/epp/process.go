@@ -172,9 +172,10 @@ func (p *process) call(ctx context.Context, request Request, timeout time.Durati
 		p.fail(contract.ErrPluginTimeout.Errorf("the plugin %s has not answered %s within %v", p.config.ID, request.Method, timeout))
 	})
 	defer late.Stop()
+	line = append(line, '\n')
 	for outbox := p.outbox; ; {
 		select {
-		case outbox <- append(line, '\n'):
+		case outbox <- line:
 			outbox = nil
 		case m := <-answer:
 			return id, p.decode(m, request)
