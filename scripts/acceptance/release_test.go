@@ -54,7 +54,7 @@ func TestRelease(t *testing.T) {
 		clone.t = t
 		clone.sh(`printf '\nfunc Added() {}\n' >>client/shell.go
 			sed -i 's/^service ControlService {/message AddedRequest {}\nmessage AddedResponse {}\n&\n  rpc Added(AddedRequest) returns (AddedResponse);/' proto/abx/control/v1/control.proto
-			sed -i 's/^type face struct {/&\ncontrolv1connect.UnimplementedControlServiceHandler/' server/internal/face/control/control.go
+			sed -i 's/^type Face struct {/&\ncontrolv1connect.UnimplementedControlServiceHandler/' server/internal/face/control/control.go
 			make generate; grep -q AddedRequest contract/controlv1/controlv1connect/*.go
 			git commit -qam change; make release VERSION=` + second)
 		clone.expect("git grep -lF "+first+" -- ':!scripts/acceptance' || true; git tag --points-at HEAD | wc -l", "5")
