@@ -91,7 +91,7 @@ const (
 	EndpointEnvSet EndpointID = "env_set"
 	// EndpointPorts lists the listening TCP ports.
 	EndpointPorts EndpointID = "ports"
-	// EndpointPackages lists the installed pip or npm packages.
+	// EndpointPackages lists the installed pip or npm packages. It gives up after a minute.
 	EndpointPackages EndpointID = "packages"
 	// EndpointSystemMetrics reports load, memory and disk use.
 	EndpointSystemMetrics EndpointID = "system_metrics"
@@ -479,7 +479,7 @@ var endpoints = []Endpoint{
 	},
 	{
 		ID: EndpointPackages, Method: "GET", Path: "/packages", Group: GroupSystem,
-		Summary: "Lists the installed pip or npm packages.",
+		Summary: "Lists the installed pip or npm packages. It gives up after a minute.",
 		Scopes:  []string{"system:read"},
 	},
 	{

@@ -194,7 +194,7 @@ func (c *Client) Ports(ctx context.Context, request *abxv1.PortsRequest) (*abxv1
 	return unary(ctx, c, contract.EndpointPorts, request, new(abxv1.PortsResponse))
 }
 
-// Packages lists the installed pip or npm packages.
+// Packages lists the installed pip or npm packages. It gives up after a minute.
 func (c *Client) Packages(ctx context.Context, request *abxv1.PackagesRequest) (*abxv1.PackagesResponse, error) {
 	return unary(ctx, c, contract.EndpointPackages, request, new(abxv1.PackagesResponse))
 }

@@ -3,7 +3,6 @@
 package microvm_test
 
 import (
-	"bytes"
 	"encoding/json"
 	"os"
 	"os/exec"
@@ -32,23 +31,20 @@ func TestThroughTheCLI(t *testing.T) {
 	needMachines(t)
 	abx := filepath.Join(t.TempDir(), "abx")
 	check(t, testbed.Build("github.com/agent-sandbox-go/abx/client/cmd/abx", abx))
-	run := func(t *testing.T, cmd *exec.Cmd) []byte {
-		var complaints bytes.Buffer
-		cmd.Stderr = &complaints
-		output, err := cmd.Output()
-		if err != nil {
-			t.Fatalf("%v\n%s\n%.20000s", err, &complaints, output)
-		}
-		return output
-	}
 
 	t.Run("conformance", func(t *testing.T) {
 		t.Parallel()
 		id := create(t, client.Spec{}).ID()
+		output, err := exec.CommandContext(t.Context(), abx, "conformance", id, "--json", "--require", "core,file_ops,process,terminal,system").Output()
 		var report conformance.Report
-		check(t, json.Unmarshal(run(t, exec.CommandContext(t.Context(), abx, "conformance", id, "--json", "--require", "core,file_ops,process,terminal,system")), &report))
-		if report.Passed < 100 {
-			t.Error(report.Summary())
+		check(t, json.Unmarshal(output, &report))
+		for _, result := range report.Results {
+			if result.Status == conformance.Failed {
+				t.Errorf("%s: %s", result.Name, result.Message)
+			}
+		}
+		if err != nil || report.Passed < 100 {
+			t.Errorf("%v: %s\n%.500s", err, report.Summary(), output)
 		}
 	})
 
@@ -65,6 +61,8 @@ func TestThroughTheCLI(t *testing.T) {
 		defer service.Stop()
 		sdk := exec.CommandContext(t.Context(), testbed.Need(t, "node"), scripts+"e2b-sdk.mjs")
 		sdk.Env = append(os.Environ(), "E2B_API_KEY=bob", "E2B_API_URL="+service.URL(), "E2B_SANDBOX_URL="+service.URL())
-		run(t, sdk)
+		if output, err := sdk.CombinedOutput(); err != nil {
+			t.Errorf("%v\n%s", err, output)
+		}
 	})
 }

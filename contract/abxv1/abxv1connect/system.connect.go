@@ -59,7 +59,7 @@ type SystemServiceClient interface {
 	EnvSet(context.Context, *abxv1.EnvSetRequest) (*abxv1.EnvSetResponse, error)
 	// Lists the listening TCP ports.
 	Ports(context.Context, *abxv1.PortsRequest) (*abxv1.PortsResponse, error)
-	// Lists the installed pip or npm packages.
+	// Lists the installed pip or npm packages. It gives up after a minute.
 	Packages(context.Context, *abxv1.PackagesRequest) (*abxv1.PackagesResponse, error)
 	// Reports load, memory and disk use.
 	SystemMetrics(context.Context, *abxv1.SystemMetricsRequest) (*abxv1.SystemMetricsResponse, error)
@@ -189,7 +189,7 @@ type SystemServiceHandler interface {
 	EnvSet(context.Context, *abxv1.EnvSetRequest) (*abxv1.EnvSetResponse, error)
 	// Lists the listening TCP ports.
 	Ports(context.Context, *abxv1.PortsRequest) (*abxv1.PortsResponse, error)
-	// Lists the installed pip or npm packages.
+	// Lists the installed pip or npm packages. It gives up after a minute.
 	Packages(context.Context, *abxv1.PackagesRequest) (*abxv1.PackagesResponse, error)
 	// Reports load, memory and disk use.
 	SystemMetrics(context.Context, *abxv1.SystemMetricsRequest) (*abxv1.SystemMetricsResponse, error)

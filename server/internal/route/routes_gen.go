@@ -82,7 +82,7 @@ type Handlers interface {
 	EnvSet(context.Context, *abxv1.EnvSetRequest) (*abxv1.EnvSetResponse, error)
 	// Ports lists the listening TCP ports.
 	Ports(context.Context, *abxv1.PortsRequest) (*abxv1.PortsResponse, error)
-	// Packages lists the installed pip or npm packages.
+	// Packages lists the installed pip or npm packages. It gives up after a minute.
 	Packages(context.Context, *abxv1.PackagesRequest) (*abxv1.PackagesResponse, error)
 	// SystemMetrics reports load, memory and disk use.
 	SystemMetrics(context.Context, *abxv1.SystemMetricsRequest) (*abxv1.SystemMetricsResponse, error)

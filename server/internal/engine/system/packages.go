@@ -9,9 +9,14 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/agent-sandbox-go/abx/contract"
 )
+
+// listingTimeout is only there to end a listing that hangs. One that takes a second in an idle
+// emulated machine takes more than ten when the host is busy.
+const listingTimeout = time.Minute
 
 //go:embed packages.py
 var listPythonPackages string
@@ -28,7 +33,7 @@ func (s *System) Packages(ctx context.Context, manager string) (packages []Packa
 	if argv == nil {
 		return nil, contract.ErrInvalidArgument.Errorf("manager must be pip or npm")
 	}
-	result, err := s.run(ctx, argv...)
+	result, err := s.run(ctx, listingTimeout, argv...)
 	// npm exits with 1 over any flaw in the tree, and lists it all the same.
 	var listing struct {
 		Dependencies map[string]struct{ Version string }
@@ -39,7 +44,7 @@ func (s *System) Packages(ctx context.Context, manager string) (packages []Packa
 	case err != nil:
 		return nil, err
 	case result.TimedOut():
-		return nil, contract.ErrTimeout.Errorf("%s did not list its packages in %v", argv[0], toolTimeout).Suggest("Run it as a command.")
+		return nil, contract.ErrTimeout.Errorf("%s did not list its packages in %v", argv[0], listingTimeout).Suggest("Run it as a command.")
 	case json.Unmarshal(result.Stdout, &listing) != nil:
 		return nil, contract.ErrPackageInventory.Errorf("%s did not list its packages: %s", argv[0], bytes.TrimSpace(result.Stderr))
 	}

@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	toolTimeout   = 10 * time.Second
-	maxToolOutput = 16 << 20
+	versionTimeout = 10 * time.Second
+	maxToolOutput  = 16 << 20
 )
 
 // System asks the installed programs what the kernel does not know. It is safe for concurrent use.
@@ -73,7 +73,7 @@ func (s *System) PythonVersion(ctx context.Context) string {
 	if known := s.python.Load(); known != nil {
 		return *known
 	}
-	result, _ := s.run(ctx, "python3", "--version")
+	result, _ := s.run(ctx, versionTimeout, "python3", "--version")
 	version, found := strings.CutPrefix(strings.TrimSpace(string(result.Stdout)), "Python ")
 	if !found {
 		return ""
@@ -82,6 +82,6 @@ func (s *System) PythonVersion(ctx context.Context) string {
 	return version
 }
 
-func (s *System) run(ctx context.Context, argv ...string) (tool.Result, error) {
-	return s.tools.Run(ctx, process.Spec{Kind: tool.Helper, Argv: argv, Timeout: toolTimeout}, maxToolOutput)
+func (s *System) run(ctx context.Context, timeout time.Duration, argv ...string) (tool.Result, error) {
+	return s.tools.Run(ctx, process.Spec{Kind: tool.Helper, Argv: argv, Timeout: timeout}, maxToolOutput)
 }
