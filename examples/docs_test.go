@@ -136,8 +136,10 @@ func program(page string, line int, snippet string) string {
 
 func TestDocsSnippetsCompile(t *testing.T) {
 	scratch, overlay := t.TempDir(), map[string]string{}
-	// The flag -e lifts the limit of ten errors, which unused names could reach.
-	args := []string{"build", "-gcflags=-e", "-overlay", filepath.Join(scratch, "overlay.json")}
+	overlayFile := filepath.Join(scratch, "overlay.json")
+	// `go list -export` compiles as `go build` does, and spares the seconds that linking each program
+	// takes. The compiler's -e lifts its limit of ten errors, which unused names could reach.
+	args := []string{"list", "-export", "-f={{/* print nothing */}}", "-gcflags=-e", "-overlay", overlayFile}
 	for name, page := range pages(t) {
 		for _, span := range goBlock.FindAllStringSubmatchIndex(page, -1) {
 			dir := fmt.Sprint("snippet", len(overlay))
@@ -152,7 +154,7 @@ func TestDocsSnippetsCompile(t *testing.T) {
 		t.Fatal("the snippets were not found")
 	}
 	description, _ := json.Marshal(struct{ Replace map[string]string }{overlay})
-	if err := os.WriteFile(args[3], description, 0o600); err != nil {
+	if err := os.WriteFile(overlayFile, description, 0o600); err != nil {
 		t.Fatal(err)
 	}
 	build := exec.Command("go", args...)
