@@ -54,8 +54,15 @@ bench:
 
 soak:
 	$(STATIC) test -C client/internal/soak -v -timeout 30m -full $(TESTFLAGS)
-	$(if $(TESTFLAGS),,$(MAKE) race acceptance) # CI runs only a part of these two
-	$(if $(TESTFLAGS),,$(if $(wildcard $(or $(ABX_TESTENV),../shared/testenv)/with-vm),.ci/systemd))
+ifeq ($(TESTFLAGS),) # CI has no time for the rest, or for only a part of it
+	$(MAKE) race acceptance
+	$(MAKE) bench BENCHFLAGS=-span=0 # one round, which checks results and judges no figure
+	ABX_TEST_SOAK=1 $(STATIC) test -count=1 -timeout 30m -run DockerRunsInside ./client/provider/microvm
+ifneq ($(wildcard $(or $(ABX_TESTENV),../shared/testenv)/with-vm),)
+	.ci/vm 'Systemd|AccountsAre|NamesTheFlag|WithoutSubordinate'
+	.ci/systemd
+endif
+endif
 
 # Model vendors' SDKs and real coding agents, against a scripted model. It needs npm, and Linux with namespaces.
 interop: scripts/agents/node_modules

@@ -145,6 +145,9 @@ func layerOf(t *testing.T, files map[*tar.Header][]byte) []byte {
 }
 
 func TestDockerRunsInside(t *testing.T) {
+	if os.Getenv(acceleratorEnv) == "emulate" && os.Getenv("ABX_TEST_SOAK") == "" {
+		t.Skip("under emulation it takes minutes, so make soak runs it")
+	}
 	t.Parallel()
 	needMachines(t)
 	if os.Getenv(dockerRootEnv) == "" {
