@@ -52,10 +52,13 @@ func TestPluginsOfEachKindPassTheSuite(t *testing.T) {
 			h := newPluginHome(t)
 			h.expect(0, row.id, "provider", "install", examplePlugins+kind, "--yes")
 			if kind != "exec" {
-				url, _ := startServe(t)
+				// Other tests' services see the same sandboxes, so only a key of its own keeps theirs out of the count.
+				key, keysFile := "for-"+row.id, t.TempDir()+"/keys"
+				putFile(t, keysFile, key)
+				url, _ := startServe(t, "--keys-file", keysFile)
 				h.expect(exitAuth, "abx config set "+row.id+".api_key", "--provider", row.id, "list")
 				h.expect(0, "", "config", "set", row.id+".base_url", url)
-				h.expect(0, "", "config", "set", row.id+".api_key", "ann")
+				h.expect(0, "", "config", "set", row.id+".api_key", key)
 				contains(t, string(orFail(os.ReadFile(h.dir+"/.env"))), "_API_KEY=")
 			}
 			h.expect(0, "--- PASS: Provider/"+row.passes, "provider", "test", row.id)
