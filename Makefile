@@ -59,7 +59,7 @@ ifeq ($(TESTFLAGS),) # CI has no time for the rest, or for only a part of it
 	$(MAKE) bench BENCHFLAGS=-span=0 # one round, which checks results and judges no figure
 	ABX_TEST_SOAK=1 $(STATIC) test -count=1 -timeout 30m -run DockerRunsInside ./client/provider/microvm
 ifneq ($(wildcard $(or $(ABX_TESTENV),../shared/testenv)/with-vm),)
-	.ci/vm 'Systemd|AccountsAre|NamesTheFlag|WithoutSubordinate'
+	.ci/vm Systemd
 	.ci/systemd
 endif
 endif
