@@ -35,7 +35,9 @@ func TestThroughTheCLI(t *testing.T) {
 	t.Run("conformance", func(t *testing.T) {
 		t.Parallel()
 		id := create(t, client.Spec{}).ID()
-		output, err := exec.CommandContext(t.Context(), abx, "conformance", id, "--json", "--require", "core,file_ops,process,terminal,system").Output()
+		suite := exec.CommandContext(t.Context(), abx, "conformance", id, "--json", "--require", "core,file_ops,process,terminal,system")
+		suite.Stderr = t.Output()
+		output, err := suite.Output()
 		var report conformance.Report
 		check(t, json.Unmarshal(output, &report))
 		for _, result := range report.Results {
